@@ -1,0 +1,1 @@
+"""Benchmarks of Whimbrel beside its peers. Run `python -m bench --help` from the repository's root."""

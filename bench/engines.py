@@ -1,0 +1,62 @@
+"""The engines under comparison. Each is imported only in the process that runs it."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench.zoo.row import Arrays, Run
+
+OURS = "whimbrel"
+REFERENCE = "onnxruntime"
+
+
+@dataclass(frozen=True)
+class Engine:
+    version: str
+    load: Callable[[Path, int], Run]
+    """Opens a model with that many threads."""
+
+
+def _with_inference_session(module_name: str) -> Engine:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    module = importlib.import_module(module_name)
+
+    def load(path: Path, threads: int) -> Run:
+        options = module.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = module.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        names = [output.name for output in session.get_outputs()]
+        return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+    level = f" ({module.cpu_level()})" if module_name == OURS else ""
+    return Engine(module.__version__ + level, load)
+
+
+def _openvino() -> Engine:
+    # OpenVINO reports usage as it is imported, unless this module is missing.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    def load(path: Path, threads: int) -> Run:
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        compiled = openvino.Core().compile_model(str(path), "CPU", settings)
+        request = compiled.create_infer_request()
+        names = [output.any_name for output in compiled.outputs]
+
+        def run(feeds: Arrays) -> Arrays:
+            return dict(zip(names, request.infer(feeds, share_inputs=True).to_tuple(), strict=True))
+
+        return run
+
+    return Engine(openvino.__version__.split("-")[0], load)
+
+
+ENGINES: dict[str, Callable[[], Engine]] = {
+    OURS: partial(_with_inference_session, OURS),
+    REFERENCE: partial(_with_inference_session, REFERENCE),
+    "openvino": _openvino,
+}

@@ -1,0 +1,20 @@
+"""The models and inputs that the benchmark runs. To add one, declare its rows in a module here and list them below."""
+
+from fnmatch import fnmatchcase
+
+from bench.zoo import text, vision
+from bench.zoo.row import Row
+
+ROWS: list[Row] = [*text.ROWS, *vision.ROWS]
+
+
+def select(patterns: list[str]) -> list[Row]:
+    """The rows that match any pattern: a row's name, a glob, or the part of a name before its slash. None means all."""
+
+    def matches(row: Row, pattern: str) -> bool:
+        return fnmatchcase(row.name, pattern) or row.name.startswith(f"{pattern}/")
+
+    for pattern in patterns:
+        if not any(matches(row, pattern) for row in ROWS):
+            raise SystemExit(f"no row matches {pattern!r}; the rows are {', '.join(row.name for row in ROWS)}")
+    return [row for row in ROWS if not patterns or any(matches(row, pattern) for pattern in patterns)]
