@@ -1,0 +1,56 @@
+VENV ?= .venv
+PYTHON := $(abspath $(VENV))/bin/python
+JOBS ?= $(shell nproc)
+WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
+SOURCES = git ls-files --cached --others --exclude-standard
+
+.NOTPARALLEL:
+.PHONY: help setup build demo test test-full bench lint format configure setup-demo setup-bench
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+setup: ## Install what is missing: Debian packages, and a Python environment in VENV (default .venv)
+	@scripts/install-packages.sh build
+	@scripts/install-python.sh "$(VENV)" test
+
+setup-demo setup-bench: setup-%:
+	@scripts/install-packages.sh build
+	@scripts/install-python.sh "$(VENV)" $*
+
+configure:
+	@cmake --preset release -DPython_EXECUTABLE="$(PYTHON)" --log-level=WARNING
+
+build: setup configure ## Build the library, the command, the Python package and the tests in build/release
+	cmake --build build/release -j $(JOBS)
+
+demo: setup-demo configure ## Rank sentences with MiniLM, beside ONNX Runtime
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) examples/demo/demo.py
+
+test: build ## Run the C++ and Python tests
+	ctest --test-dir build/release -j $(JOBS) --output-on-failure --no-tests=error
+	$(PYTHON) -m pytest
+
+test-full: test setup-bench ## Also check `pip install .`, and the zoo's outputs at every CPU level
+	scripts/check-pip-install.sh
+	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
+
+bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and OpenVINO; ARGS=--help lists options
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md $(ARGS)
+
+lint: setup configure ## Check formatting, layering and types, and run clang-tidy
+	@scripts/install-packages.sh lint
+	$(SOURCES) '*.h' '*.cpp' | xargs clang-format --dry-run --Werror
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	$(PYTHON) scripts/check_layers.py
+	$(SOURCES) '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
+
+format: setup ## Format all C++ and Python
+	@scripts/install-packages.sh lint
+	$(SOURCES) '*.h' '*.cpp' | xargs clang-format -i
+	$(PYTHON) -m ruff check --select I --fix --quiet
+	$(PYTHON) -m ruff format

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs those Debian packages of a group (build or lint) that are missing.
+set -euo pipefail
+
+case "${1:-}" in
+  build)
+    packages=(g++ cmake ninja-build ccache python3-venv python3-dev libprotozero-dev libfmt-dev libcli11-dev
+      nlohmann-json3-dev zlib1g-dev libssl-dev libgtest-dev libgmock-dev libbenchmark-dev) ;;
+  lint) packages=(clang-format clang-tidy) ;;
+  *) echo "usage: $0 build|lint" >&2 && exit 2 ;;
+esac
+
+if ! command -v dpkg-query > /dev/null; then
+  echo "This system has no apt. Going on, in the hope that it has the equivalents of: ${packages[*]}" >&2
+  exit 0
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+  [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2> /dev/null) == installed* ]] ||
+    missing+=("$package")
+done
+((${#missing[@]})) || exit 0
+
+echo "Installing ${missing[*]}"
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+# One stale third-party source fails the update, although the packages that we need may be there.
+"${as_root[@]}" apt-get update -q || true
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends "${missing[@]}"
