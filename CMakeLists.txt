@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/whimbrel/version.h version_line REGEX "define WHIMBREL_VERSION")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(whimbrel VERSION ${version} LANGUAGES CXX)
+
+option(WHIMBREL_TESTS "Build the tests and the kernel benchmarks" OFF)
+option(WHIMBREL_PYTHON "Build the Python package" OFF)
+option(WHIMBREL_WERROR "Treat warnings as errors" OFF)
+set(WHIMBREL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+if(WHIMBREL_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  add_subdirectory(python)
+endif()
+if(WHIMBREL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/bench/kernels/CMakeLists.txt)
+    add_subdirectory(bench/kernels)
+  endif()
+endif()
+include(cmake/Install.cmake)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "whimbrel/export.h"
+#include "whimbrel/shape.h"
+
+namespace whimbrel {
+
+/// One execution of one node of the optimised graph.
+struct NodeEvent {
+  std::string name;
+  std::string op_type;
+  /// The node's position in its graph in the model file. A fused node has that of the last node that it stands for.
+  std::int64_t index = 0;
+  /// The names of the model's nodes that this one stands for.
+  std::vector<std::string> origins;
+  /// Inside a subgraph: the index of the node that owns it, and the attribute, such as "body". Otherwise -1 and "".
+  std::int64_t owner_index = -1;
+  std::string owner_attribute;
+  /// From the start of the run. The time of a node that owns subgraphs includes theirs.
+  std::int64_t start_ns = 0;
+  std::int64_t duration_ns = 0;
+  /// Empty for what is not a tensor.
+  std::vector<Shape> input_shapes;
+  std::vector<Shape> output_shapes;
+  std::int64_t input_bytes = 0;
+  std::int64_t output_bytes = 0;
+  /// The floating-point operations that the operator's definition takes; 0 where it counts none.
+  std::int64_t flops = 0;
+};
+
+using EventLog = std::vector<NodeEvent>;
+
+/// The log as JSON for Chrome's trace viewer and Perfetto.
+WHIMBREL_API std::string to_chrome_trace(const EventLog& log);
+
+}  // namespace whimbrel

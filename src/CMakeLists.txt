@@ -1,0 +1,30 @@
+# One static library a folder, each of which sees only those below it.
+function(whimbrel_layer folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(whimbrel_${folder} STATIC ${sources})
+  target_link_libraries(whimbrel_${folder} PUBLIC ${ARGN})
+endfunction()
+
+whimbrel_layer(base fmt::fmt Threads::Threads)
+target_include_directories(whimbrel_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
+  add_subdirectory(cpu)
+endif()
+
+# base/ and session/ define the public interface, so all of their objects go in.
+add_library(whimbrel SHARED $<TARGET_OBJECTS:whimbrel_base>)
+add_library(whimbrel::whimbrel ALIAS whimbrel)
+target_link_libraries(whimbrel PRIVATE whimbrel_base)
+target_include_directories(whimbrel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(whimbrel PUBLIC cxx_std_20)
+# The pool's threads run the library's code for as long as the process lives, so it is never unloaded.
+target_link_options(whimbrel PRIVATE LINKER:-z,nodelete)
+set_target_properties(whimbrel PROPERTIES LINKER_LANGUAGE CXX)
+if(NOT SKBUILD)
+  set_target_properties(whimbrel PROPERTIES VERSION ${PROJECT_VERSION}
+                                            SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "base/function_ref.h"
+
+namespace whimbrel {
+
+class Arena;
+
+// Tells a run to stop. Any of the run's threads may ask it.
+class StopSource {
+ public:
+  virtual ~StopSource() = default;
+  virtual bool stop_requested() const noexcept = 0;
+};
+
+// Uninitialised, 64-byte aligned memory that goes back to the arena.
+class ScratchBytes {
+ public:
+  ScratchBytes() = default;
+  ScratchBytes(Arena& arena, size_t count, size_t element_size);
+  ScratchBytes(ScratchBytes&& other) noexcept { *this = std::move(other); }
+  ScratchBytes& operator=(ScratchBytes&& other) noexcept;
+  ~ScratchBytes();
+
+ protected:
+  void* data_ = nullptr;
+  size_t bytes_ = 0;
+
+ private:
+  Arena* arena_ = nullptr;
+};
+
+template <class T>
+class Scratch : public ScratchBytes {
+ public:
+  Scratch() = default;
+  Scratch(Arena& arena, size_t count) : ScratchBytes(arena, count, sizeof(T)) {}
+
+  T* data() const { return static_cast<T*>(data_); }
+  size_t size() const { return bytes_ / sizeof(T); }
+  T& operator[](size_t index) const { return data()[index]; }
+  std::span<T> span() const { return {data(), size()}; }
+};
+
+// What a kernel may use: threads, scratch memory, and the run's stop request. Any of the run's threads may call it.
+class Compute {
+ public:
+  // With an arena of its own.
+  explicit Compute(int threads = 1);
+  Compute(int threads, std::shared_ptr<Arena> arena, const StopSource* stop);
+
+  int threads() const { return threads_; }
+  Arena& arena() const { return *arena_; }
+
+  // The same run on one thread, for a kernel that is called from inside a parallel loop.
+  Compute serial() const;
+
+  // Calls body(index, worker) once for each index below `count`. Each worker (below threads()) starts on a contiguous
+  // slice of its own, the same from call to call, and then helps with the others. It throws Cancelled between indices,
+  // and passes on the first exception of a body. Called from inside a body, it runs on that thread as worker 0.
+  void parallel_for(int64_t count, FunctionRef<void(int64_t, int)> body) const;
+
+  // Calls body(begin, end, worker) on ranges that cover `count`. Each starts at a multiple of `grain`, which should be
+  // some microseconds of work.
+  void parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t, int)> body) const;
+
+  // Throws Cancelled if the run should stop. A long serial loop calls it now and then.
+  void check_stop() const {
+    if (stop_ != nullptr && stop_->stop_requested()) throw_cancelled();
+  }
+
+  template <class T>
+  Scratch<T> scratch(size_t count) const {
+    return {*arena_, count};
+  }
+
+ private:
+  [[noreturn]] static void throw_cancelled();
+  void share_out(int64_t count, int threads, FunctionRef<void(int64_t, int)> body) const;
+
+  int threads_;
+  std::shared_ptr<Arena> arena_;
+  const StopSource* stop_ = nullptr;
+};
+
+}  // namespace whimbrel

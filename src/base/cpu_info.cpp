@@ -1,0 +1,57 @@
+#include "base/cpu_info.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <string_view>
+
+#include "base/fail.h"
+#include "base/platform/process.h"
+#include "whimbrel/version.h"
+
+namespace whimbrel {
+namespace {
+
+constexpr std::array<std::string_view, 3> kLevelNames{"portable", "avx2", "avx512"};
+
+CpuLevel requested_level() {
+  const char* request = std::getenv("WHIMBREL_CPU");
+  if (request == nullptr || *request == '\0') return CpuLevel::Avx512;
+  const auto* name = std::find(kLevelNames.begin(), kLevelNames.end(), request);
+  if (name == kLevelNames.end()) {
+    fail(ErrorCode::InvalidArgument, "WHIMBREL_CPU is '{}', but must be portable, avx2 or avx512", request);
+  }
+  return static_cast<CpuLevel>(name - kLevelNames.begin());
+}
+
+}  // namespace
+
+CpuLevel detected_cpu_level() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return avx512 ? CpuLevel::Avx512 : CpuLevel::Avx2;
+  }
+#endif
+  return CpuLevel::Portable;
+}
+
+CpuLevel cpu_level() {
+  static const CpuLevel level = std::min(detected_cpu_level(), requested_level());
+  return level;
+}
+
+const CacheSizes& cache_sizes() {
+  // Where the system does not tell, sizes that few CPUs of the last ten years fall below.
+  static const CacheSizes sizes{.l1 = platform::data_cache_bytes(1).value_or(size_t{32} << 10),
+                                .l2 = platform::data_cache_bytes(2).value_or(size_t{256} << 10),
+                                .l3 = platform::data_cache_bytes(3).value_or(size_t{4} << 20)};
+  return sizes;
+}
+
+std::string_view cpu_level_name() { return kLevelNames[static_cast<size_t>(cpu_level())]; }
+
+std::string_view version() { return WHIMBREL_VERSION; }
+
+}  // namespace whimbrel

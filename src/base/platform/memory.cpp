@@ -1,0 +1,59 @@
+#include "base/platform/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
+
+#include "base/buffer.h"
+#include "base/platform/cgroup.h"
+
+namespace whimbrel::platform {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+std::byte* map_anonymous(size_t bytes) {
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return data == MAP_FAILED ? nullptr : static_cast<std::byte*>(data);
+}
+
+}  // namespace
+
+void* allocate_pages(size_t bytes) {
+  if (bytes < kHugePage) return map_anonymous(bytes);
+  if (bytes > SIZE_MAX / 2) return nullptr;
+  // Huge pages fault in several times faster, and only an aligned range can have them.
+  const size_t size = align_up(bytes, static_cast<size_t>(sysconf(_SC_PAGESIZE)));
+  std::byte* mapped = map_anonymous(size + kHugePage);
+  if (mapped == nullptr) return nullptr;
+  const auto address = reinterpret_cast<uintptr_t>(mapped);
+  const size_t lead = align_up(address, kHugePage) - address;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(mapped + lead + size, kHugePage - lead);
+  madvise(mapped + lead, size, MADV_HUGEPAGE);
+  return mapped + lead;
+}
+
+void free_pages(void* data, size_t bytes) noexcept { munmap(data, bytes); }
+
+size_t available_memory() {
+  static const size_t bytes = [] {
+    const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    return std::min<size_t>(physical, cgroup_memory_limit().value_or(SIZE_MAX));
+  }();
+  return bytes;
+}
+
+void trim_heap() noexcept {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
+}
+
+}  // namespace whimbrel::platform

@@ -1,0 +1,57 @@
+#include "base/platform/process.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <fstream>
+#include <set>
+#include <string>
+
+#include "base/platform/cgroup.h"
+
+namespace whimbrel::platform {
+namespace {
+
+int cores_in_affinity_mask() {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    // The hardware threads of one core list the same siblings.
+    std::string siblings;
+    std::ifstream("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list") >> siblings;
+    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+}  // namespace
+
+int usable_cores() {
+  const double cores = cores_in_affinity_mask();
+  return static_cast<int>(std::max(1.0, std::min(cores, std::ceil(cgroup_cpu_quota().value_or(cores)))));
+}
+
+std::optional<size_t> data_cache_bytes(int level) {
+  const auto bytes = sysconf(level == 1   ? _SC_LEVEL1_DCACHE_SIZE
+                             : level == 2 ? _SC_LEVEL2_CACHE_SIZE
+                                          : _SC_LEVEL3_CACHE_SIZE);
+  return bytes > 0 ? std::optional<size_t>(bytes) : std::nullopt;
+}
+
+void on_fork_in_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+void sleep_while_equal(const void* word, int value) {
+  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+}
+
+void wake_all(const void* word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0); }
+
+}  // namespace whimbrel::platform

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+namespace whimbrel::platform {
+
+// The physical cores in the affinity mask, or fewer under a control group's CPU quota. At least 1.
+int usable_cores();
+
+std::optional<size_t> data_cache_bytes(int level);
+
+void on_fork_in_child(void (*handler)());
+
+// Sleeps if the 32-bit atomic at `word` holds `value`, until wake_all. It may return early.
+void sleep_while_equal(const void* word, int value);
+void wake_all(const void* word);
+
+inline void cpu_relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace whimbrel::platform
