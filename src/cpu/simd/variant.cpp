@@ -1,0 +1,46 @@
+#include "cpu/simd/variant.h"
+
+#include <atomic>
+
+#include "base/cpu_info.h"
+#include "cpu/simd/peak.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+Variant variant_of(CpuLevel level) {
+  if (level == CpuLevel::Avx512) return Variant::Avx512;
+  return level == CpuLevel::Avx2 ? Variant::Avx2 : Variant::Portable;
+}
+
+std::atomic<Variant>& active() {
+  static std::atomic<Variant> variant{variant_of(cpu_level())};
+  return variant;
+}
+
+}  // namespace
+
+WHIMBREL_SIMD_DECLARE(multiply_add_rounds, decltype(run_multiply_adds))
+
+Variant active_variant() { return active().load(std::memory_order_relaxed); }
+
+std::vector<Variant> available_variants() {
+  std::vector<Variant> variants;
+  for (const Variant variant : {Variant::Portable, Variant::Avx2, Variant::Avx512}) {
+    if (variant <= variant_of(cpu_level())) variants.push_back(variant);
+  }
+  multiply_add_rounds_signature* const wide_kernel = WHIMBREL_SIMD_WIDE_OF(multiply_add_rounds);
+  if (wide_kernel != nullptr) variants.push_back(Variant::Wide);
+  return variants;
+}
+
+const char* variant_name(Variant variant) {
+  constexpr const char* kNames[] = {"portable", "avx2", "avx512", "wide"};
+  return kNames[static_cast<int>(variant)];
+}
+
+ScopedVariant::ScopedVariant(Variant variant) : previous_(active().exchange(variant)) {}
+
+ScopedVariant::~ScopedVariant() { active().store(previous_); }
+
+}  // namespace whimbrel::cpu

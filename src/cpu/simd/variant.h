@@ -1,0 +1,79 @@
+// Chooses among the builds of a kernel at run time. Any source file may include this.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace whimbrel::cpu {
+
+// One compilation of the *.simd.cpp files. `Wide` has the lanes and tiles of AVX-512 on plain instructions, so that
+// any machine can test that logic; only tests link it.
+enum class Variant : uint8_t { Portable, Avx2, Avx512, Wide };
+
+// The variant that kernels use: that of `cpu_level()`, unless a `ScopedVariant` is alive.
+Variant active_variant();
+
+// The variants that this program holds and this CPU may run.
+std::vector<Variant> available_variants();
+
+const char* variant_name(Variant variant);
+
+// For tests and benchmarks: switches the whole process to one of `available_variants()`. Weights must be packed and
+// used under the same variant, and no kernel may be running when it changes.
+class ScopedVariant {
+ public:
+  explicit ScopedVariant(Variant variant);
+  ~ScopedVariant();
+  ScopedVariant(const ScopedVariant&) = delete;
+  ScopedVariant& operator=(const ScopedVariant&) = delete;
+
+ private:
+  Variant previous_;
+};
+
+// The floats in a vector, and the vectors in a row of the matrix product's register tile.
+constexpr int lanes_of(Variant variant) { return variant == Variant::Portable ? 4 : variant == Variant::Avx2 ? 8 : 16; }
+constexpr int tile_vectors_of(Variant variant) { return lanes_of(variant) == 16 ? 4 : 2; }
+
+template <typename Function>
+Function* pick_variant(Function* portable, Function* avx2, Function* avx512, Function* wide) {
+  Function* const functions[] = {portable, avx2, avx512, wide};
+  return functions[static_cast<int>(active_variant())];
+}
+
+}  // namespace whimbrel::cpu
+
+// Inside namespace whimbrel::cpu, WHIMBREL_SIMD_DECLARE(name, function type) declares the builds of a kernel, and
+// WHIMBREL_SIMD_PICK(name) is a pointer to the active one. The wide build is a weak symbol, null in the product.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define WHIMBREL_SIMD_DECLARE(name, ...)    \
+  using name##_signature = __VA_ARGS__;     \
+  namespace portable {                      \
+  name##_signature name;                    \
+  }                                         \
+  namespace avx2 {                          \
+  name##_signature name;                    \
+  }                                         \
+  namespace avx512 {                        \
+  name##_signature name;                    \
+  }                                         \
+  namespace wide {                          \
+  WHIMBREL_SIMD_WEAK name##_signature name; \
+  }
+
+#if defined(__ELF__)
+#define WHIMBREL_SIMD_WEAK __attribute__((weak))
+#define WHIMBREL_SIMD_WIDE_OF(name) &wide::name
+#else
+#define WHIMBREL_SIMD_WEAK
+#define WHIMBREL_SIMD_WIDE_OF(name) nullptr
+#endif
+
+#if defined(__x86_64__)
+#define WHIMBREL_SIMD_PICK(name) \
+  pick_variant<name##_signature>(&portable::name, &avx2::name, &avx512::name, WHIMBREL_SIMD_WIDE_OF(name))
+#else
+#define WHIMBREL_SIMD_PICK(name) \
+  pick_variant<name##_signature>(&portable::name, nullptr, nullptr, WHIMBREL_SIMD_WIDE_OF(name))
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
