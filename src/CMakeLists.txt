@@ -7,9 +7,23 @@ endfunction()
 
 whimbrel_layer(base fmt::fmt Threads::Threads)
 target_include_directories(whimbrel_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt)
-  add_subdirectory(cpu)
-endif()
+add_subdirectory(cpu)
+whimbrel_layer(model whimbrel_base)
+target_include_directories(whimbrel_model SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+whimbrel_layer(ops whimbrel_model whimbrel_cpu)
+
+# The operator table calls every add_NAME_ops that a file below ops/ defines, so a new family is one new file.
+get_target_property(operator_sources whimbrel_ops SOURCES)
+foreach(source ${operator_sources})
+  file(STRINGS ${source} definitions REGEX "^void add_[a-z0-9_]+_ops\\(Registry")
+  string(REGEX MATCHALL "add_[a-z0-9_]+_ops" families "${definitions}")
+  foreach(family ${families})
+    string(APPEND family_declarations "void ${family}(Registry& ops);\n")
+    string(APPEND family_calls "    ${family}(*ops);\n")
+  endforeach()
+endforeach()
+configure_file(ops/families.cpp.in families.cpp @ONLY)
+target_sources(whimbrel_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/families.cpp)
 
 # base/ and session/ define the public interface, so all of their objects go in.
 add_library(whimbrel SHARED $<TARGET_OBJECTS:whimbrel_base>)

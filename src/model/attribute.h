@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "model/constant.h"
+#include "model/facts.h"
+
+namespace whimbrel {
+
+class Graph;
+
+using Ints = std::vector<int64_t>;
+using Floats = std::vector<float>;
+using Strings = std::vector<std::string>;
+using GraphPtr = std::shared_ptr<Graph>;
+
+// The kind and element type that a TypeProto attribute names.
+struct TypeAttribute {
+  ValueKind kind = ValueKind::None;
+  ElementType type = ElementType::Undefined;
+
+  bool operator==(const TypeAttribute&) const = default;
+};
+
+struct Attribute {
+  using Content =
+      std::variant<int64_t, float, std::string, Ints, Floats, Strings, ConstantPtr, GraphPtr, TypeAttribute>;
+
+  std::string name;
+  Content value;
+};
+
+}  // namespace whimbrel

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "whimbrel/tensor.h"
+
+namespace whimbrel {
+
+namespace platform {
+class MappedFile;
+}
+
+// A weight, or any other tensor that is fixed at load. A large one stays in the model's bytes until it is packed or
+// copied, and its pages are then released, so a load holds about one copy of the weights. One thread at a time.
+class Constant {
+ public:
+  explicit Constant(Tensor tensor) : tensor_(std::move(tensor)) {}
+  // `file` is null for bytes in the caller's memory, which stay valid during the load.
+  Constant(ElementType type, Shape shape, const std::byte* bytes, std::shared_ptr<const platform::MappedFile> file);
+  Constant(const Constant&) = delete;
+  Constant& operator=(const Constant&) = delete;
+  ~Constant();
+
+  ElementType type() const { return tensor_.type(); }
+  const Shape& shape() const { return tensor_.shape(); }
+  int64_t size() const { return tensor_.size(); }
+
+  // The tensor, in memory of its own.
+  const Tensor& tensor();
+
+  // The elements wherever they are now, for a packer that reads them once. They may have any alignment.
+  const void* unaligned_data() const { return tensor_.raw_data(); }
+
+  // A form of this constant, such as a packing, that `make` builds once for all nodes that ask with the same key.
+  template <class T, class Make>
+  std::shared_ptr<const T> derived(const std::string& key, const Make& make) {
+    for (const auto& [known_key, form] : derived_) {
+      if (known_key == key && !form.expired()) return std::static_pointer_cast<const T>(form.lock());
+    }
+    auto form = std::make_shared<const T>(make());
+    derived_.emplace_back(key, form);
+    return form;
+  }
+
+ private:
+  Tensor tensor_;
+  bool borrowed_ = false;
+  std::shared_ptr<const platform::MappedFile> file_;
+  std::vector<std::pair<std::string, std::weak_ptr<const void>>> derived_;
+};
+
+using ConstantPtr = std::shared_ptr<Constant>;
+
+}  // namespace whimbrel

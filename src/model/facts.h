@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "model/dim.h"
+#include "whimbrel/value.h"
+
+namespace whimbrel {
+
+// What holds for a value in every run. It is worked out from the graph's inputs, never from declared shapes.
+struct Facts {
+  // None where the kind is unknown. An optional has the facts of its content.
+  ValueKind kind = ValueKind::None;
+  // Of the tensor, or of a sequence's tensors.
+  ElementType type = ElementType::Undefined;
+  // Of a tensor whose rank is known.
+  std::optional<Dims> shape = std::nullopt;
+
+  // What a value keeps while its shape changes, as between the iterations of a loop.
+  Facts without_shape() const { return {kind, type}; }
+};
+
+}  // namespace whimbrel
