@@ -14,7 +14,7 @@ namespace whimbrel {
 
 // The newest version of the default domain whose meaning the engine knows.
 constexpr int kNewestOpset = 29;
-// The operators that passes make. A model may not name it.
+// The operators that passes make. A model cannot reach them.
 constexpr std::string_view kPrivateDomain = "whimbrel";
 
 class Node;

@@ -23,7 +23,7 @@ class RunContext {
   // The seed for the next execution of a random node.
   virtual uint64_t next_seed(uint64_t stream) = 0;
 
-  const Compute compute;
+  Compute compute;
   const Limits& limits;
   // For the tensors that leave the run.
   const std::shared_ptr<Allocator>& allocator;
@@ -93,7 +93,7 @@ class Call final : private Inference {
   // An uninitialised tensor from the run's memory, within its limits.
   Tensor temporary(ElementType type, Shape shape) const;
 
-  const Compute& compute() const { return context_.compute; }
+  Compute& compute() const { return context_.compute; }
   const Limits& limits() const { return context_.limits; }
   // Different for each node and each of its executions, and fixed by the run's seed.
   uint64_t random_seed() const { return context_.next_seed(site_.random_stream); }
