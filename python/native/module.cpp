@@ -1,0 +1,127 @@
+#include <nanobind/nanobind.h>
+
+#include <cstring>
+
+#include "descriptions.h"
+#include "options.h"
+#include "values.h"
+#include "whimbrel/whimbrel.hpp"
+
+namespace nb = nanobind;
+
+namespace whimbrel::python {
+namespace {
+
+void raise_as_python_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("whimbrel._errors").attr(text_to_python(to_string(error.code())));
+    // Unlike a name, a message must be printable.
+    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    PyErr_SetObject(type.ptr(), nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace")).ptr());
+  }
+}
+
+Session open_session(const nb::bytes& source, bool is_path, nb::handle python_options, nb::handle provider) {
+  SessionOptions options = session_options_from_python(python_options);
+  options.provider = text_from_python(provider);
+  const std::string_view text(source.c_str(), source.size());
+
+  const nb::gil_scoped_release released;
+  if (is_path) return Session(text, options);
+  // The binding's keep_alive is what really holds the bytes.
+  const std::shared_ptr<const void> owner(text.data(), [](const void* /*bytes*/) {});
+  return Session::from_bytes(std::as_bytes(std::span(text)), options, owner);
+}
+
+/// Calls `run(inputs, options)` without the GIL. The events reach the caller's list even if the run fails.
+template <class Run>
+void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) {
+  Inputs inputs;
+  for (const nb::handle feed : feeds) inputs.emplace_back(text_from_python(feed[0]), value_from_python(feed[1]));
+  RunOptions options = run_options_from_python(python_options);
+  const nb::object events = python_options.is_none() ? nb::none() : nb::object(python_options.attr("events"));
+  EventLog log;
+  if (!events.is_none()) options.events = &log;
+
+  std::exception_ptr failure;
+  try {
+    const nb::gil_scoped_release released;
+    run(inputs, options);
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  if (!log.empty()) events.attr("extend")(describe(log));
+  if (failure) std::rethrow_exception(failure);
+}
+
+nb::list run(const Session& session, const nb::list& feeds, nb::handle python_names, nb::handle python_options) {
+  const std::vector<std::string> names = texts_from_python(python_names);
+  std::vector<Value> outputs;
+  run_without_gil(feeds, python_options, [&](const Inputs& inputs, const RunOptions& options) {
+    outputs = session.run(inputs, names, options);
+  });
+  return list_of(outputs, value_to_python);
+}
+
+nb::dict run_keeping_all(const Session& session, const nb::list& feeds, nb::handle python_options) {
+  std::map<std::string, Value> values;
+  run_without_gil(feeds, python_options, [&](const Inputs& inputs, const RunOptions& options) {
+    values = session.run_keeping_all(inputs, options);
+  });
+  nb::dict result;
+  for (const auto& [name, value] : values) result[text_to_python(name)] = value_to_python(value);
+  return result;
+}
+
+nb::object inspect(const nb::bytes& path, bool infer_shapes, const Limits& limits) {
+  const std::string file = text_from_python(path);
+  ModelInfo info;
+  {
+    const nb::gil_scoped_release released;
+    info = inspect_model(file, {.infer_shapes = infer_shapes, .limits = limits});
+  }
+  return describe(info);
+}
+
+nb::list element_types() {
+  nb::list types;
+  for (int code = 1; bit_width(static_cast<ElementType>(code)) > 0; ++code) {
+    const auto type = static_cast<ElementType>(code);
+    types.append(nb::make_tuple(code, text_to_python(to_string(type)), bit_width(type)));
+  }
+  return types;
+}
+
+void bind(nb::module_& module) {
+  // Sessions in globals and in daemon threads outlive the module, which is no fault of the user's.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(raise_as_python_error);
+  bind_options(module);
+
+  const auto options = nb::arg("options").none();
+  nb::class_<Session>(module, "Session")
+      .def_static("open", open_session, nb::keep_alive<0, 1>())
+      .def("inputs", [](const Session& self) { return describe(self.inputs()); })
+      .def("overridable_initializers", [](const Session& self) { return describe(self.overridable_initializers()); })
+      .def("outputs", [](const Session& self) { return describe(self.outputs()); })
+      .def("metadata", [](const Session& self) { return describe(self.metadata()); })
+      .def("intra_op_threads", &Session::intra_op_threads)
+      .def("run", run, nb::arg("feeds"), nb::arg("names"), options)
+      .def("run_keeping_all", run_keeping_all, nb::arg("feeds"), options);
+
+  module.def("version", [] { return text_to_python(version()); });
+  module.def("cpu_level", [] { return text_to_python(cpu_level_name()); });
+  module.def("available_providers", [] { return list_of(available_providers(), text_to_python); });
+  module.def("pass_names", [] { return list_of(pass_names(), text_to_python); });
+  module.def("element_types", element_types);
+  module.def("inspect_model", inspect);
+  module.def("to_chrome_trace",
+             [](nb::handle events) { return text_to_python(to_chrome_trace(events_from_python(events))); });
+}
+
+}  // namespace
+}  // namespace whimbrel::python
+
+NB_MODULE(_native, module) { whimbrel::python::bind(module); }

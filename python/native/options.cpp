@@ -1,0 +1,116 @@
+#include "options.h"
+
+#include <array>
+
+#include "values.h"
+#include "whimbrel/error.h"
+
+namespace nb = nanobind;
+
+namespace whimbrel::python {
+namespace {
+
+constexpr std::array<std::pair<const char*, int64_t Limits::*>, 8> kLimits{{
+    {"max_model_bytes", &Limits::max_model_bytes},
+    {"max_nodes", &Limits::max_nodes},
+    {"max_nesting", &Limits::max_nesting},
+    {"max_rank", &Limits::max_rank},
+    {"max_tensor_elements", &Limits::max_tensor_elements},
+    {"max_live_bytes", &Limits::max_live_bytes},
+    {"max_loop_iterations", &Limits::max_loop_iterations},
+    {"max_steps", &Limits::max_steps},
+}};
+
+/// Calls a Python object's allocate and deallocate, from whichever thread the engine is on.
+class PythonAllocator final : public Allocator {
+ public:
+  explicit PythonAllocator(nb::handle allocator) : allocator_(allocator.inc_ref()) {}
+  ~PythonAllocator() override {
+    const nb::gil_scoped_acquire gil;
+    allocator_.dec_ref();
+  }
+
+  void* allocate(size_t bytes, size_t alignment) override {
+    const nb::gil_scoped_acquire gil;
+    const nb::object address = call("allocate", nb::make_tuple(bytes, alignment));
+    if (!nb::isinstance<nb::int_>(address)) return nullptr;
+    return PyLong_AsVoidPtr(address.ptr());
+  }
+
+  void deallocate(void* data, size_t bytes, size_t alignment) noexcept override {
+    const nb::gil_scoped_acquire gil;
+    const nb::error_scope pending_exception;
+    call("deallocate", nb::make_tuple(reinterpret_cast<uintptr_t>(data), bytes, alignment));
+  }
+
+ private:
+  /// A Python exception cannot travel through the engine, so it is printed, and the result is None.
+  nb::object call(const char* method, const nb::tuple& arguments) const {
+    try {
+      return allocator_.attr(method)(*arguments);
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(allocator_);
+      return nb::none();
+    }
+  }
+
+  nb::handle allocator_;
+};
+
+template <class T>
+T field(nb::handle options, const char* name, const char* expected) {
+  const nb::object value = options.attr(name);
+  T result{};
+  if (value.is_none() || !nb::try_cast(value, result)) {
+    throw Error(ErrorCode::InvalidArgument,
+                std::string("option '") + name + "' is " + nb::repr(value).c_str() + ", but must be " + expected);
+  }
+  return result;
+}
+
+bool flag(nb::handle options, const char* name) { return static_cast<bool>(nb::bool_(options.attr(name))); }
+
+}  // namespace
+
+SessionOptions session_options_from_python(nb::handle options) {
+  const int level = field<int>(options, "graph_optimization_level", "a GraphOptimizationLevel");
+  const nb::object allocator = options.attr("allocator");
+  return {.intra_op_threads = field<int>(options, "intra_op_num_threads", "an integer"),
+          .optimization = level == 0   ? OptimizationLevel::None
+                          : level == 1 ? OptimizationLevel::Basic
+                                       : OptimizationLevel::All,
+          .disabled_passes = texts_from_python(options.attr("disabled_passes")),
+          .low_memory = flag(options, "low_memory"),
+          .keep_model = flag(options, "keep_model"),
+          .limits = field<Limits>(options, "limits", "a Limits"),
+          .allocator = allocator.is_none() ? nullptr : std::make_shared<PythonAllocator>(allocator)};
+}
+
+RunOptions run_options_from_python(nb::handle options) {
+  if (options.is_none()) return {};
+  RunOptions result{.require_finite = flag(options, "require_finite"),
+                    .verbose = flag(options, "verbose"),
+                    .stop_token = nb::cast<const std::stop_source&>(options.attr("_stop")).get_token()};
+  if (!options.attr("seed").is_none()) result.seed = field<uint64_t>(options, "seed", "an integer in [0, 2**64)");
+  return result;
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Limits> limits(module, "Limits", "Bounds on what a model may ask for. Passing one is LimitExceeded.");
+  limits.def("__init__", [](Limits* self, const nb::kwargs& changes) {
+    Limits chosen;
+    const nb::object fields = nb::cast(&chosen, nb::rv_policy::reference);
+    for (const auto& [name, value] : changes) nb::setattr(fields, name, value);
+    new (self) Limits(chosen);
+  });
+  limits.def_static("strict", &Limits::strict, "The preset for games and untrusted files.");
+  limits.def("__copy__", [](const Limits& self) { return self; });
+  for (const auto& [name, member] : kLimits) limits.def_rw(name, member);
+
+  nb::class_<std::stop_source>(module, "StopSource")
+      .def(nb::init<>())
+      .def("request_stop", [](std::stop_source& self) { self.request_stop(); })
+      .def("stop_requested", [](const std::stop_source& self) { return self.stop_requested(); });
+}
+
+}  // namespace whimbrel::python

@@ -1,0 +1,122 @@
+#include "values.h"
+
+#include <nanobind/ndarray.h>
+
+#include "whimbrel/error.h"
+
+namespace nb = nanobind;
+
+namespace whimbrel::python {
+namespace {
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+Tensor tensor_from_python(nb::handle plain) {
+  const auto type = static_cast<ElementType>(nb::cast<int>(plain[0]));
+  const nb::object data = plain[2];
+  Shape shape = shape_from_python(plain[1]);
+
+  if (type == ElementType::String) return Tensor::from(std::move(shape), texts_from_python(data));
+
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(data.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  const void* bytes = buffer.buf;
+  const auto size = static_cast<size_t>(buffer.len);
+  PyBuffer_Release(&buffer);
+  Tensor tensor = Tensor::view(type, std::move(shape), bytes);
+  if (tensor.byte_size() != size) throw Error(ErrorCode::Internal, "an array's bytes do not match its shape");
+  return tensor;
+}
+
+nb::object tensor_to_python(const Tensor& tensor) {
+  nb::object data;
+  if (tensor.type() == ElementType::String) {
+    data = list_of(tensor.values<std::string>(), text_to_python);
+  } else {
+    auto* kept = new Tensor(tensor);
+    const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+    data = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(kept->raw_data(), {kept->byte_size()}, owner).cast();
+  }
+  return nb::make_tuple(static_cast<int>(tensor.type()), shape_to_python(tensor.shape()), data);
+}
+
+nb::object map_element(const Tensor& tensor, int64_t index) {
+  switch (tensor.type()) {
+    case ElementType::String:
+      return text_to_python(tensor.data<std::string>()[index]);
+    case ElementType::Float32:
+      return nb::cast(tensor.data<float>()[index]);
+    case ElementType::Float64:
+      return nb::cast(tensor.data<double>()[index]);
+    case ElementType::Int32:
+      return nb::cast(tensor.data<int32_t>()[index]);
+    default:
+      return nb::cast(tensor.data<int64_t>()[index]);
+  }
+}
+
+nb::dict map_to_python(const Tensor& keys, const Tensor& values) {
+  nb::dict map;
+  for (int64_t i = 0; i < keys.size(); ++i) map[map_element(keys, i)] = map_element(values, i);
+  return map;
+}
+
+}  // namespace
+
+Value value_from_python(nb::handle plain) {
+  if (plain.is_none()) return {};
+  if (nb::isinstance<nb::list>(plain)) {
+    std::vector<Value> items;
+    for (const nb::handle item : plain) items.push_back(value_from_python(item));
+    return Value::sequence(std::move(items));
+  }
+  if (nb::len(plain) == 2) return Value::map(tensor_from_python(plain[0]), tensor_from_python(plain[1]));
+  return tensor_from_python(plain);
+}
+
+nb::object value_to_python(const Value& value) {
+  switch (value.kind()) {
+    case ValueKind::Tensor:
+      return tensor_to_python(value.tensor());
+    case ValueKind::Sequence:
+      return list_of(value.items(), value_to_python);
+    case ValueKind::Map:
+      return map_to_python(value.map_keys(), value.map_values());
+    case ValueKind::None:
+      break;
+  }
+  return nb::none();
+}
+
+nb::object text_to_python(std::string_view text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape"));
+}
+
+std::string text_from_python(nb::handle text_or_bytes) {
+  const auto bytes = nb::borrow<nb::bytes>(
+      nb::isinstance<nb::bytes>(text_or_bytes)
+          ? nb::borrow(text_or_bytes)
+          : checked(PyUnicode_AsEncodedString(nb::str(text_or_bytes).ptr(), "utf-8", "surrogateescape")));
+  return {bytes.c_str(), bytes.size()};
+}
+
+std::vector<std::string> texts_from_python(nb::handle texts) {
+  std::vector<std::string> result;
+  for (const nb::handle text : texts) result.push_back(text_from_python(text));
+  return result;
+}
+
+Shape shape_from_python(nb::handle dimensions) {
+  Shape shape;
+  for (const nb::handle size : dimensions) shape.push_back(nb::cast<int64_t>(size));
+  return shape;
+}
+
+nb::list shape_to_python(const Shape& shape) {
+  return list_of(shape, [](int64_t size) { return size; });
+}
+
+}  // namespace whimbrel::python

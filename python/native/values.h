@@ -1,0 +1,39 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "whimbrel/value.h"
+
+// Values cross in a plain form that knows nothing of NumPy's types; whimbrel/_values.py holds the other half.
+//   none      None
+//   tensor    (element type, shape, data), where data is a buffer of bytes, or a list for strings
+//   sequence  a list
+//   map       (keys, values) as two tensors on the way in, and a dict on the way out
+namespace whimbrel::python {
+
+/// Tensors are views of the buffers in `plain`, which must outlive the result.
+Value value_from_python(nanobind::handle plain);
+
+/// Each buffer keeps its tensor's memory alive.
+nanobind::object value_to_python(const Value& value);
+
+/// Bytes that are not UTF-8 become lone surrogates and back, so any name or string survives the round trip.
+nanobind::object text_to_python(std::string_view text);
+std::string text_from_python(nanobind::handle text_or_bytes);
+std::vector<std::string> texts_from_python(nanobind::handle texts);
+
+template <class Range, class Convert>
+nanobind::list list_of(const Range& range, Convert convert) {
+  nanobind::list list;
+  for (const auto& item : range) list.append(convert(item));
+  return list;
+}
+
+nanobind::list shape_to_python(const Shape& shape);
+Shape shape_from_python(nanobind::handle dimensions);
+
+}  // namespace whimbrel::python

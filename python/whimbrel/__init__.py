@@ -1,0 +1,60 @@
+"""Runs ONNX models, with the interface of ONNX Runtime's `InferenceSession`."""
+
+from whimbrel import _native
+from whimbrel._descriptions import ModelInfo, ModelMetadata, NodeArg, NodeEvent
+from whimbrel._errors import (
+    Cancelled,
+    Closed,
+    DeviceError,
+    Error,
+    IntegrityError,
+    Internal,
+    InvalidArgument,
+    InvalidModel,
+    LimitExceeded,
+    OutOfMemory,
+    ProviderUnavailable,
+    QueueFull,
+    RuntimeUnavailable,
+    UnsupportedOperator,
+)
+from whimbrel._native import Limits, cpu_level, pass_names, to_chrome_trace
+from whimbrel._native import available_providers as get_available_providers
+from whimbrel._options import Allocator, ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from whimbrel._session import InferenceSession, inspect_model, run_model
+
+__version__: str = _native.version()
+
+__all__ = [
+    "Allocator",
+    "Cancelled",
+    "Closed",
+    "DeviceError",
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "IntegrityError",
+    "Internal",
+    "InvalidArgument",
+    "InvalidModel",
+    "LimitExceeded",
+    "Limits",
+    "ModelInfo",
+    "ModelMetadata",
+    "NodeArg",
+    "NodeEvent",
+    "OutOfMemory",
+    "ProviderUnavailable",
+    "QueueFull",
+    "RunOptions",
+    "RuntimeUnavailable",
+    "SessionOptions",
+    "UnsupportedOperator",
+    "cpu_level",
+    "get_available_providers",
+    "inspect_model",
+    "pass_names",
+    "run_model",
+    "to_chrome_trace",
+]

@@ -1,0 +1,87 @@
+"""Options of sessions and runs, under ONNX Runtime's names where it has them. native/options.cpp reads them."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Protocol
+
+from whimbrel._descriptions import NodeEvent
+from whimbrel._native import Limits, StopSource
+
+
+class GraphOptimizationLevel(IntEnum):
+    """Every level above ORT_ENABLE_BASIC runs all passes."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class Allocator(Protocol):
+    """A source of memory for runs. Any of the engine's threads may call it."""
+
+    def allocate(self, size: int, alignment: int, /) -> int:
+        """The address of a new block, or 0 when there is no memory."""
+
+    def deallocate(self, address: int, size: int, alignment: int, /) -> None: ...
+
+
+@dataclass(slots=True, kw_only=True)
+class SessionOptions:
+    intra_op_num_threads: int = 0
+    """The most threads that one run uses. 0 means the cores that the process may use."""
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    disabled_passes: list[str] = field(default_factory=list)
+    """Passes to leave out, from `pass_names()`."""
+    low_memory: bool = False
+    """Turns off the transforms that enlarge weights to save arithmetic."""
+    keep_model: bool = False
+    """Keeps the unoptimised weights, so that asking for a value between nodes does not read the file again."""
+    limits: Limits = field(default_factory=Limits)
+    allocator: Allocator | None = None
+
+    # Settings of ONNX Runtime that cannot change a result. They are accepted, and have no effect.
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class RunOptions:
+    seed: int | None = None
+    """With a seed, random operators repeat exactly."""
+    require_finite: bool = False
+    """Stops at the first node that makes a NaN or an infinity, and names it."""
+    verbose: bool = False
+    """Prints each node to standard error as it finishes."""
+    events: list[NodeEvent] | None = None
+    """If this is a list, an event for each node is appended to it."""
+
+    # Settings of ONNX Runtime that are accepted, and have no effect.
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+    _stop: StopSource = field(default_factory=StopSource, init=False, repr=False, compare=False)
+
+    @property
+    def terminate(self) -> bool:
+        """Set it from any thread to end the runs that use these options with `Cancelled`."""
+        return self._stop.stop_requested()
+
+    @terminate.setter
+    def terminate(self, stop: bool) -> None:
+        if stop:
+            self._stop.request_stop()
+        elif self.terminate:
+            self._stop = StopSource()
