@@ -1,0 +1,115 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "cli/reject.h"
+#include "cli/text.h"
+#include "whimbrel/version.h"
+
+namespace whimbrel::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kMisused = 2;
+
+CLI::App* add_command(CLI::App& app, const char* name, const char* description, void (*execute)(const Arguments&),
+                      Arguments& arguments) {
+  CLI::App* command = app.add_subcommand(name, description);
+  command->add_option("model", arguments.model, "An ONNX file")->required();
+  command->add_flag("--json", arguments.json, "Print JSON");
+  command->add_flag_callback(
+      "--strict", [&arguments] { arguments.session.limits = Limits::strict(); }, "Use the limits for untrusted files");
+  command->callback([execute, &arguments] { execute(arguments); });
+  return command;
+}
+
+/// An option that may be repeated, with one value each time, so that it never swallows the model's path.
+void add_list(CLI::App& command, const char* name, const char* form, std::vector<std::string>& values,
+              const char* description) {
+  command.add_option(name, values, description)->type_name(form)->allow_extra_args(false);
+}
+
+CLI::Validator at_least(int lowest) {
+  const auto check = [lowest](const std::string& text) {
+    const bool valid = std::strtod(text.c_str(), nullptr) >= lowest;
+    return valid ? std::string() : fmt::format("'{}' is not a number of at least {}", text, lowest);
+  };
+  return {check, ""};
+}
+
+void add_running_options(CLI::App& command, Arguments& arguments) {
+  SessionOptions& session = arguments.session;
+  const auto set_optimization = [&session](const std::string& level) {
+    session.optimization = level == "none"    ? OptimizationLevel::None
+                           : level == "basic" ? OptimizationLevel::Basic
+                                              : OptimizationLevel::All;
+  };
+  add_list(command, "-i,--input", "[NAME=]FILE", arguments.inputs, "An input from a .npy, .npz or .pb file");
+  add_list(command, "--output", "NAME", arguments.outputs, "Compute this output or inner value (default: all outputs)");
+  command.add_option("-t,--threads", session.intra_op_threads, "Threads (default: all cores)")->check(at_least(0));
+  command.add_option("--provider", session.provider, "The execution provider")->capture_default_str();
+  command.add_option_function<std::string>("--optimization", set_optimization, "The passes to run (default: all)")
+      ->check(CLI::IsMember({"none", "basic", "all"}));
+  add_list(command, "--disable-pass", "NAME", session.disabled_passes, "Leave out a pass");
+  command.add_flag("--low-memory", session.low_memory, "Do not enlarge weights to save arithmetic");
+  command.add_option("--seed", arguments.run.seed, "Makes random operators repeat")->check(at_least(0));
+  command.add_flag("--require-finite", arguments.run.require_finite, "Stop at the first NaN or infinity");
+  command.add_flag("-v,--verbose", arguments.run.verbose, "Print each node as it finishes");
+}
+
+void define(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", fmt::format("whimbrel {}", version()));
+  app.require_subcommand(1);
+
+  CLI::App* inspect = add_command(app, "inspect", "Describe a model", inspect_command, arguments);
+  inspect->add_flag("--shapes", arguments.infer_shapes, "Infer the type and shape of every value");
+
+  CLI::App* run = add_command(app, "run", "Run a model on inputs from files", run_command, arguments);
+  add_running_options(*run, arguments);
+  run->add_option("-o,--output-dir", arguments.output_dir, "Write the outputs to this folder")->type_name("DIR");
+
+  CLI::App* bench = add_command(app, "bench", "Time a model", bench_command, arguments);
+  add_running_options(*bench, arguments);
+  add_list(*bench, "-s,--shape", "[NAME=]1x128", arguments.shapes, "The shape of a made-up input");
+  bench->add_option("--warmup", arguments.warmup, "Untimed runs")->check(at_least(0))->capture_default_str();
+  bench->add_option("--runs", arguments.runs, "Timed runs (default: as many as fit in --seconds)")->check(at_least(1));
+  bench->add_option("--seconds", arguments.seconds, "How long to time")->check(at_least(0))->capture_default_str();
+  bench->add_flag("--profile", arguments.profile, "Show the time and GFLOP/s of each operator");
+  bench->add_option("--trace", arguments.trace, "Write one run in Chrome's trace format")->type_name("FILE");
+}
+
+int report(std::string_view kind, std::string_view message, int status) {
+  std::fputs(fmt::format("whimbrel: {}: {}\n", kind, printable(message)).c_str(), stderr);
+  return status;
+}
+
+int parse_and_execute(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Runs ONNX models.", "whimbrel");
+  define(app, arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help_or_version) {
+    return app.exit(help_or_version);
+  } catch (const CLI::ParseError& error) {
+    return report("usage", fmt::format("{}; see --help", error.what()), kMisused);
+  }
+  if (std::fflush(stdout) != 0) reject("standard output cannot be written");
+  return 0;
+}
+
+}  // namespace
+}  // namespace whimbrel::cli
+
+int main(int argc, char** argv) {
+  using namespace whimbrel;
+  try {
+    return cli::parse_and_execute(argc, argv);
+  } catch (const Error& error) {
+    return cli::report(to_string(error.code()), error.what(), cli::kFailed);
+  } catch (const std::bad_alloc&) {
+    return cli::report(to_string(ErrorCode::OutOfMemory), "there is not enough memory", cli::kFailed);
+  } catch (const std::exception& error) {
+    return cli::report("error", error.what(), cli::kFailed);
+  }
+}
