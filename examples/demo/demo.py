@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import whimbrel
 from drawing import draw_digit
 from numpy.typing import NDArray
+
+import whimbrel
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 QUERY = "Which birds travel a long way?"
