@@ -1,0 +1,155 @@
+#include "cpu/attention/scores.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/simd/math.h"
+
+WHIMBREL_SIMD_BEGIN
+namespace {
+
+// Applies `keep` and `fill` to `count` scores of one row from `key` on.
+void apply_keep(const QueryBlock& block, int64_t row, int64_t key, int64_t count, float* scores) {
+  const Attention& p = *block.problem;
+  const int64_t step = p.keep.column_stride;
+  const uint8_t* keep = p.keep.at(block.batch, block.head, block.first_query + row) + key * step;
+  const IntVec invert = splat_int(p.invert_keep ? -1 : 0);
+  const Vec fill = splat(p.fill);
+  int64_t i = 0;
+  for (; step == 1 && i + kLanes <= count; i += kLanes) {
+    store(scores + i, (load_bytes(keep + i) != 0) != invert ? load(scores + i) : fill);
+  }
+  for (; i < count; ++i) {
+    if ((keep[i * step] != 0) == p.invert_keep) scores[i] = p.fill;
+  }
+}
+
+void add_mask(const QueryBlock& block, int64_t row, int64_t key, int64_t count, float* scores) {
+  const HeadView<const float>& view = block.problem->mask;
+  const float* mask = view.at(block.batch, block.head, block.first_query + row) + key * view.column_stride;
+  if (view.column_stride != 1) {
+    for (int64_t i = 0; i < count; ++i) scores[i] += mask[i * view.column_stride];
+    return;
+  }
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(scores + i, load(scores + i) + load(mask + i));
+  if (i < count) store(scores + i, load(scores + i) + load_partial(mask + i, count - i));
+}
+
+WHIMBREL_INLINE void apply_masks(const QueryBlock& block, int64_t row, int64_t key, int64_t count, float* scores) {
+  if (block.problem->keep.data != nullptr) apply_keep(block, row, key, count, scores);
+  if (block.problem->mask.data != nullptr) add_mask(block, row, key, count, scores);
+}
+
+// Sets the scores outside [begin, end) to -inf, up to the end of the vector that holds the last of `count`.
+WHIMBREL_INLINE void hide_outside(float* scores, int64_t begin, int64_t end, int64_t count) {
+  const Vec hidden = splat(-kInfinity);
+  for (int64_t i = 0; i < begin; i += kLanes)
+    store(scores + i, first_lanes(std::min(begin - i, kLanes)) ? hidden : load(scores + i));
+  for (int64_t i = end & -kLanes; i < count; i += kLanes) {
+    store(scores + i, first_lanes(std::max<int64_t>(end - i, 0)) ? load(scores + i) : hidden);
+  }
+}
+
+WHIMBREL_INLINE float largest_of(const float* scores, int64_t count) {
+  Vec even = splat(-kInfinity);
+  Vec odd = even;
+  int64_t i = 0;
+  for (; i + kLanes < count; i += 2 * kLanes) {
+    even = max(even, load(scores + i));
+    odd = max(odd, load(scores + i + kLanes));
+  }
+  if (i < count) even = max(even, load(scores + i));
+  return reduce_max(max(even, odd));
+}
+
+WHIMBREL_INLINE float finish_scores(const QueryBlock& block, int64_t row, KeyRange keys, float* scores) {
+  const int64_t count = keys.end - keys.begin;
+  const float softcap = block.problem->softcap;
+  if (softcap > 0) transform(scores, scores, count, [=](Vec s) { return softcap * tanh(s / softcap); });
+  apply_masks(block, row, keys.begin, count, scores);
+  hide_outside(scores, std::clamp<int64_t>(block.visible[row].begin - keys.begin, 0, count),
+               std::clamp<int64_t>(block.visible[row].end - keys.begin, 0, count), count);
+  return largest_of(scores, count);
+}
+
+void weigh(const QueryBlock& block, KeyRange keys, float* scores, int64_t stride, const RunningSoftmax& running) {
+  // A few rows go through each step together: they stay in L1, and one row's reduction overlaps the next row's loop.
+  constexpr int64_t kGroup = 4;
+  const int64_t count = keys.end - keys.begin;
+  for (int64_t first = 0; first < block.rows; first += kGroup) {
+    const int64_t end = std::min(block.rows, first + kGroup);
+    float tops[kGroup];
+    for (int64_t row = first; row < end; ++row)
+      tops[row - first] = finish_scores(block, row, keys, scores + row * stride);
+    for (int64_t row = first; row < end; ++row) {
+      const float before = running.started ? running.largest[row] : -kInfinity;
+      const float largest = std::max(before, tops[row - first]);
+      const Vec shift = splat(largest == -kInfinity ? 0 : largest);
+      float* weights = scores + row * stride;
+      Vec sums{};
+      for (int64_t i = 0; i < count; i += kLanes) {
+        const Vec weight = exp_bounded(load(weights + i) - shift);
+        store(weights + i, weight);
+        sums += weight;
+      }
+      float sum = reduce_sum(sums);
+      if (running.started) {
+        const Vec decay = exp_bounded(before - shift);
+        sum += running.sums[row] * decay[0];
+        float* values = running.values + row * running.value_stride;
+        for (int64_t i = 0; i < running.value_stride; i += kLanes) store(values + i, load(values + i) * decay);
+      }
+      running.largest[row] = largest;
+      running.sums[row] = sum;
+    }
+  }
+}
+
+KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* scratch) {
+  const KeyRange visible = block.visible[row];
+  const int64_t count = visible.end - visible.begin;
+  if (count <= 0) return visible;
+  // Every score is within `bound` of what the masks make of a dot product of 0.
+  for (int64_t i = 0; i < count; i += kLanes) store(scratch + i, Vec{});
+  apply_masks(block, row, visible.begin, count, scratch);
+  hide_outside(scratch, 0, count, count);
+  const float top = largest_of(scratch, count);
+  // exp underflows to zero well before -128; the relative part covers the rounding of the sums.
+  const float limit = top - (2.5F * bound + 128 + std::abs(top) * 1e-5F);
+  int64_t begin = 0;
+  int64_t end = count;
+  while (end >= kLanes && !any(~(load(scratch + end - kLanes) < limit))) end -= kLanes;
+  while (end > 0 && scratch[end - 1] < limit) --end;
+  while (begin + kLanes <= end && !any(~(load(scratch + begin) < limit))) begin += kLanes;
+  return {visible.begin + begin, visible.begin + end};
+}
+
+float largest_magnitude(const float* values, int64_t count) {
+  // As integers, magnitudes keep their order, and NaN is the largest.
+  IntVec largest{};
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const IntVec magnitude = as_int(abs(load(values + i)));
+    largest = magnitude > largest ? magnitude : largest;
+  }
+  return fold_lanes(as_float(largest), [](Vec a, Vec b) { return as_int(a) > as_int(b) ? a : b; })[0];
+}
+
+}  // namespace
+
+const ScoreKernels& score_kernels() {
+  static constexpr ScoreKernels kKernels{weigh, weighty_keys, largest_magnitude};
+  return kKernels;
+}
+
+WHIMBREL_SIMD_END
+
+#if WHIMBREL_SIMD_ONCE
+namespace whimbrel::cpu {
+
+WHIMBREL_SIMD_DECLARE(score_kernels, decltype(score_kernels))
+
+const ScoreKernels& score_kernels() { return WHIMBREL_SIMD_PICK(score_kernels)(); }
+
+}  // namespace whimbrel::cpu
+#endif

@@ -1,0 +1,25 @@
+#include "cpu/conv/conv.h"
+
+#include "cpu/conv/method.h"
+
+namespace whimbrel::cpu {
+
+PackedConv::PackedConv(const ConvSpec& spec, const void* weights, const float* scales) : spec_(spec) {
+  for (const auto make : {make_depthwise, make_winograd, make_direct}) {
+    if (method_ == nullptr) method_ = make(spec, {weights, scales});
+  }
+}
+
+void PackedConv::run(const ConvShape& shape, const float* in, float* out, const Epilogue& epilogue,
+                     Compute& compute) const {
+  if (shape.batch == 0 || volume(shape.output) == 0 || spec_.out_channels == 0) return;
+  ConvCall call{shape, in, out, epilogue};
+  call.epilogue.residual_stride = spec_.out_channels;
+  method_->run(call, compute);
+}
+
+int64_t PackedConv::bytes() const { return method_->bytes(); }
+
+const char* PackedConv::method() const { return method_->name(); }
+
+}  // namespace whimbrel::cpu

@@ -1,0 +1,233 @@
+// Convolution as the matrix product's tile, summed over taps: each output pixel is a row, and a table of pointers says
+// where its taps lie in the input, so the input is never copied.
+#include <algorithm>
+#include <vector>
+
+#include "cpu/conv/method.h"
+#include "cpu/conv/phase.h"
+#include "cpu/gemm/block.h"
+#include "cpu/gemm/blocking.h"
+#include "cpu/simd/flush_denormals.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+// Where each tap of the kernel goes among the packed ones, so that the taps of a phase are consecutive.
+std::vector<int64_t> order_taps(const ConvSpec& spec) {
+  const Spatial& kernel = spec.kernel;
+  const auto phase_of = [&](int64_t tap) {
+    return Spatial{tap / kernel[2] / kernel[1] % phase_tap_step(spec, 0),
+                   tap / kernel[2] % kernel[1] % phase_tap_step(spec, 1), tap % kernel[2] % phase_tap_step(spec, 2)};
+  };
+  std::vector<std::pair<Spatial, int64_t>> taps;
+  for (int64_t tap = 0; tap < volume(kernel); ++tap) taps.emplace_back(phase_of(tap), tap);
+  std::sort(taps.begin(), taps.end());
+  std::vector<int64_t> places(taps.size());
+  for (size_t place = 0; place < taps.size(); ++place) places[taps[place].second] = static_cast<int64_t>(place);
+  return places;
+}
+
+// What a thread needs to describe one block of rows.
+struct RowTable {
+  const float** pointers;  // [runs, rows]
+  int64_t* out_rows;
+  float* borders;  // Copies of the joined runs that are partly padding.
+  const float* zeros;
+};
+
+class Direct final : public ConvMethod {
+ public:
+  Direct(const ConvSpec& spec, const Filters& filters)
+      : spec_(spec),
+        group_in_(spec.in_channels / spec.groups),
+        group_out_(spec.out_channels / spec.groups),
+        depth_(volume(spec.kernel) * group_in_),
+        // A run of a few channels is too short for the tile, but a line of taps is contiguous in the input.
+        joins_width_(spec.groups == 1 && !spec.transposed && spec.dilations[2] == 1 && spec.kernel[2] > 1 &&
+                     group_in_ <= 32),
+        run_depth_(joins_width_ ? spec.kernel[2] * group_in_ : group_in_),
+        narrow_(group_out_ * 4 <= vector_lanes() && run_depth_ >= vector_lanes()),
+        group_floats_(narrow_ ? depth_ * group_out_ : packed_floats(depth_, group_out_)),
+        tap_places_(order_taps(spec)),
+        weights_(group_floats_ * spec.groups * sizeof(float)) {
+    for (int64_t group = 0; group < spec.groups; ++group) {
+      if (narrow_) {
+        copy_columns(filters, group);
+      } else {
+        pack_group(filters, group);
+      }
+    }
+  }
+
+  void run(const ConvCall& call, Compute& compute) const override {
+    for_each_phase(spec_, call.shape, [&](const Phase& phase) { run_phase(call, phase, compute); });
+  }
+
+  int64_t bytes() const override { return static_cast<int64_t>(weights_.size()); }
+  const char* name() const override { return volume(spec_.kernel) == 1 ? "pointwise" : "direct"; }
+
+ private:
+  void pack_group(const Filters& filters, int64_t group) {
+    const int64_t taps = volume(spec_.kernel);
+    const int64_t first = group * group_out_ * depth_;
+    Packing packing{.source = {filters.address(first), 1, depth_},
+                    .depth = depth_,
+                    .columns = group_out_,
+                    .column_scales = filters.scales != nullptr ? filters.scales + group * group_out_ : nullptr,
+                    .taps = taps,
+                    .panels = weights_.data<float>() + group * group_floats_,
+                    .panel_depth = depth_};
+    if (!spec_.transposed) return pack_panels(packing);
+    packing.depth = group_in_;
+    packing.taps = 1;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      packing.source = {filters.address(first + tap), group_out_ * taps, taps};
+      packing.first_row = tap_places_[tap] * group_in_;
+      pack_panels(packing);
+    }
+  }
+
+  void copy_columns(const Filters& filters, int64_t group) {
+    const int64_t taps = volume(spec_.kernel);
+    float* columns = weights_.data<float>() + group * group_floats_;
+    for (int64_t out = 0; out < group_out_; ++out) {
+      for (int64_t in = 0; in < group_in_; ++in) {
+        const int64_t filter =
+            group * group_in_ * group_out_ + (spec_.transposed ? in * group_out_ + out : out * group_in_ + in);
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          columns[out * depth_ + tap_places_[tap] * group_in_ + in] =
+              filters.scaled(filter * taps + tap, group * group_out_ + out);
+        }
+      }
+    }
+  }
+
+  void run_phase(const ConvCall& call, const Phase& phase, Compute& compute) const {
+    const ConvShape& shape = call.shape;
+    const int64_t rows = phase.lines() * phase.along_width().outputs;
+    const int64_t runs = phase.tap_lines() * (joins_width_ ? 1 : phase.along_width().taps);
+    const bool is_matrix = volume(spec_.kernel) == 1 && volume(spec_.strides) == 1 && shape.pads == Spatial{} &&
+                           shape.input == shape.output;
+    const int64_t first_tap = (phase.axis(0).first_tap * spec_.kernel[1] + phase.axis(1).first_tap) * spec_.kernel[2] +
+                              phase.axis(2).first_tap;
+    const int64_t group_panels = divide_up(group_out_, panel_width());
+    const Blocking blocking(rows, group_panels * spec_.groups, runs * run_depth_,
+                            spec_.in_channels * std::min(runs, volume(spec_.strides) + 1), compute.threads());
+
+    // Multiples of 8 rows keep the threads' tables in separate cache lines.
+    const int64_t table_rows = is_matrix ? 0 : round_up(blocking.most_rows(), 8);
+    const int64_t border_floats = joins_width_ ? table_rows * runs * run_depth_ : 0;
+    const auto pointers = compute.scratch<const float*>(table_rows * runs * compute.threads());
+    const auto out_rows = compute.scratch<int64_t>(table_rows * compute.threads());
+    const auto borders = compute.scratch<float>(border_floats * compute.threads());
+    const auto zeros = compute.scratch<float>(is_matrix ? 0 : std::max(run_depth_, spec_.in_channels));
+    std::fill_n(zeros.data(), zeros.size(), 0.0F);
+
+    const Block whole{.a = {.data = call.in, .stride = spec_.in_channels, .taps = runs, .depth = run_depth_},
+                      .panels = weights_.data<float>(),
+                      .panel_depth = depth_,
+                      .first_row = runs > 0 ? tap_places_[first_tap] * group_in_ : 0,
+                      .out = call.out,
+                      .out_stride = spec_.out_channels,
+                      .epilogue = call.epilogue};
+    compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
+      const FlushDenormals flush;
+      const Blocking::Task task = blocking.task(index);
+      const RowTable table{pointers.data() + worker * table_rows * runs, out_rows.data() + worker * table_rows,
+                           borders.data() + worker * border_floats, zeros.data()};
+      Block block = whole;
+      if (!is_matrix) {
+        fill_table(call, phase, task.row, task.rows, table);
+        block.a.stride = 0;
+      }
+      block = sub_block(block, spec_.transposed && !is_matrix ? 0 : task.row, task.rows, 0, 0);
+      if (!is_matrix) {
+        block.a.pointers = table.pointers;
+        block.a.tap_stride = task.rows;
+        block.out_rows = spec_.transposed ? table.out_rows : nullptr;
+      }
+      multiply_groups(block, task.panel, task.panel + task.panels, group_panels);
+    });
+  }
+
+  // The panels of all groups are numbered as one run.
+  void multiply_groups(const Block& block, int64_t panel, int64_t end, int64_t group_panels) const {
+    const int64_t width = panel_width();
+    while (panel < end) {
+      const int64_t group = panel / group_panels;
+      const int64_t column = panel % group_panels * width;
+      const int64_t columns = std::min(group_out_ - column, (end - panel) * width);
+      Block part = sub_block(block, 0, block.rows, group * group_out_ + column, columns);
+      part.panels = block.panels + group * group_floats_ + column * depth_;
+      part.a.offset = group * group_in_;
+      part.a.data += part.a.offset;
+      (narrow_ ? multiply_narrow : multiply_block)(part);
+      panel += divide_up(columns, width);
+    }
+  }
+
+  void fill_table(const ConvCall& call, const Phase& phase, int64_t first_row, int64_t rows, RowTable table) const {
+    const AxisWalk& walk = phase.along_width();
+    for (int64_t row = 0; row < rows;) {
+      const OutputLine line = phase.line((first_row + row) / walk.outputs);
+      const int64_t x = (first_row + row) % walk.outputs;
+      const int64_t count = std::min(walk.outputs - x, rows - row);
+      for (int64_t i = 0; i < count && spec_.transposed; ++i)
+        table.out_rows[row + i] = line.first_pixel + (x + i) * walk.output_step;
+      const float** pointers = table.pointers + row;
+      for (int64_t jz = 0; jz < phase.axis(0).taps; ++jz) {
+        for (int64_t jy = 0; jy < phase.axis(1).taps; ++jy) {
+          const int64_t pixel = phase.input_line(line, jz, jy);
+          for (int64_t jx = 0; jx < (joins_width_ ? 1 : walk.taps); ++jx, pointers += rows) {
+            if (pixel < 0) {
+              std::fill_n(pointers, count, table.zeros);
+            } else {
+              point_along(call.in + pixel * spec_.in_channels, call.shape.input[2], walk.input(x, jx), walk.input_step,
+                          {pointers, static_cast<size_t>(count)}, table);
+            }
+          }
+        }
+      }
+      row += count;
+    }
+  }
+
+  // Points at the pixels x, x + step, ... of an input line.
+  void point_along(const float* line, int64_t width, int64_t x, int64_t step, std::span<const float*> pointers,
+                   RowTable& table) const {
+    const int64_t channels = spec_.in_channels;
+    const int64_t span = joins_width_ ? spec_.kernel[2] : 1;
+    for (const float*& pointer : pointers) {
+      if (x >= 0 && x + span <= width) [[likely]] {
+        pointer = line + x * channels;
+      } else if (const int64_t begin = std::max<int64_t>(x, 0), end = std::min(x + span, width); begin < end) {
+        std::fill_n(table.borders, run_depth_, 0.0F);
+        std::copy(line + begin * channels, line + end * channels, table.borders + (begin - x) * channels);
+        pointer = table.borders;
+        table.borders += run_depth_;
+      } else {
+        pointer = table.zeros;
+      }
+      x += step;
+    }
+  }
+
+  ConvSpec spec_;
+  int64_t group_in_;
+  int64_t group_out_;
+  int64_t depth_;
+  bool joins_width_;
+  int64_t run_depth_;
+  bool narrow_;
+  int64_t group_floats_;
+  std::vector<int64_t> tap_places_;
+  Buffer weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<ConvMethod> make_direct(const ConvSpec& spec, const Filters& filters) {
+  return std::make_unique<Direct>(spec, filters);
+}
+
+}  // namespace whimbrel::cpu

@@ -1,0 +1,306 @@
+// Winograd convolution: a block of tiles is transformed, multiplied by one matrix for each position in the tile, and
+// transformed back while it is still in cache.
+#include <algorithm>
+#include <vector>
+
+#include "base/cpu_info.h"
+#include "cpu/conv/method.h"
+#include "cpu/conv/winograd_plan.h"
+#include "cpu/gemm/block.h"
+#include "cpu/gemm/blocking.h"
+#include "cpu/simd/flush_denormals.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+// The output channels that are finished together: a whole number of panels on every CPU.
+constexpr int64_t kChunk = 64;
+
+// The tiles along one axis. A dilated convolution is `dilation` interleaved dense ones, whose tiles take turns.
+struct TileAxis {
+  int64_t outputs;  // Of one tile.
+  int64_t points;
+  int64_t dilation;
+  int64_t pad;
+  int64_t in_size;
+  int64_t out_size;
+  int64_t tiles;
+
+  int64_t start(int64_t tile) const {
+    return dilation == 1 ? tile * outputs : tile / dilation * outputs * dilation + tile % dilation;
+  }
+
+  uint32_t inputs_inside(int64_t start) const {
+    int64_t x = start - pad;
+    if (x >= 0 && x + (points - 1) * dilation < in_size) return ~0U;
+    uint32_t bits = 0;
+    for (int64_t i = 0; i < points; ++i, x += dilation) bits |= static_cast<uint32_t>(x >= 0 && x < in_size) << i;
+    return bits;
+  }
+
+  int64_t outputs_inside(int64_t start) const {
+    return start + (outputs - 1) * dilation < out_size ? outputs
+                                                       : std::max<int64_t>(divide_up(out_size - start, dilation), 0);
+  }
+};
+
+// One matrix for each position, with a row for each tile.
+struct PointMatrices {
+  float* data;
+  int64_t stride;
+};
+
+// An odd number of cache lines apart, the matrices fall into different cache sets.
+int64_t matrix_stride(int64_t rows, int64_t columns) { return round_up(rows * columns, 32) + 16; }
+
+class WinogradRun {
+ public:
+  WinogradRun(const ConvSpec& spec, const WinogradPlan& plan, const float* weights, const ConvCall& call)
+      : spec_(spec),
+        plan_(plan),
+        weights_(weights),
+        call_(call),
+        down_(tile_axis(1, plan.form.axes == 2, 0)),
+        along_(tile_axis(2, true, plan.segments - 1)),
+        tiles_(call.shape.batch * call.shape.output[0] * down_.tiles * along_.tiles),
+        overlap_((plan.segments - 1) * along_.dilation),
+        row_floats_(round_up(spec.in_channels, vector_lanes())),
+        chunk_floats_(std::min(kChunk, round_up(spec.out_channels, vector_lanes()))),
+        chunks_(divide_up(spec.out_channels, kChunk)) {}
+
+  void run(Compute& compute) {
+    const auto zeros = compute.scratch<float>(row_floats_);
+    std::fill_n(zeros.data(), row_floats_, 0.0F);
+    zeros_ = zeros.data();
+    // A block's inputs and products should share L2, but each block reads all the weights, so it must not be tiny.
+    const int64_t tile_bytes = plan_.positions() * (row_floats_ + chunk_floats_) * 4;
+    const int64_t fitting = static_cast<int64_t>(cache_sizes().l2) / 2 / tile_bytes / kTileRows;
+    const int64_t block = std::clamp<int64_t>(fitting, row_floats_ >= 128 ? 8 : 4, 16) * kTileRows;
+    if (tiles_ > block * std::max(compute.threads() * 3 / 2, 2)) {
+      run_blocks(block, compute);
+    } else {
+      run_stages(block, compute);
+    }
+  }
+
+ private:
+  TileAxis tile_axis(int axis, bool transformed, int64_t extra) const {
+    const ConvShape& shape = call_.shape;
+    const int64_t outputs = transformed ? plan_.form.outputs : 1;
+    const int64_t dilation = transformed ? spec_.dilations[axis] : 1;
+    return {outputs,
+            transformed ? plan_.form.points : 1,
+            dilation,
+            shape.pads[axis],
+            shape.input[axis],
+            shape.output[axis],
+            (divide_up(shape.output[axis], outputs * dilation) + extra) * dilation};
+  }
+
+  // The first tile of a block; blocks are whole register tiles, and as equal as that allows.
+  int64_t block_start(int64_t index, int64_t blocks) const {
+    return std::min(tiles_, divide_up(tiles_, kTileRows) * index / blocks * kTileRows);
+  }
+
+  int64_t longest_block(int64_t blocks) const { return divide_up(divide_up(tiles_, kTileRows), blocks) * kTileRows; }
+
+  // Many tiles: each thread takes a block through all three steps.
+  void run_blocks(int64_t block, Compute& compute) const {
+    const int64_t blocks = round_up(divide_up(tiles_, block), compute.threads());
+    const int64_t in_stride = matrix_stride(longest_block(blocks) + overlap_, row_floats_);
+    const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
+    const int64_t floats = plan_.positions() * (in_stride + out_stride);
+    const auto memory = compute.scratch<float>(floats * compute.threads());
+    compute.parallel_for(blocks, [&](int64_t index, int worker) {
+      const FlushDenormals flush;
+      const PointMatrices inputs{memory.data() + worker * floats, in_stride};
+      const PointMatrices products{inputs.data + plan_.positions() * in_stride, out_stride};
+      const int64_t begin = block_start(index, blocks);
+      const int64_t end = block_start(index + 1, blocks);
+      transform_inputs(begin, end + overlap_, inputs);
+      for (int64_t chunk = 0; chunk < chunks_; ++chunk) finish(begin, end, chunk, inputs, products);
+    });
+  }
+
+  // Few tiles: the threads share the transformed input, and each reads only its part of the weights.
+  void run_stages(int64_t block, Compute& compute) const {
+    const int64_t blocks = std::max(divide_up(tiles_, 2 * block),
+                                    std::min(divide_up(compute.threads(), chunks_), divide_up(tiles_, kTileRows)));
+    const int64_t in_stride = matrix_stride(tiles_ + overlap_, row_floats_);
+    const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
+    const auto inputs = compute.scratch<float>(plan_.positions() * in_stride);
+    const auto products = compute.scratch<float>(plan_.positions() * out_stride * compute.threads());
+    const int64_t grain = divide_up(kLeastTaskWork / 8, plan_.positions() * row_floats_);
+    compute.parallel_ranges(tiles_ + overlap_, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
+      const FlushDenormals flush;
+      transform_inputs(begin, end, {inputs.data() + begin * row_floats_, in_stride});
+    });
+    compute.parallel_for(chunks_ * blocks, [&](int64_t index, int worker) {
+      const FlushDenormals flush;
+      const int64_t begin = block_start(index % blocks, blocks);
+      finish(begin, block_start(index % blocks + 1, blocks), index / blocks,
+             {inputs.data() + begin * row_floats_, in_stride},
+             {products.data() + worker * plan_.positions() * out_stride, out_stride});
+    });
+  }
+
+  // Calls visit(row of the block, plane, y, x) with each tile's first output. A plane is one depth of one batch item.
+  template <typename Visit>
+  void for_each_tile(int64_t begin, int64_t end, Visit visit) const {
+    for (int64_t tile = begin; tile < end;) {
+      const int64_t line = tile / along_.tiles;
+      const int64_t plane = line / down_.tiles;
+      const int64_t y = down_.start(line % down_.tiles);
+      for (int64_t i = tile % along_.tiles; i < along_.tiles && tile < end; ++i, ++tile)
+        visit(tile - begin, plane, y, along_.start(i));
+    }
+  }
+
+  void transform_inputs(int64_t begin, int64_t end, const PointMatrices& inputs) const {
+    const ConvShape& shape = call_.shape;
+    const int64_t channels = spec_.in_channels;
+    InputTile tile{call_.in,
+                   0,
+                   down_.dilation * along_.in_size * channels,
+                   along_.dilation * channels,
+                   0,
+                   0,
+                   channels,
+                   zeros_,
+                   nullptr,
+                   inputs.stride};
+    for_each_tile(begin, end, [&](int64_t row, int64_t plane, int64_t y, int64_t x) {
+      const int64_t batch = shape.output[0] == 1 ? plane : plane / shape.output[0];
+      const int64_t z = plane - batch * shape.output[0] - shape.pads[0];
+      const int64_t line = (batch * shape.input[0] + z) * down_.in_size + y - down_.pad;
+      tile.origin = (line * along_.in_size + x - along_.pad) * channels;
+      tile.rows_inside = batch < shape.batch && z >= 0 && z < shape.input[0] ? down_.inputs_inside(y) : 0;
+      tile.columns_inside = along_.inputs_inside(x);
+      tile.points = inputs.data + row * row_floats_;
+      plan_.form.transform_input(tile);
+    });
+  }
+
+  void finish(int64_t begin, int64_t end, int64_t chunk, const PointMatrices& inputs,
+              const PointMatrices& products) const {
+    const int64_t first = chunk * kChunk;
+    const int64_t channels = std::min(kChunk, spec_.out_channels - first);
+    const int64_t depth = plan_.segments * spec_.in_channels;
+    Block block{.a = {.data = inputs.data,
+                      .stride = row_floats_,
+                      .tap_stride = along_.dilation * row_floats_,
+                      .taps = plan_.segments,
+                      .depth = spec_.in_channels},
+                .rows = end - begin,
+                .columns = round_up(channels, vector_lanes()),
+                .panels = weights_ + first * plan_.positions() * depth,
+                .panel_depth = depth,
+                .out = products.data,
+                .out_stride = chunk_floats_};
+    for (int64_t position = 0; position < plan_.positions(); ++position) {
+      multiply_block(block);
+      block.a.data += inputs.stride;
+      block.panels += depth * block.columns;
+      block.out += products.stride;
+    }
+
+    const int64_t pixel = spec_.out_channels;
+    OutputTile tile{nullptr,
+                    products.stride,
+                    channels,
+                    nullptr,
+                    down_.dilation * along_.out_size * pixel,
+                    along_.dilation * pixel,
+                    0,
+                    0,
+                    call_.epilogue};
+    if (tile.epilogue.bias != nullptr) tile.epilogue.bias += first;
+    for_each_tile(begin, end, [&](int64_t row, int64_t plane, int64_t y, int64_t x) {
+      tile.rows = down_.outputs_inside(y);
+      tile.columns = along_.outputs_inside(x);
+      if (tile.rows == 0 || tile.columns == 0) return;
+      const int64_t offset = ((plane * down_.out_size + y) * along_.out_size + x) * pixel + first;
+      tile.points = products.data + row * chunk_floats_;
+      tile.out = call_.out + offset;
+      if (call_.epilogue.residual != nullptr) tile.epilogue.residual = call_.epilogue.residual + offset;
+      plan_.form.transform_output(tile);
+    });
+  }
+
+  const ConvSpec& spec_;
+  const WinogradPlan& plan_;
+  const float* weights_;
+  const ConvCall& call_;
+  TileAxis down_;
+  TileAxis along_;
+  int64_t tiles_;
+  int64_t overlap_;  // The tiles beyond a block that its later segments read.
+  int64_t row_floats_;
+  int64_t chunk_floats_;
+  int64_t chunks_;
+  const float* zeros_ = nullptr;
+};
+
+// The weights are one packed matrix [segments * in_channels, chunk] for each chunk and position, in the order of use.
+class Winograd final : public ConvMethod {
+ public:
+  Winograd(const ConvSpec& spec, const WinogradPlan& plan, const Filters& filters)
+      : spec_(spec),
+        plan_(plan),
+        weights_(plan.positions() * packed_floats(plan.segments * spec.in_channels, spec.out_channels) *
+                 sizeof(float)) {
+    const FlushDenormals flush;
+    const int64_t taps = volume(spec.kernel);
+    const int64_t channels = spec.in_channels;
+    const int64_t depth = plan.segments * channels;
+    const std::vector<float> transform = filter_transform(plan, spec);
+    std::vector<float> panel(taps * channels * panel_width());
+    for (int64_t column = 0; column < spec.out_channels; column += panel_width()) {
+      const int64_t columns = std::min(panel_width(), spec.out_channels - column);
+      pack_panels({.source = {filters.address(column * taps * channels), 1, taps * channels},
+                   .depth = taps * channels,
+                   .columns = columns,
+                   .column_scales = filters.scales != nullptr ? filters.scales + column : nullptr,
+                   .taps = taps,
+                   .panels = panel.data(),
+                   .panel_depth = taps * channels});
+      // Each position's panel is a weighted sum of the taps' panels.
+      const int64_t first = column / kChunk * kChunk;
+      const int64_t tap_floats = packed_floats(channels, columns);
+      float* out = weights_.data<float>() + (first * plan.positions() + column - first) * depth;
+      for (int64_t segment = 0; segment < plan.segments; ++segment) {
+        multiply_unpacked({.a = transform.data() + segment * plan.positions() * taps,
+                           .a_stride = taps,
+                           .b = panel.data(),
+                           .b_row_stride = tap_floats,
+                           .b_column_stride = 1,
+                           .rows = plan.positions(),
+                           .columns = tap_floats,
+                           .depth = taps,
+                           .out = out + segment * tap_floats,
+                           .out_stride = packed_floats(depth, std::min(kChunk, spec.out_channels - first))});
+      }
+    }
+  }
+
+  void run(const ConvCall& call, Compute& compute) const override {
+    WinogradRun(spec_, plan_, weights_.data<float>(), call).run(compute);
+  }
+
+  int64_t bytes() const override { return static_cast<int64_t>(weights_.size()); }
+  const char* name() const override { return "winograd"; }
+
+ private:
+  ConvSpec spec_;
+  WinogradPlan plan_;
+  Buffer weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<ConvMethod> make_winograd(const ConvSpec& spec, const Filters& filters) {
+  const std::optional<WinogradPlan> plan = plan_winograd(spec);
+  return plan ? std::make_unique<Winograd>(spec, *plan, filters) : nullptr;
+}
+
+}  // namespace whimbrel::cpu

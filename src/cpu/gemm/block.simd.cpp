@@ -1,0 +1,260 @@
+#include "cpu/gemm/block.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cpu/simd/activate.h"
+
+WHIMBREL_SIMD_BEGIN
+namespace {
+
+constexpr int kTileVectors = tile_vectors_of(kVariant);
+constexpr int64_t kPanelWidth = kTileVectors * kLanes;
+constexpr int64_t kLineBytes = 64;
+constexpr int kUnroll = 4;
+constexpr int kPrefetchesPerRound = kUnroll * kPanelWidth * sizeof(float) / kLineBytes / 2;
+
+// A run of tiles down one panel. Bias, residual and output start at the panel's first column.
+struct Sweep {
+  LeftRows a;
+  const float* b;
+  int64_t panel_stride;
+  int64_t last_lanes;  // The columns in the last vector.
+  const float* bias;
+  const float* residual;
+  int64_t residual_stride;
+  float* out;
+  int64_t out_stride;
+  const int64_t* out_rows;
+  SplitActivation split;
+  const Activation* activation;
+  // The tiles share out the prefetching of the next panel, so that memory and arithmetic overlap.
+  uintptr_t prefetch;
+  uintptr_t prefetch_step;
+};
+
+WHIMBREL_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// More vectors than a panel has continue in the panels that follow.
+template <int kRows, int kVectors>
+WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* const (&a)[kRows], int64_t k,
+                                   const float* b, int64_t panel_stride) {
+  Vec weights[kVectors];
+  WHIMBREL_UNROLL
+  for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v / kTileVectors * panel_stride + v % kTileVectors * kLanes);
+  WHIMBREL_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const Vec value = splat(a[r][k]);
+    WHIMBREL_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(value, weights[v], sums[r][v]);
+  }
+}
+
+WHIMBREL_INLINE int64_t out_row(const Sweep& s, int64_t row) { return s.out_rows != nullptr ? s.out_rows[row] : row; }
+
+template <int kRows, int kVectors>
+WHIMBREL_INLINE void finish_tile(const Sweep& s, int64_t row, Vec (&sums)[kRows][kVectors]) {
+  constexpr int kLast = kVectors - 1;
+  if (s.residual != nullptr) {
+    WHIMBREL_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const float* residual = s.residual + out_row(s, row + r) * s.residual_stride;
+      WHIMBREL_UNROLL
+      for (int v = 0; v < kLast; ++v) sums[r][v] += load(residual + v * kLanes);
+      sums[r][kLast] += load_up_to(residual + kLast * kLanes, s.last_lanes);
+    }
+  }
+  if (s.split.clamps) {
+    WHIMBREL_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      WHIMBREL_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = clamp(sums[r][v], splat(s.split.low), splat(s.split.high));
+    }
+  }
+  WHIMBREL_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    float* out = s.out + out_row(s, row + r) * s.out_stride;
+    WHIMBREL_UNROLL
+    for (int v = 0; v < kLast; ++v) store(out + v * kLanes, sums[r][v]);
+    store_up_to(out + kLast * kLanes, sums[r][kLast], s.last_lanes);
+  }
+}
+
+void activate_tile(const Sweep& s, int64_t row, int64_t rows, int64_t columns) {
+  const int64_t together = s.out_rows != nullptr ? 1 : rows;
+  for (int64_t r = 0; r < rows; r += together) {
+    float* out = s.out + out_row(s, row + r) * s.out_stride;
+    activate_rows(*s.activation, out, out, together, columns, s.out_stride);
+  }
+}
+
+// A panel's columns of the output are too far apart, row to row, for the CPU to foresee.
+template <int kRows, int kVectors>
+WHIMBREL_INLINE void prefetch_outputs(const Sweep& s, int64_t row) {
+  WHIMBREL_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const int64_t index = out_row(s, row + r);
+    WHIMBREL_UNROLL
+    for (int64_t column = 0; column < kVectors * kLanes; column += kLineBytes / 4) {
+      __builtin_prefetch(s.out + index * s.out_stride + column);
+      if (s.residual != nullptr) __builtin_prefetch(s.residual + index * s.residual_stride + column);
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
+  constexpr int64_t kStep = std::min(kVectors, kTileVectors) * kLanes;
+  const int64_t depth = s.a.depth;
+  const int64_t panel_stride = s.panel_stride;
+  const uintptr_t prefetch_step = s.prefetch_step;
+  uintptr_t prefetch = s.prefetch;
+  for (; tiles > 0; --tiles, row += kRows) {
+    prefetch_outputs<kRows, kVectors>(s, row);
+    Vec sums[kRows][kVectors];
+    WHIMBREL_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const Vec bias =
+          s.bias != nullptr ? load_up_to(s.bias + v * kLanes, v == kVectors - 1 ? s.last_lanes : kLanes) : Vec{};
+      WHIMBREL_UNROLL
+      for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+    }
+    const float* b = s.b;
+    for (int64_t tap = 0; tap < s.a.taps; ++tap) {
+      const float* a[kRows];
+      if (s.a.pointers != nullptr) {
+        WHIMBREL_UNROLL
+        for (int r = 0; r < kRows; ++r) a[r] = s.a.pointers[tap * s.a.tap_stride + row + r] + s.a.offset;
+      } else {
+        WHIMBREL_UNROLL
+        for (int r = 0; r < kRows; ++r) a[r] = s.a.data + tap * s.a.tap_stride + (row + r) * s.a.stride;
+      }
+      int64_t k = 0;
+      for (; k < (depth & -kUnroll); k += kUnroll, b += kUnroll * kStep) {
+        WHIMBREL_UNROLL
+        for (int u = 0; u < kUnroll; ++u) {
+          if (kVectors <= kTileVectors && u < kPrefetchesPerRound) {
+            prefetch_to_l2(prefetch);
+            prefetch += prefetch_step;
+          }
+          multiply_step(sums, a, k + u, b + u * kStep, panel_stride);
+        }
+      }
+      for (; k < depth; ++k, b += kStep) multiply_step(sums, a, k, b, panel_stride);
+    }
+    finish_tile(s, row, sums);
+    if (s.split.deferred) activate_tile(s, row, kRows, (kVectors - 1) * kLanes + s.last_lanes);
+  }
+  s.prefetch = prefetch;
+}
+
+using SweepFunction = void (*)(Sweep&, int64_t, int64_t);
+
+template <int... kIndex>
+constexpr std::array<SweepFunction, sizeof...(kIndex)> make_sweeps(std::integer_sequence<int, kIndex...> /*all*/) {
+  return {&sweep_tiles<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+}
+
+constexpr auto kSweeps = make_sweeps(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+
+// One or two rows take several panels at once: that gives the multiply-add units eight independent sums, and memory
+// several streams.
+constexpr int kVectorsForOneRow = 8;
+constexpr int kVectorsForTwoRows = 2 * kTileVectors;
+
+// One pass over all the panels, for the rows of b from `first_row` on that `a` covers.
+void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, const Epilogue& epilogue, bool last_pass) {
+  // Tiles of nearly equal height: a last one of a row or two would leave the units waiting on each other.
+  const int64_t tiles = divide_up(block.rows, kTileRows);
+  const int64_t height = block.rows / tiles;
+  const int64_t taller = block.rows % tiles;
+  const int64_t depth = a.taps * a.depth;
+  const auto panel_at = [&](int64_t column, int64_t row) {
+    const int64_t left = block.columns - column;
+    const int64_t width = left > 0 ? std::min(kPanelWidth, round_up(left, kLanes)) : kPanelWidth;
+    return column * block.panel_depth + row * width;
+  };
+  const int64_t step = divide_up(kUnroll * kPanelWidth * 4, tiles * std::min(kPrefetchesPerRound, kUnroll));
+
+  Sweep s{};
+  s.a = a;
+  s.panel_stride = kPanelWidth * block.panel_depth;
+  s.residual_stride = epilogue.residual_stride;
+  s.out_stride = block.out_stride;
+  s.out_rows = block.out_rows;
+  s.split = split_activation(epilogue.activation);
+  s.activation = &epilogue.activation;
+  s.prefetch_step = block.prefetch ? static_cast<uintptr_t>(step) : 0;
+  const int64_t few_rows_width = (block.rows == 1 ? kVectorsForOneRow : kVectorsForTwoRows) * kLanes;
+  for (int64_t column = 0; column < block.columns;) {
+    const int64_t left = block.columns - column;
+    s.b = block.panels + panel_at(column, first_row);
+    s.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
+    s.residual = epilogue.residual != nullptr ? epilogue.residual + column : nullptr;
+    s.out = block.out + column;
+    if (block.rows <= 2 && left >= few_rows_width) {
+      s.last_lanes = kLanes;
+      (block.rows == 1 ? sweep_tiles<1, kVectorsForOneRow> : sweep_tiles<2, kVectorsForTwoRows>)(s, 0, 1);
+      column += few_rows_width;
+      continue;
+    }
+    const int64_t width = std::min(left, kPanelWidth);
+    const int64_t vectors = divide_up(width, kLanes);
+    s.last_lanes = width - (vectors - 1) * kLanes;
+    column += kPanelWidth;
+    // After the last pass come, most likely, the panels that follow this range.
+    const int64_t next = column < block.columns ? panel_at(column, first_row)
+                         : last_pass            ? panel_at(column, block.first_row)
+                                                : panel_at(0, first_row + depth);
+    s.prefetch = reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(block.prefetch ? next * 4 : 0);
+    const SweepFunction* sweeps = kSweeps.data() + (height - 1) * kTileVectors + vectors - 1;
+    if (taller > 0) sweeps[kTileVectors](s, 0, taller);
+    sweeps[0](s, taller * (height + 1), tiles - taller);
+  }
+}
+
+}  // namespace
+
+void multiply_block(const Block& block) {
+  if (block.rows == 0 || block.columns == 0) return;
+  const LeftRows& whole = block.a;
+  const int64_t limit = depth_limit();
+  if (whole.taps * whole.depth <= limit) return multiply_pass(block, whole, block.first_row, block.epilogue, true);
+
+  // A deep product goes in passes of whole taps, or of equal parts of one tap. Later passes add to the output.
+  const int64_t taps_step = divide_up(whole.taps, divide_up(whole.taps, std::max<int64_t>(limit / whole.depth, 1)));
+  const int64_t depth_step = round_up(divide_up(whole.depth, divide_up(whole.depth, limit)), 16);
+  Epilogue epilogue = block.epilogue;
+  for (int64_t tap = 0; tap < whole.taps; tap += taps_step) {
+    for (int64_t k = 0; k < whole.depth; k += depth_step) {
+      LeftRows a = whole;
+      a.taps = std::min(taps_step, whole.taps - tap);
+      a.depth = std::min(depth_step, whole.depth - k);
+      if (a.pointers != nullptr) {
+        a.pointers += tap * a.tap_stride;
+        a.offset += k;
+      } else {
+        a.data += tap * a.tap_stride + k;
+      }
+      const bool last = tap + a.taps == whole.taps && k + a.depth == whole.depth;
+      epilogue.activation = last ? block.epilogue.activation : Activation{};
+      multiply_pass(block, a, block.first_row + tap * whole.depth + k, epilogue, last);
+      epilogue = {.residual = block.out, .residual_stride = block.out_stride};
+    }
+  }
+}
+
+WHIMBREL_SIMD_END
+
+#if WHIMBREL_SIMD_ONCE
+namespace whimbrel::cpu {
+
+WHIMBREL_SIMD_DECLARE(multiply_block, decltype(multiply_block))
+
+void multiply_block(const Block& block) { WHIMBREL_SIMD_PICK(multiply_block)(block); }
+
+}  // namespace whimbrel::cpu
+#endif

@@ -1,0 +1,71 @@
+#include "cpu/gemm/blocking.h"
+
+#include <algorithm>
+
+#include "base/cpu_info.h"
+#include "cpu/gemm/block.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+int64_t l2_floats() {
+  static const int64_t floats = std::clamp<int64_t>(static_cast<int64_t>(cache_sizes().l2), 1 << 18, 1 << 21) / 4;
+  return floats;
+}
+
+}  // namespace
+
+int64_t depth_limit() { return std::clamp<int64_t>(l2_floats() / 6 / panel_width() / 128 * 128, 256, 1024); }
+
+Block sub_block(const Block& block, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  Block part = block;
+  part.rows = rows;
+  part.columns = columns;
+  part.panels += column * block.panel_depth;
+  if (block.a.pointers != nullptr) {
+    part.a.pointers += row;
+  } else {
+    part.a.data += row * block.a.stride;
+  }
+  const int64_t out_row = block.out_rows != nullptr ? 0 : row;
+  if (block.out_rows != nullptr) part.out_rows += row;
+  part.out += out_row * block.out_stride + column;
+  if (block.epilogue.bias != nullptr) part.epilogue.bias += column;
+  if (block.epilogue.residual != nullptr) part.epilogue.residual += out_row * block.epilogue.residual_stride + column;
+  return part;
+}
+
+Blocking::Blocking(int64_t rows, int64_t panels, int64_t depth, int64_t row_floats, int threads)
+    : rows_(rows), panels_(panels) {
+  const int64_t columns = panels * panel_width();
+  const int64_t tiles = divide_up(rows, kTileRows);
+  // Weights that stay in L2 cost nothing to read again, and short blocks then write the output nearly in order.
+  const bool resident = depth * columns <= l2_floats() / 2;
+  const int64_t pass_floats = std::clamp<int64_t>(row_floats, 1, depth_limit());
+  const int64_t block_tiles = resident ? 8 : std::clamp<int64_t>(l2_floats() / 2 / pass_floats / kTileRows, 8, 64);
+  // One block that is somewhat too large is cheaper than a second pass over the weights.
+  row_blocks_ = tiles <= 2 * block_tiles ? 1 : divide_up(tiles, block_tiles);
+  if (threads == 1) return;
+
+  const double work = static_cast<double>(std::max(rows, kTileRows)) * static_cast<double>(depth * columns);
+  const auto wanted = static_cast<int64_t>(std::clamp(work / kLeastTaskWork, 1.0, 8.0 * threads));
+  // A thread keeps to its share of the larger factor, and reads all of the smaller.
+  by_panels_ = columns > rows;
+  if (!by_panels_) row_blocks_ = std::max(row_blocks_, std::min(wanted, tiles / (resident ? 2 : 8)));
+  panel_ranges_ = std::min(panels, divide_up(wanted, row_blocks_));
+  row_blocks_ = std::max(row_blocks_, std::min(divide_up(wanted / 2, panel_ranges_), tiles / 2));
+}
+
+Blocking::Task Blocking::task(int64_t index) const {
+  const int64_t block = by_panels_ ? index % row_blocks_ : index / panel_ranges_;
+  const int64_t range = by_panels_ ? index / row_blocks_ : index % panel_ranges_;
+  const int64_t tiles = divide_up(rows_, kTileRows);
+  const int64_t row = tiles * block / row_blocks_ * kTileRows;
+  const int64_t end = std::min(rows_, tiles * (block + 1) / row_blocks_ * kTileRows);
+  const int64_t panel = panels_ * range / panel_ranges_;
+  return {row, end - row, panel, panels_ * (range + 1) / panel_ranges_ - panel};
+}
+
+int64_t Blocking::most_rows() const { return divide_up(divide_up(rows_, kTileRows), row_blocks_) * kTileRows; }
+
+}  // namespace whimbrel::cpu
