@@ -35,25 +35,28 @@ double seconds_of(FunctionRef<void()> work) {
 
 double peak_flops() {
   double best = 0;
-  for (int round = 0; round < 5; ++round) {
+  for (int round = 0; round < 20; ++round) {
     int64_t operations = 0;
-    const double seconds = seconds_of([&] { operations = run_multiply_adds(300000); });
+    const double seconds = seconds_of([&] { operations = run_multiply_adds(50000); });
     best = std::max(best, static_cast<double>(operations) / seconds);
   }
   return best;
 }
 
-// Reports the median call.
+// Reports the median call, and the best one, which says more about the kernel on a machine that others share.
 void measure(benchmark::State& state, int64_t multiply_adds, FunctionRef<void(Compute&)> kernel) {
   const char* threads = std::getenv("WHIMBREL_BENCH_THREADS");  // NOLINT(concurrency-mt-unsafe)
   Compute compute(threads != nullptr ? std::stoi(threads) : 1);
   kernel(compute);
+  const double peak_before = peak_flops();
   std::vector<double> times;
   while (state.KeepRunning()) times.push_back(seconds_of([&] { kernel(compute); }));
   std::sort(times.begin(), times.end());
-  const double flops = 2 * static_cast<double>(multiply_adds) / times[times.size() / 2];
-  state.counters["GFLOP/s"] = flops / 1e9;
-  state.counters["peak%"] = 100 * flops / (peak_flops() * compute.threads());
+  const double operations = 2 * static_cast<double>(multiply_adds);
+  const double peak = std::max(peak_before, peak_flops()) * compute.threads();
+  state.counters["GFLOP/s"] = operations / times[times.size() / 2] / 1e9;
+  state.counters["peak%"] = 100 * operations / times[times.size() / 2] / peak;
+  state.counters["best%"] = 100 * operations / times.front() / peak;
 }
 
 // Small weights that many rows share are in cache for most of a call whatever came before, so a few copies will do.

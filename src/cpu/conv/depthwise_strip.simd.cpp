@@ -25,7 +25,7 @@ WHIMBREL_INLINE void convolve_channels(const DepthwiseStrip& s, const SplitActiv
       WHIMBREL_UNROLL
       for (int tap = 0; tap < kTaps; ++tap) {
         const int p = (i - tap) / kStride;
-        if (i >= tap && (i - tap) % kStride == 0 && p < kStripPixels) sums[p] = fma(value, weights[tap], sums[p]);
+        if (i >= tap && (i - tap) % kStride == 0 && p < kStripPixels) accumulate(sums[p], value, weights[tap]);
       }
     }
   }

@@ -49,7 +49,7 @@ WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* co
   for (int r = 0; r < kRows; ++r) {
     const Vec value = splat(a[r][k]);
     WHIMBREL_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(value, weights[v], sums[r][v]);
+    for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], value, weights[v]);
   }
 }
 

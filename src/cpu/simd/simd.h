@@ -117,6 +117,18 @@ WHIMBREL_INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// sum += a * b, for a loop whose sums nearly fill the registers. Left to itself, GCC reorders such a loop and lets
+// the sums wander from register to register and onto the stack.
+WHIMBREL_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
+#if (defined(WHIMBREL_SIMD_AVX2) || defined(WHIMBREL_SIMD_AVX512)) && !defined(__clang__)
+  Vec pinned = sum;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(pinned) : "v"(a), "vm"(b));
+  sum = pinned;
+#else
+  sum = fma(a, b, sum);
+#endif
+}
+
 // Where either operand is NaN, `max` and `min` give `b`: write max(limit, x) to keep a NaN of x.
 WHIMBREL_INLINE Vec max(Vec a, Vec b) {
 #if defined(WHIMBREL_SIMD_AVX512)
