@@ -1,8 +1,6 @@
 #include "cpu/attention/attention.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <utility>
 
 #include "cpu/attention/scores.h"
@@ -117,7 +115,7 @@ class AttentionRun {
       multiply_values(block, step, running.started, workspace);
       running.started = true;
     }
-    write_rows(block, running);
+    kernels_.write_rows(block, running);
   }
 
   void pack_head(const QueryBlock& block, Workspace& workspace) const {
@@ -227,22 +225,6 @@ class AttentionRun {
          .out = workspace.weighted,
          .out_stride = value_stride_,
          .epilogue = {.residual = accumulate ? workspace.weighted : nullptr, .residual_stride = value_stride_}});
-  }
-
-  void write_rows(const QueryBlock& block, const RunningSoftmax& running) const {
-    const float masked = p_.zero_masked_rows ? 0 : std::numeric_limits<float>::quiet_NaN();
-    for (int64_t row = 0; row < block.rows; ++row) {
-      const float* values = running.values + row * value_stride_;
-      float* out = p_.out.at(block.batch, block.head, block.first_query + row);
-      const float sum = running.sums[row];
-      const float factor = 1 / sum;
-      if (sum != 0 && p_.out.column_stride == 1) {
-        copy_scaled({values, 0, 1}, 1, p_.value_depth, factor, out, 0);
-        continue;
-      }
-      for (int64_t i = 0; i < p_.value_depth; ++i)
-        out[i * p_.out.column_stride] = sum != 0 ? values[i] * factor : masked;
-    }
   }
 
   const Attention& p_;

@@ -38,6 +38,9 @@ struct ScoreKernels {
   // has room for a whole number of vectors.
   void (*weigh)(const QueryBlock& block, KeyRange keys, float* scores, int64_t stride, const RunningSoftmax& running);
 
+  // Divides the weighted values by their sums, into the output.
+  void (*write_rows)(const QueryBlock& block, const RunningSoftmax& running);
+
   // Narrows a row's visible keys to those that its masks leave any weight, given that no dot product exceeds `bound` in
   // magnitude. `scratch` holds the keys and one more vector.
   KeyRange (*weighty_keys)(const QueryBlock& block, int64_t row, float bound, float* scratch);

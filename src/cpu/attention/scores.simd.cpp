@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "cpu/simd/math.h"
 
@@ -63,14 +64,56 @@ WHIMBREL_INLINE float largest_of(const float* scores, int64_t count) {
   return reduce_max(max(even, odd));
 }
 
+// The usual case in one sweep: `add_mask`, `hide_outside` for the last vector, and `largest_of`.
+WHIMBREL_INLINE float add_and_find_largest(float* scores, const float* mask, int64_t count) {
+  Vec even = splat(-kInfinity);
+  Vec odd = even;
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    const Vec first = load(scores + i) + load(mask + i);
+    const Vec second = load(scores + i + kLanes) + load(mask + i + kLanes);
+    store(scores + i, first);
+    store(scores + i + kLanes, second);
+    even = max(even, first);
+    odd = max(odd, second);
+  }
+  for (; i < count; i += kLanes) {
+    const Vec sum = first_lanes(count - i) ? load(scores + i) + load_up_to(mask + i, count - i) : splat(-kInfinity);
+    store(scores + i, sum);
+    even = max(even, sum);
+  }
+  return reduce_max(max(even, odd));
+}
+
 WHIMBREL_INLINE float finish_scores(const QueryBlock& block, int64_t row, KeyRange keys, float* scores) {
   const int64_t count = keys.end - keys.begin;
   const float softcap = block.problem->softcap;
   if (softcap > 0) transform(scores, scores, count, [=](Vec s) { return softcap * tanh(s / softcap); });
+  const int64_t begin = std::clamp<int64_t>(block.visible[row].begin - keys.begin, 0, count);
+  const int64_t end = std::clamp<int64_t>(block.visible[row].end - keys.begin, 0, count);
+  const Attention& p = *block.problem;
+  if (begin == 0 && end == count && p.keep.data == nullptr && p.mask.data != nullptr && p.mask.column_stride == 1) {
+    return add_and_find_largest(scores, p.mask.at(block.batch, block.head, block.first_query + row) + keys.begin,
+                                count);
+  }
   apply_masks(block, row, keys.begin, count, scores);
-  hide_outside(scores, std::clamp<int64_t>(block.visible[row].begin - keys.begin, 0, count),
-               std::clamp<int64_t>(block.visible[row].end - keys.begin, 0, count), count);
+  hide_outside(scores, begin, end, count);
   return largest_of(scores, count);
+}
+
+// Replaces kVectors vectors of scores by exp(score - shift), and returns their sum.
+template <int kVectors>
+WHIMBREL_INLINE Vec exponentiate(float* scores, Vec shift) {
+  Vec weights[kVectors];
+  WHIMBREL_UNROLL
+  for (int i = 0; i < kVectors; ++i) weights[i] = exp2_bounded((load(scores + i * kLanes) - shift) * kLog2E);
+  Vec sum = weights[0];
+  WHIMBREL_UNROLL
+  for (int i = 0; i < kVectors; ++i) {
+    store(scores + i * kLanes, weights[i]);
+    if (i > 0) sum += weights[i];
+  }
+  return sum;
 }
 
 void weigh(const QueryBlock& block, KeyRange keys, float* scores, int64_t stride, const RunningSoftmax& running) {
@@ -88,11 +131,10 @@ void weigh(const QueryBlock& block, KeyRange keys, float* scores, int64_t stride
       const Vec shift = splat(largest == -kInfinity ? 0 : largest);
       float* weights = scores + row * stride;
       Vec sums{};
-      for (int64_t i = 0; i < count; i += kLanes) {
-        const Vec weight = exp_bounded(load(weights + i) - shift);
-        store(weights + i, weight);
-        sums += weight;
-      }
+      int64_t key = 0;
+      for (; key + (kInterleaved - 1) * kLanes < count; key += kInterleaved * kLanes)
+        sums += exponentiate<kInterleaved>(weights + key, shift);
+      for (; key < count; key += kLanes) sums += exponentiate<1>(weights + key, shift);
       float sum = reduce_sum(sums);
       if (running.started) {
         const Vec decay = exp_bounded(before - shift);
@@ -125,6 +167,22 @@ KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* 
   return {visible.begin + begin, visible.begin + end};
 }
 
+void write_rows(const QueryBlock& block, const RunningSoftmax& running) {
+  const Attention& p = *block.problem;
+  const float masked = p.zero_masked_rows ? 0 : std::numeric_limits<float>::quiet_NaN();
+  float* out = p.out.at(block.batch, block.head, block.first_query);
+  for (int64_t row = 0; row < block.rows; ++row, out += p.out.row_stride) {
+    const float* values = running.values + row * running.value_stride;
+    const float sum = running.sums[row];
+    const float factor = 1 / sum;
+    if (sum != 0 && p.out.column_stride == 1) {
+      transform(values, out, p.value_depth, [=](Vec value) { return value * factor; });
+      continue;
+    }
+    for (int64_t i = 0; i < p.value_depth; ++i) out[i * p.out.column_stride] = sum != 0 ? values[i] * factor : masked;
+  }
+}
+
 float largest_magnitude(const float* values, int64_t count) {
   // As integers, magnitudes keep their order, and NaN is the largest.
   IntVec largest{};
@@ -138,7 +196,7 @@ float largest_magnitude(const float* values, int64_t count) {
 }  // namespace
 
 const ScoreKernels& score_kernels() {
-  static constexpr ScoreKernels kKernels{weigh, weighty_keys, largest_magnitude};
+  static constexpr ScoreKernels kKernels{weigh, write_rows, weighty_keys, largest_magnitude};
   return kKernels;
 }
 

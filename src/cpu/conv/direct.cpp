@@ -1,6 +1,7 @@
 // Convolution as the matrix product's tile, summed over taps: each output pixel is a row, and a table of pointers says
 // where its taps lie in the input, so the input is never copied.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "cpu/conv/method.h"
@@ -30,7 +31,7 @@ std::vector<int64_t> order_taps(const ConvSpec& spec) {
 // What a thread needs to describe one block of rows.
 struct RowTable {
   const float** pointers;  // [runs, rows]
-  int64_t* out_rows;
+
   float* borders;  // Copies of the joined runs that are partly padding.
   const float* zeros;
 };
@@ -118,7 +119,6 @@ class Direct final : public ConvMethod {
     const int64_t table_rows = is_matrix ? 0 : round_up(blocking.most_rows(), 8);
     const int64_t border_floats = joins_width_ ? table_rows * runs * run_depth_ : 0;
     const auto pointers = compute.scratch<const float*>(table_rows * runs * compute.threads());
-    const auto out_rows = compute.scratch<int64_t>(table_rows * compute.threads());
     const auto borders = compute.scratch<float>(border_floats * compute.threads());
     const auto zeros = compute.scratch<float>(is_matrix ? 0 : std::max(run_depth_, spec_.in_channels));
     std::fill_n(zeros.data(), zeros.size(), 0.0F);
@@ -133,27 +133,33 @@ class Direct final : public ConvMethod {
     compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
       const FlushDenormals flush;
       const Blocking::Task task = blocking.task(index);
-      const RowTable table{pointers.data() + worker * table_rows * runs, out_rows.data() + worker * table_rows,
-                           borders.data() + worker * border_floats, zeros.data()};
-      Block block = whole;
-      if (!is_matrix) {
-        fill_table(call, phase, task.row, task.rows, table);
+      if (is_matrix) return multiply_groups(sub_block(whole, task.row, task.rows, 0, 0), task, group_panels);
+
+      const RowTable table{pointers.data() + worker * table_rows * runs, borders.data() + worker * border_floats,
+                           zeros.data()};
+      fill_table(call, phase, task.row, task.rows, table);
+      // The outputs of a transposed convolution's phase are evenly spaced only within a line.
+      const AxisWalk& walk = phase.along_width();
+      for (int64_t row = task.row, end = task.row + task.rows; row < end;) {
+        const int64_t x = row % walk.outputs;
+        const int64_t count = spec_.transposed ? std::min(walk.outputs - x, end - row) : task.rows;
+        Block block = whole;
         block.a.stride = 0;
-      }
-      block = sub_block(block, spec_.transposed && !is_matrix ? 0 : task.row, task.rows, 0, 0);
-      if (!is_matrix) {
-        block.a.pointers = table.pointers;
+        block = sub_block(block, phase.line(row / walk.outputs).first_pixel + x * walk.output_step, count, 0, 0);
+        block.a.pointers = table.pointers + (row - task.row);
         block.a.tap_stride = task.rows;
-        block.out_rows = spec_.transposed ? table.out_rows : nullptr;
+        block.out_stride *= walk.output_step;
+        block.epilogue.residual_stride = block.out_stride;
+        multiply_groups(block, task, group_panels);
+        row += count;
       }
-      multiply_groups(block, task.panel, task.panel + task.panels, group_panels);
     });
   }
 
   // The panels of all groups are numbered as one run.
-  void multiply_groups(const Block& block, int64_t panel, int64_t end, int64_t group_panels) const {
+  void multiply_groups(const Block& block, const Blocking::Task& task, int64_t group_panels) const {
     const int64_t width = panel_width();
-    while (panel < end) {
+    for (int64_t panel = task.panel, end = panel + task.panels; panel < end;) {
       const int64_t group = panel / group_panels;
       const int64_t column = panel % group_panels * width;
       const int64_t columns = std::min(group_out_ - column, (end - panel) * width);
@@ -172,8 +178,6 @@ class Direct final : public ConvMethod {
       const OutputLine line = phase.line((first_row + row) / walk.outputs);
       const int64_t x = (first_row + row) % walk.outputs;
       const int64_t count = std::min(walk.outputs - x, rows - row);
-      for (int64_t i = 0; i < count && spec_.transposed; ++i)
-        table.out_rows[row + i] = line.first_pixel + (x + i) * walk.output_step;
       const float** pointers = table.pointers + row;
       for (int64_t jz = 0; jz < phase.axis(0).taps; ++jz) {
         for (int64_t jy = 0; jy < phase.axis(1).taps; ++jy) {
@@ -197,19 +201,20 @@ class Direct final : public ConvMethod {
                    RowTable& table) const {
     const int64_t channels = spec_.in_channels;
     const int64_t span = joins_width_ ? spec_.kernel[2] : 1;
-    for (const float*& pointer : pointers) {
-      if (x >= 0 && x + span <= width) [[likely]] {
-        pointer = line + x * channels;
-      } else if (const int64_t begin = std::max<int64_t>(x, 0), end = std::min(x + span, width); begin < end) {
-        std::fill_n(table.borders, run_depth_, 0.0F);
-        std::copy(line + begin * channels, line + end * channels, table.borders + (begin - x) * channels);
-        pointer = table.borders;
-        table.borders += run_depth_;
-      } else {
-        pointer = table.zeros;
-      }
-      x += step;
-    }
+    const auto at_border = [&](int64_t first) -> const float* {
+      const int64_t begin = std::max<int64_t>(first, 0);
+      const int64_t end = std::min(first + span, width);
+      if (begin >= end) return table.zeros;
+      std::fill_n(table.borders, run_depth_, 0.0F);
+      std::copy(line + begin * channels, line + end * channels, table.borders + (begin - first) * channels);
+      return std::exchange(table.borders, table.borders + run_depth_);
+    };
+    int64_t begin = 0;
+    auto end = static_cast<int64_t>(pointers.size());
+    for (; begin < end && x + begin * step < 0; ++begin) pointers[begin] = at_border(x + begin * step);
+    for (; begin < end && x + (end - 1) * step + span > width; --end)
+      pointers[end - 1] = at_border(x + (end - 1) * step);
+    for (int64_t i = begin; i < end; ++i) pointers[i] = line + (x + i * step) * channels;
   }
 
   ConvSpec spec_;

@@ -64,11 +64,9 @@ struct Block {
   const float* panels = nullptr;
   int64_t panel_depth = 0;  // As in `Packing`.
   int64_t first_row = 0;
-  bool prefetch = true;  // False where the panels are in cache already.
 
   float* out = nullptr;
   int64_t out_stride = 0;
-  const int64_t* out_rows = nullptr;  // Where given, row r is row out_rows[r] of the output and of the residual.
   Epilogue epilogue = {};
 };
 

@@ -13,7 +13,7 @@ constexpr int kTileVectors = tile_vectors_of(kVariant);
 constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 constexpr int64_t kLineBytes = 64;
 constexpr int kUnroll = 4;
-constexpr int kPrefetchesPerRound = kUnroll * kPanelWidth * sizeof(float) / kLineBytes / 2;
+constexpr int kPrefetchesPerRound = kLanes == 16 ? 6 : 2;  // Enough for three tiles, or two, to cover a panel.
 
 // A run of tiles down one panel. Bias, residual and output start at the panel's first column.
 struct Sweep {
@@ -26,7 +26,7 @@ struct Sweep {
   int64_t residual_stride;
   float* out;
   int64_t out_stride;
-  const int64_t* out_rows;
+
   SplitActivation split;
   const Activation* activation;
   // The tiles share out the prefetching of the next panel, so that memory and arithmetic overlap.
@@ -53,55 +53,45 @@ WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* co
   }
 }
 
-WHIMBREL_INLINE int64_t out_row(const Sweep& s, int64_t row) { return s.out_rows != nullptr ? s.out_rows[row] : row; }
-
+// A `last_lanes` that the compiler knows to be kLanes leaves no test in the code.
 template <int kRows, int kVectors>
-WHIMBREL_INLINE void finish_tile(const Sweep& s, int64_t row, Vec (&sums)[kRows][kVectors]) {
+WHIMBREL_INLINE void finish_tile(const Sweep& s, int64_t row, int64_t last_lanes, Vec (&sums)[kRows][kVectors]) {
   constexpr int kLast = kVectors - 1;
   if (s.residual != nullptr) {
+    const float* residual = s.residual + row * s.residual_stride;
     WHIMBREL_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const float* residual = s.residual + out_row(s, row + r) * s.residual_stride;
+    for (int r = 0; r < kRows; ++r, residual += s.residual_stride) {
       WHIMBREL_UNROLL
-      for (int v = 0; v < kLast; ++v) sums[r][v] += load(residual + v * kLanes);
-      sums[r][kLast] += load_up_to(residual + kLast * kLanes, s.last_lanes);
+      for (int v = 0; v < kVectors; ++v)
+        sums[r][v] += load_up_to(residual + v * kLanes, v == kLast ? last_lanes : kLanes);
     }
   }
   if (s.split.clamps) {
     WHIMBREL_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      WHIMBREL_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = clamp(sums[r][v], splat(s.split.low), splat(s.split.high));
-    }
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i / kVectors][i % kVectors] = max(splat(s.split.low), sums[i / kVectors][i % kVectors]);
   }
-  WHIMBREL_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    float* out = s.out + out_row(s, row + r) * s.out_stride;
+  if (s.split.high != kInfinity) {
     WHIMBREL_UNROLL
-    for (int v = 0; v < kLast; ++v) store(out + v * kLanes, sums[r][v]);
-    store_up_to(out + kLast * kLanes, sums[r][kLast], s.last_lanes);
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i / kVectors][i % kVectors] = min(splat(s.split.high), sums[i / kVectors][i % kVectors]);
+  }
+  float* out = s.out + row * s.out_stride;
+  const int64_t out_stride = s.out_stride;
+  WHIMBREL_UNROLL
+  for (int r = 0; r < kRows; ++r, out += out_stride) {
+    WHIMBREL_UNROLL
+    for (int v = 0; v < kVectors; ++v) store_up_to(out + v * kLanes, sums[r][v], v == kLast ? last_lanes : kLanes);
   }
 }
 
-void activate_tile(const Sweep& s, int64_t row, int64_t rows, int64_t columns) {
-  const int64_t together = s.out_rows != nullptr ? 1 : rows;
-  for (int64_t r = 0; r < rows; r += together) {
-    float* out = s.out + out_row(s, row + r) * s.out_stride;
-    activate_rows(*s.activation, out, out, together, columns, s.out_stride);
-  }
-}
-
-// A panel's columns of the output are too far apart, row to row, for the CPU to foresee.
+// A panel's columns of the output and the residual are too far apart, row to row, for the CPU to foresee.
 template <int kRows, int kVectors>
-WHIMBREL_INLINE void prefetch_outputs(const Sweep& s, int64_t row) {
+WHIMBREL_INLINE void prefetch_tile(const float* tile, int64_t stride) {
   WHIMBREL_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const int64_t index = out_row(s, row + r);
+  for (int r = 0; r < kRows; ++r, tile += stride) {
     WHIMBREL_UNROLL
-    for (int64_t column = 0; column < kVectors * kLanes; column += kLineBytes / 4) {
-      __builtin_prefetch(s.out + index * s.out_stride + column);
-      if (s.residual != nullptr) __builtin_prefetch(s.residual + index * s.residual_stride + column);
-    }
+    for (int64_t column = 0; column < kVectors * kLanes; column += kLineBytes / 4) __builtin_prefetch(tile + column);
   }
 }
 
@@ -112,15 +102,20 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
   const int64_t panel_stride = s.panel_stride;
   const uintptr_t prefetch_step = s.prefetch_step;
   uintptr_t prefetch = s.prefetch;
+  float bias[kVectors * kLanes];
+  WHIMBREL_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    store(bias + v * kLanes,
+          s.bias != nullptr ? load_up_to(s.bias + v * kLanes, v == kVectors - 1 ? s.last_lanes : kLanes) : Vec{});
+  }
   for (; tiles > 0; --tiles, row += kRows) {
-    prefetch_outputs<kRows, kVectors>(s, row);
+    prefetch_tile<kRows, kVectors>(s.out + row * s.out_stride, s.out_stride);
+    if (s.residual != nullptr) prefetch_tile<kRows, kVectors>(s.residual + row * s.residual_stride, s.residual_stride);
     Vec sums[kRows][kVectors];
     WHIMBREL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const Vec bias =
-          s.bias != nullptr ? load_up_to(s.bias + v * kLanes, v == kVectors - 1 ? s.last_lanes : kLanes) : Vec{};
       WHIMBREL_UNROLL
-      for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+      for (int r = 0; r < kRows; ++r) sums[r][v] = load(bias + v * kLanes);
     }
     const float* b = s.b;
     for (int64_t tap = 0; tap < s.a.taps; ++tap) {
@@ -129,14 +124,16 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
         WHIMBREL_UNROLL
         for (int r = 0; r < kRows; ++r) a[r] = s.a.pointers[tap * s.a.tap_stride + row + r] + s.a.offset;
       } else {
+        a[0] = s.a.data + tap * s.a.tap_stride + row * s.a.stride;
         WHIMBREL_UNROLL
-        for (int r = 0; r < kRows; ++r) a[r] = s.a.data + tap * s.a.tap_stride + (row + r) * s.a.stride;
+        for (int r = 1; r < kRows; ++r) a[r] = a[r - 1] + s.a.stride;
       }
       int64_t k = 0;
       for (; k < (depth & -kUnroll); k += kUnroll, b += kUnroll * kStep) {
         WHIMBREL_UNROLL
         for (int u = 0; u < kUnroll; ++u) {
-          if (kVectors <= kTileVectors && u < kPrefetchesPerRound) {
+          WHIMBREL_UNROLL
+          for (int i = u; i < kPrefetchesPerRound && kVectors <= kTileVectors; i += kUnroll) {
             prefetch_to_l2(prefetch);
             prefetch += prefetch_step;
           }
@@ -145,8 +142,15 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
       }
       for (; k < depth; ++k, b += kStep) multiply_step(sums, a, k, b, panel_stride);
     }
-    finish_tile(s, row, sums);
-    if (s.split.deferred) activate_tile(s, row, kRows, (kVectors - 1) * kLanes + s.last_lanes);
+    if (s.last_lanes == kLanes) {
+      finish_tile(s, row, kLanes, sums);
+    } else {
+      finish_tile(s, row, s.last_lanes, sums);
+    }
+    if (s.split.deferred) {
+      float* out = s.out + row * s.out_stride;
+      activate_rows(*s.activation, out, out, kRows, (kVectors - 1) * kLanes + s.last_lanes, s.out_stride);
+    }
   }
   s.prefetch = prefetch;
 }
@@ -177,17 +181,18 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
     const int64_t width = left > 0 ? std::min(kPanelWidth, round_up(left, kLanes)) : kPanelWidth;
     return column * block.panel_depth + row * width;
   };
-  const int64_t step = divide_up(kUnroll * kPanelWidth * 4, tiles * std::min(kPrefetchesPerRound, kUnroll));
+  // A single tile cannot fetch a whole panel. It takes the start, line by line, and the CPU follows on from there.
+  const int64_t step = std::min(kLineBytes, divide_up(kUnroll * kPanelWidth * 4, tiles * kPrefetchesPerRound));
 
   Sweep s{};
   s.a = a;
   s.panel_stride = kPanelWidth * block.panel_depth;
   s.residual_stride = epilogue.residual_stride;
   s.out_stride = block.out_stride;
-  s.out_rows = block.out_rows;
+
   s.split = split_activation(epilogue.activation);
   s.activation = &epilogue.activation;
-  s.prefetch_step = block.prefetch ? static_cast<uintptr_t>(step) : 0;
+  s.prefetch_step = static_cast<uintptr_t>(step);
   const int64_t few_rows_width = (block.rows == 1 ? kVectorsForOneRow : kVectorsForTwoRows) * kLanes;
   for (int64_t column = 0; column < block.columns;) {
     const int64_t left = block.columns - column;
@@ -209,7 +214,7 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
     const int64_t next = column < block.columns ? panel_at(column, first_row)
                          : last_pass            ? panel_at(column, block.first_row)
                                                 : panel_at(0, first_row + depth);
-    s.prefetch = reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(block.prefetch ? next * 4 : 0);
+    s.prefetch = reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * 4);
     const SweepFunction* sweeps = kSweeps.data() + (height - 1) * kTileVectors + vectors - 1;
     if (taller > 0) sweeps[kTileVectors](s, 0, taller);
     sweeps[0](s, taller * (height + 1), tiles - taller);

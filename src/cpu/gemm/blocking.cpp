@@ -8,6 +8,9 @@
 namespace whimbrel::cpu {
 namespace {
 
+// Input and output of a block whose weights stay in cache.
+constexpr int64_t kResidentFloats = 8192;
+
 int64_t l2_floats() {
   static const int64_t floats = std::clamp<int64_t>(static_cast<int64_t>(cache_sizes().l2), 1 << 18, 1 << 21) / 4;
   return floats;
@@ -27,11 +30,9 @@ Block sub_block(const Block& block, int64_t row, int64_t rows, int64_t column, i
   } else {
     part.a.data += row * block.a.stride;
   }
-  const int64_t out_row = block.out_rows != nullptr ? 0 : row;
-  if (block.out_rows != nullptr) part.out_rows += row;
-  part.out += out_row * block.out_stride + column;
+  part.out += row * block.out_stride + column;
   if (block.epilogue.bias != nullptr) part.epilogue.bias += column;
-  if (block.epilogue.residual != nullptr) part.epilogue.residual += out_row * block.epilogue.residual_stride + column;
+  if (block.epilogue.residual != nullptr) part.epilogue.residual += row * block.epilogue.residual_stride + column;
   return part;
 }
 
@@ -42,7 +43,9 @@ Blocking::Blocking(int64_t rows, int64_t panels, int64_t depth, int64_t row_floa
   // Weights that stay in L2 cost nothing to read again, and short blocks then write the output nearly in order.
   const bool resident = depth * columns <= l2_floats() / 2;
   const int64_t pass_floats = std::clamp<int64_t>(row_floats, 1, depth_limit());
-  const int64_t block_tiles = resident ? 8 : std::clamp<int64_t>(l2_floats() / 2 / pass_floats / kTileRows, 8, 64);
+  const int64_t block_tiles = resident
+                                  ? std::clamp<int64_t>(kResidentFloats / (pass_floats + columns) / kTileRows, 8, 32)
+                                  : std::clamp<int64_t>(l2_floats() / 2 / pass_floats / kTileRows, 8, 64);
   // One block that is somewhat too large is cheaper than a second pass over the weights.
   row_blocks_ = tiles <= 2 * block_tiles ? 1 : divide_up(tiles, block_tiles);
   if (threads == 1) return;

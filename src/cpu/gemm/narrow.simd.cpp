@@ -32,7 +32,6 @@ void multiply_narrow(const Block& block) {
   const Epilogue& epilogue = block.epilogue;
   for (int64_t row = 0; row < block.rows; row += kRows) {
     const int64_t rows = std::min(kRows, block.rows - row);
-    const auto out_row = [&](int64_t r) { return block.out_rows != nullptr ? block.out_rows[row + r] : row + r; };
     for (int64_t column = 0; column < block.columns; ++column) {
       Vec sums[kRows] = {};
       sum_rows(block.a, row, rows, block.panels + column * block.panel_depth + block.first_row, sums);
@@ -41,12 +40,12 @@ void multiply_narrow(const Block& block) {
       WHIMBREL_UNROLL
       for (int r = 0; r < kRows; ++r) results[r] = reduce_sum(sums[r]) + bias;
       for (int64_t r = 0; r < rows && epilogue.residual != nullptr; ++r) {
-        results[r] += epilogue.residual[out_row(r) * epilogue.residual_stride + column];
+        results[r] += epilogue.residual[(row + r) * epilogue.residual_stride + column];
       }
       if (epilogue.activation.kind != ActivationKind::None) {
         activate_rows(epilogue.activation, results, results, 1, kRows, 0);
       }
-      for (int64_t r = 0; r < rows; ++r) block.out[out_row(r) * block.out_stride + column] = results[r];
+      for (int64_t r = 0; r < rows; ++r) block.out[(row + r) * block.out_stride + column] = results[r];
     }
   }
 }

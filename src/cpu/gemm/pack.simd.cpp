@@ -41,6 +41,7 @@ void copy_rows(const Packing& p) {
     for (int64_t column = 0; column < p.columns; column += kLanes) {
       const Strip s = strip_at(p, column);
       for (int64_t row = first; row < end; ++row) {
+        __builtin_prefetch(s.source + (row + kBand) * row_bytes);
         store(s.target + target_row(p, row) * s.width, load_up_to(s.source + row * row_bytes, s.lanes) * s.scales);
       }
     }
@@ -57,6 +58,7 @@ void transpose_strip(const Packing& p, const Strip& s) {
     Vec square[kLanes];
     WHIMBREL_UNROLL
     for (int i = 0; i < kLanes; ++i) {
+      __builtin_prefetch(s.source + (i + kLanes) * column_bytes + row * 4, 0, 2);  // The next strip.
       square[i] = i < s.lanes ? load_up_to(s.source + i * column_bytes + row * 4, rows) : Vec{};
     }
     transpose(square);
@@ -106,9 +108,11 @@ void copy_scaled(const MatrixSource& source, int64_t rows, int64_t columns, floa
                  int64_t out_stride) {
   const auto* data = static_cast<const char*>(source.data);
   if (source.column_stride == 1) {
+    const int64_t row_stride = source.row_stride;
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < columns; column += kLanes) {
-        const Vec values = load_up_to(data + (row * source.row_stride + column) * 4, columns - column);
+        __builtin_prefetch(data + ((row + 8) * row_stride + column) * 4);
+        const Vec values = load_up_to(data + (row * row_stride + column) * 4, columns - column);
         store_up_to(out + row * out_stride + column, values * scale, columns - column);
       }
     }

@@ -24,14 +24,16 @@ WHIMBREL_INLINE Vec power_of_two(Vec rounded) {
   return reinterpret_cast<Vec>(reinterpret_cast<UintVec>(rounded) << 23);
 }
 
-// 2^x for x <= 127. Results below the smallest normal number are 0.
-WHIMBREL_INLINE Vec exp2_bounded(Vec x) {
-  x = max(splat(-127), x);
+// 2^x for x in [-127, 127].
+WHIMBREL_INLINE Vec exp2_in_range(Vec x) {
   const Vec rounded = x + kExponentRounder;
   const Vec r = x - (rounded - kExponentRounder);  // In [-1/2, 1/2].
   return polynomial(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F) *
          power_of_two(rounded);
 }
+
+// 2^x for x <= 127. Results below the smallest normal number are 0.
+WHIMBREL_INLINE Vec exp2_bounded(Vec x) { return exp2_in_range(max(splat(-127), x)); }
 
 // e^(x - n ln 2) for the integer n nearest to x / ln 2. The first part of ln 2 is short, so its product is exact.
 WHIMBREL_INLINE Vec exp_of_remainder(Vec x, Vec n) {
@@ -75,7 +77,7 @@ WHIMBREL_INLINE Vec erf(Vec x) {
   // log2(erfc(a)) on [1, 4].
   const Vec tail =
       polynomial(a, -0.00165973895F, 0.021320574F, -0.127872899F, -0.944226682F, -1.61212397F, -0.00385415717F);
-  return copy_sign(a < 1 ? near : 1 - exp2_bounded(tail), x);
+  return copy_sign(a < 1 ? near : 1 - exp2_in_range(tail), x);
 }
 
 WHIMBREL_INLINE Vec relu(Vec x) { return max(Vec{}, x); }
@@ -85,7 +87,7 @@ WHIMBREL_INLINE Vec gelu(Vec x) {
   const Vec a = min(splat(10), abs(x));
   const Vec tail = polynomial(a, 2.65736198e-05F, -0.000711013796F, 0.0078856796F, -0.0531052202F, -0.459001839F,
                               -1.1511277F, -1.0F);
-  return fma(-a, exp2_bounded(tail), relu(x));
+  return fma(-a, exp2_in_range(tail), relu(x));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
