@@ -74,7 +74,7 @@ def run_ort(proto, feeds):
 
 
 def single(op, *arrays, outputs=1, opset=OPSET, constant=(), **attributes):
-    """A model of one node named "subject", and its feeds. None omits an input; `constant` lists initializers' indices."""
+    """A model of one node named "subject", and its feeds. None omits an input; `constant` lists initializers."""
     given = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays) if array is not None}
     constants = {f"x{i}": given[f"x{i}"] for i in constant if f"x{i}" in given}
     feeds = {name: array for name, array in given.items() if name not in constants}

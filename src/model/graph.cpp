@@ -1,17 +1,8 @@
 #include "model/graph.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 namespace whimbrel {
-namespace {
-
-bool unread(const Node& node) {
-  return std::all_of(node.outputs().begin(), node.outputs().end(),
-                     [](const Edge* edge) { return edge == nullptr || edge->readers() == 0; });
-}
-
-}  // namespace
 
 std::string Origin::label() const {
   return name.empty() ? fmt::format("node #{} ({})", index, op) : fmt::format("node '{}' ({})", name, op);
@@ -35,6 +26,11 @@ std::vector<Graph*> Node::subgraphs() const {
     if (const auto* graph = std::get_if<GraphPtr>(&attribute.value)) graphs.push_back(graph->get());
   }
   return graphs;
+}
+
+bool Node::is_unread() const {
+  return std::all_of(outputs_.begin(), outputs_.end(),
+                     [](const Edge* edge) { return edge == nullptr || edge->readers() == 0; });
 }
 
 void Node::absorb(const Node& other) {
@@ -88,23 +84,6 @@ void Graph::erase(Node& node) {
   }
   for (size_t i = 0; i < node.outputs_.size(); ++i) set_output(node, i, nullptr);
   nodes_.erase(node.position_);
-}
-
-void Graph::erase_if_unused(Node& node) {
-  if (!unread(node)) return;
-  std::vector<Node*> doomed{&node};
-  while (!doomed.empty()) {
-    Node* next = doomed.back();
-    doomed.pop_back();
-    std::unordered_set<Node*> producers;
-    for (const Edge* edge : next->inputs_) {
-      if (edge != nullptr && edge->producer != nullptr) producers.insert(edge->producer);
-    }
-    erase(*next);
-    for (Node* producer : producers) {
-      if (unread(*producer)) doomed.push_back(producer);
-    }
-  }
 }
 
 void Graph::unlink(Node& node, size_t index) {

@@ -63,6 +63,10 @@ class Node {
   std::vector<std::shared_ptr<const Origin>> origins;
   // How many of the last inputs are the outer values that its subgraphs capture.
   int captures = 0;
+  // Whether its outputs' facts have been worked out.
+  bool analysed = false;
+  // Why the engine cannot run it, where that is known at load.
+  std::string refusal;
 
   // An omitted input or output is null.
   const std::vector<Edge*>& inputs() const { return inputs_; }
@@ -86,6 +90,7 @@ class Node {
   void set(std::string_view name, Attribute::Content value);
 
   std::vector<Graph*> subgraphs() const;
+  bool is_unread() const;
   std::string label() const { return origins.front()->label(); }
   // Records that this node now stands for `other` too.
   void absorb(const Node& other);
@@ -122,8 +127,6 @@ class Graph {
   Node& insert(Node* successor, std::string op, const std::vector<Edge*>& inputs, const std::vector<Edge*>& outputs);
   // Nothing may read its outputs any more.
   void erase(Node& node);
-  // Erases the node if nothing reads its outputs, and then likewise the nodes that fed it.
-  void erase_if_unused(Node& node);
 
   // Appends omitted inputs if the node has too few.
   void set_input(Node& node, size_t index, Edge* edge);

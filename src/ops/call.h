@@ -104,6 +104,7 @@ class Call final : private Inference {
   int64_t flops() const { return flops_; }
   RunContext& context() const { return context_; }
   std::span<const Port> captures() const { return site_.captures; }
+  bool output_leaves_run(int index) const { return has_output(index) && site_.outputs[index].last; }
 
  private:
   Facts facts(int index) const override;

@@ -1,0 +1,126 @@
+#include "exec/plan.h"
+
+#include <unordered_map>
+
+#include "base/mix.h"
+#include "exec/planned_subgraph.h"
+
+namespace whimbrel {
+namespace {
+
+class Planner final : private Preparation {
+ public:
+  // `stream` tells this graph's random nodes from those of the others.
+  Planner(Graph& graph, const PlanOptions& options, uint64_t stream)
+      : graph_(graph), options_(options), stream_(stream) {}
+
+  std::unique_ptr<Plan> plan() {
+    for (const Edge* input : graph_.inputs()) plan_->inputs.push_back(define(input));
+    plan_->steps.reserve(graph_.nodes().size());
+    for (Node& node : graph_.nodes()) add_step(node);
+    for (const Edge* output : graph_.outputs()) plan_->outputs.push_back(read(output));
+    return std::move(plan_);
+  }
+
+ private:
+  ValueId define(const Edge* edge) { return edge == nullptr ? kNoValue : ids_[edge] = plan_->variables++; }
+
+  ValueId add_constant(Tensor tensor) {
+    plan_->constants.emplace_back(std::move(tensor));
+    return constant_id(plan_->constants.size() - 1);
+  }
+
+  ValueId read(const Edge* edge) {
+    if (edge == nullptr) return kNoValue;
+    if (const auto known = ids_.find(edge); known != ids_.end()) return known->second;
+    if (!edge->constant) fail(ErrorCode::Internal, "'{}' is read before it is made", edge->name);
+    return ids_[edge] = add_constant(edge->constant->tensor());
+  }
+
+  // A tensor with a weight's type and shape, whose elements nothing reads.
+  ValueId stand_in(const Constant& constant) {
+    static constexpr std::max_align_t kNothing{};
+    return add_constant(Tensor::view(constant.type(), constant.shape(), &kNothing));
+  }
+
+  void add_step(Node& node) {
+    node_ = &node;
+    step_ = &plan_->steps.emplace_back();
+    step_->entry = options_.operators.find(node);
+    step_->op_name = node.op;
+    step_->origins = node.origins;
+    step_->captures = node.captures;
+    // By the file's order and names, so that a seed gives the same numbers whichever passes ran.
+    step_->random_stream = mix(mix(stream_, node.origins.front()->index), node.origins.front()->name);
+    released_.assign(node.inputs().size(), false);
+    if (step_->entry == nullptr || !node.refusal.empty()) {
+      step_->unsupported.emplace_back(describe_operator(node), node.label());
+      for (const Attribute& attribute : node.attributes) subgraph(attribute.name);
+    } else {
+      make_step_operator();
+    }
+
+    for (size_t i = 0; i < node.inputs().size(); ++i) {
+      Edge* edge = node.inputs()[i];
+      step_->inputs.push_back(released_[i] ? stand_in(*edge->constant) : read(edge));
+      graph_.set_input(node, i, nullptr);
+      if (edge != nullptr && edge->readers() == 0) edge->constant.reset();
+    }
+    for (const Edge* output : node.outputs()) step_->outputs.push_back(define(output));
+    node.attributes.clear();
+  }
+
+  void make_step_operator() {
+    try {
+      std::unique_ptr<Operator> op = make_operator(*step_->entry, *node_);
+      op->prepare(*this);
+      step_->op = std::move(op);
+    } catch (const Error& cause) {
+      if (cause.code() != ErrorCode::UnsupportedOperator) fail(cause.code(), "{}: {}", node_->label(), cause.what());
+      node_->refusal = cause.what();
+      step_->unsupported.emplace_back(describe_operator(*node_), node_->label());
+    }
+  }
+
+  Constant* constant(int index) const override {
+    const Edge* edge = node_->input(index);
+    return edge == nullptr ? nullptr : edge->constant.get();
+  }
+
+  void release(int index) override { released_[index] = true; }
+  const Facts& facts(int index) const override { return node_->input(index)->facts; }
+  bool low_memory() const override { return options_.low_memory; }
+
+  std::shared_ptr<const Subgraph> subgraph(std::string_view attribute) override {
+    const GraphPtr* graph = node_->attribute<GraphPtr>(attribute);
+    if (graph == nullptr) return nullptr;
+    std::unique_ptr<Plan> plan = Planner(**graph, options_, mix(step_->random_stream, attribute)).plan();
+    plan->owner_index = node_->origins.front()->index;
+    plan->owner_attribute = attribute;
+    for (const Step& step : plan->steps) {
+      step_->unsupported.insert(step_->unsupported.end(), step.unsupported.begin(), step.unsupported.end());
+    }
+    return planned_subgraph(std::move(plan), **graph, node_->op == "If");
+  }
+
+  Graph& graph_;
+  const PlanOptions& options_;
+  const uint64_t stream_;
+  std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
+  std::unordered_map<const Edge*, ValueId> ids_;
+  // The node at hand.
+  Node* node_ = nullptr;
+  Step* step_ = nullptr;
+  std::vector<bool> released_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> make_plan(Graph& graph, const PlanOptions& options) { return Planner(graph, options, 0).plan(); }
+
+std::string describe_operator(const Node& node) {
+  if (node.refusal.empty()) return fmt::format("{} (opset {})", node.op, node.opset);
+  return fmt::format("{} ({})", node.origins.front()->op, node.refusal);
+}
+
+}  // namespace whimbrel

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/graph.h"
+#include "ops/registry.h"
+
+namespace whimbrel {
+
+// Names a value of a plan: a variable from 0 up, a constant below kNoValue, or an omitted input or output.
+using ValueId = int32_t;
+constexpr ValueId kNoValue = -1;
+constexpr ValueId constant_id(size_t index) { return kNoValue - 1 - static_cast<ValueId>(index); }
+constexpr size_t constant_index(ValueId id) { return static_cast<size_t>(kNoValue - 1 - id); }
+
+// A node with its operator made and its weights packed.
+struct Step {
+  // Null if the engine cannot run it.
+  std::unique_ptr<const Operator> op;
+  const OperatorEntry* entry = nullptr;
+  std::string op_name;
+  std::vector<std::shared_ptr<const Origin>> origins;
+  // The last `captures` inputs are those that its subgraphs capture.
+  std::vector<ValueId> inputs;
+  int captures = 0;
+  std::vector<ValueId> outputs;
+  // What the engine lacks for it and for its subgraphs: the operator, and the node.
+  std::vector<std::pair<std::string, std::string>> unsupported;
+  uint64_t random_stream = 0;
+};
+
+// A graph that is ready to run. It is immutable, so any number of runs may share it.
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Value> constants;
+  ValueId variables = 0;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  // For a subgraph: the node that owns it.
+  int64_t owner_index = -1;
+  std::string owner_attribute;
+};
+
+struct PlanOptions {
+  const Registry& operators;
+  bool low_memory = false;
+};
+
+// Takes the weights out of the graph as it packs them, so the graph is of no use afterwards.
+std::unique_ptr<Plan> make_plan(Graph& graph, const PlanOptions& options);
+
+// Such as "my.domain.Op (opset 1)".
+std::string describe_operator(const Node& node);
+
+}  // namespace whimbrel

@@ -1,0 +1,49 @@
+#include "exec/planned_subgraph.h"
+
+#include <numeric>
+
+#include "exec/run.h"
+
+namespace whimbrel {
+namespace {
+
+std::vector<int> all_outputs(const Plan& plan) {
+  std::vector<int> positions(plan.outputs.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  return positions;
+}
+
+class PlannedSubgraph final : public Subgraph {
+ public:
+  PlannedSubgraph(std::unique_ptr<Plan> plan, const Graph& graph, bool is_owners_result)
+      : plan_(std::move(plan)),
+        schedule_(*plan_, all_outputs(*plan_)),
+        symbols_(graph.symbols()),
+        is_owners_result_(is_owners_result) {
+    for (const Edge* output : graph.outputs()) output_facts_.push_back(output->facts);
+  }
+
+  void run(Call& owner, std::span<Value> inputs, std::span<Value> outputs) const override {
+    static_cast<Run&>(owner.context()).execute(schedule_, inputs, owner.captures(), outputs, [&](int result) {
+      return is_owners_result_ && owner.output_leaves_run(result);
+    });
+  }
+
+  const Facts& output_facts(int index) const override { return output_facts_[index]; }
+
+ private:
+  std::unique_ptr<const Plan> plan_;
+  Schedule schedule_;
+  std::shared_ptr<Symbols> symbols_;  // The facts point into them.
+  std::vector<Facts> output_facts_;
+  bool is_owners_result_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Subgraph> planned_subgraph(std::unique_ptr<Plan> plan, const Graph& graph,
+                                                 bool is_owners_result) {
+  return std::make_shared<PlannedSubgraph>(std::move(plan), graph, is_owners_result);
+}
+
+}  // namespace whimbrel

@@ -1,0 +1,180 @@
+#include "exec/run.h"
+
+#include <chrono>
+#include <random>
+
+#include "base/arena.h"
+#include "base/mix.h"
+#include "exec/watch.h"
+
+namespace whimbrel {
+namespace {
+
+int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+// A schedule's variables and working space, in the run's arena.
+class Frame {
+ public:
+  Frame(const Schedule& schedule, const Compute& compute)
+      : constants_(schedule.plan.constants),
+        memory_(compute.scratch<std::byte>(schedule.slots * sizeof(Value) + schedule.most_outputs * sizeof(Facts) +
+                                           schedule.most_operands * sizeof(Port))) {
+    std::byte* next = memory_.data();
+    slots_ = construct<Value>(next, schedule.slots);
+    inferred = construct<Facts>(next, schedule.most_outputs);
+    ports = construct<Port>(next, schedule.most_operands);
+  }
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+  ~Frame() {
+    std::destroy(slots_.begin(), slots_.end());
+    std::destroy(inferred.begin(), inferred.end());
+  }
+
+  // A constant is never marked as last, so nothing writes through the pointer to one.
+  Value* find(ValueId slot) const {
+    if (slot >= 0) return &slots_[slot];
+    return slot == kNoValue ? nullptr : const_cast<Value*>(&constants_[constant_index(slot)]);
+  }
+
+  std::span<Facts> inferred;
+  std::span<Port> ports;
+
+ private:
+  template <class T>
+  static std::span<T> construct(std::byte*& next, size_t count) {
+    T* first = reinterpret_cast<T*>(std::exchange(next, next + count * sizeof(T)));
+    std::uninitialized_default_construct_n(first, count);
+    return {first, count};
+  }
+
+  const std::vector<Value>& constants_;
+  Scratch<std::byte> memory_;
+  std::span<Value> slots_;
+};
+
+}  // namespace
+
+Run::Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
+         const RunOptions& options)
+    : RunContext(std::move(run_compute), run_limits, result_allocator),
+      options_(options),
+      watched_(options.events != nullptr || options.verbose || options.require_finite),
+      start_ns_(watched_ ? now_ns() : 0),
+      seed_(options.seed) {}
+
+std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs) {
+  if (!schedule.unsupported.empty()) {
+    fail(ErrorCode::UnsupportedOperator, "the run needs operators that are not supported: {}", schedule.unsupported);
+  }
+  std::vector<Value> results(schedule.results.size());
+  execute(schedule, inputs, {}, results, [](int) { return true; });
+  for (Value& result : results) result = detach(std::move(result));
+  return results;
+}
+
+void Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Port> captures,
+                  std::span<Value> results, FunctionRef<bool(int)> leaves_run) {
+  if (inputs.size() + captures.size() != schedule.inputs.size() || results.size() != schedule.results.size()) {
+    fail(ErrorCode::InvalidArgument, "graph '{}' takes {} inputs and has {} outputs, not {} and {}",
+         schedule.plan.owner_attribute, schedule.inputs.size() - captures.size(), schedule.results.size(),
+         inputs.size(), results.size());
+  }
+  compute.check_stop();
+  const Frame frame(schedule, compute);
+  for (size_t i = 0; i < schedule.inputs.size(); ++i) {
+    Value* slot = frame.find(schedule.inputs[i]);
+    if (slot != nullptr) *slot = i < inputs.size() ? std::move(inputs[i]) : Value(*captures[i - inputs.size()].value);
+  }
+
+  for (const Action& action : schedule.actions) {
+    const Step& step = *action.step;
+    const size_t reads = step.inputs.size();
+    const size_t writes = step.outputs.size();
+    const Operand* operands = &schedule.operands[action.first_operand];
+    for (size_t i = 0; i < reads + writes; ++i) {
+      const Operand& operand = operands[i];
+      frame.ports[i] = {frame.find(operand.slot), operand.last || (operand.result >= 0 && leaves_run(operand.result))};
+    }
+    const Call::Site site{.inputs = frame.ports.first(reads - step.captures),
+                          .captures = frame.ports.subspan(reads - step.captures, step.captures),
+                          .outputs = frame.ports.subspan(reads, writes),
+                          .in_place = step.entry->in_place_inputs,
+                          .random_stream = step.random_stream};
+    perform(schedule.plan, step, site, frame.inferred.first(writes));
+    for (uint32_t i = action.first_release; i < action.end_release; ++i) *frame.find(schedule.releases[i]) = {};
+    compute.check_stop();
+  }
+
+  for (size_t i = 0; i < results.size(); ++i) {
+    Value& result = *frame.find(schedule.results[i].slot);
+    results[i] = schedule.results[i].last ? std::move(result) : Value(result);
+  }
+}
+
+void Run::perform(const Plan& plan, const Step& step, const Call::Site& site, std::span<Facts> inferred) {
+  const auto label = [&] { return step.origins.front()->label(); };
+  try {
+    if (limits.max_steps != Limits::kNone && ++steps_ > limits.max_steps) {
+      fail(ErrorCode::LimitExceeded, "the run passes the limit of {} steps (max_steps)", limits.max_steps);
+    }
+    Call call(*this, site, inferred);
+    watched_ ? perform_watched(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
+  } catch (const Error& cause) {
+    fail(cause.code(), "{}: {}", label(), cause.what());
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::OutOfMemory, "{}: out of memory", label());
+  } catch (const std::length_error&) {
+    fail(ErrorCode::LimitExceeded, "{}: a size is more than memory can address", label());
+  } catch (const Undecided&) {
+    fail(ErrorCode::Internal, "{}: a size is unknown at run time", label());
+  }
+}
+
+void Run::perform_watched(const Plan& plan, const Step& step, Call& call, const Call::Site& site) {
+  NodeEvent event = begin_event(plan, step, site);
+  const int64_t start = now_ns();
+  call.execute(*step.op, !step.entry->is_dynamic);
+  event.duration_ns = now_ns() - start;
+  event.start_ns = start - start_ns_;
+  event.flops = call.flops();
+  end_event(event, site);
+  if (options_.verbose) print_event(event);
+  if (options_.events != nullptr) {
+    const std::lock_guard lock(mutex_);
+    options_.events->push_back(std::move(event));
+  }
+  if (options_.require_finite) expect_finite(step, site);
+}
+
+// The caller may write to a result and keep it for ever, so it shares nothing with inputs, weights or the arena.
+Value Run::detach(Value value) const {
+  if (value.kind() == ValueKind::Sequence) {
+    std::vector<Value> items = std::move(value).take_items();
+    for (Value& item : items) item = detach(std::move(item));
+    return Value::sequence(std::move(items));
+  }
+  if (value.kind() == ValueKind::Map) {
+    Tensor keys = value.map_keys();
+    Tensor values = value.map_values();
+    value = {};
+    return Value::map(detach(std::move(keys)).tensor(), detach(std::move(values)).tensor());
+  }
+  if (value.kind() == ValueKind::None) return value;
+  const Tensor& tensor = value.tensor();
+  if (tensor.owner().use_count() == 1 && allocated_by(tensor, *allocator)) return value;
+  Tensor copy = allocate_tensor(tensor.type(), tensor.shape(), allocator);
+  copy_elements(tensor, copy);
+  return copy;
+}
+
+uint64_t Run::next_seed(uint64_t stream) {
+  const std::lock_guard lock(mutex_);
+  if (!seed_) {
+    std::random_device entropy;
+    seed_ = uint64_t{entropy()} << 32 | entropy();
+  }
+  return mix(mix(mix(0, *seed_), stream), draws_[stream]++);
+}
+
+}  // namespace whimbrel

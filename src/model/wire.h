@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <map>
+#include <protozero/pbf_reader.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/fail.h"
+
+namespace whimbrel {
+
+using Bytes = std::span<const std::byte>;
+
+// Thrown for bytes that are not a protocol buffer of the expected form.
+using WireError = protozero::exception;
+
+// Steps through one protocol buffer message. Unlike protozero alone, it checks each field's wire type.
+class Message {
+ public:
+  explicit Message(Bytes bytes) : reader_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
+
+  bool next() { return reader_.next(); }
+  uint32_t field() const { return reader_.tag(); }
+  void skip() { reader_.skip(); }
+
+  int64_t integer() { return expect(Wire::varint).get_int64(); }
+  float real() { return expect(Wire::fixed32).get_float(); }
+  Bytes bytes() {
+    const protozero::data_view view = expect(Wire::length_delimited).get_view();
+    return {reinterpret_cast<const std::byte*>(view.data()), view.size()};
+  }
+  std::string text() { return expect(Wire::length_delimited).get_string(); }
+  Message message() { return Message(bytes()); }
+
+  // A repeated field may come packed or an element at a time.
+  void append(std::vector<int64_t>& values) {
+    if (!packed()) return values.push_back(integer());
+    for (const int64_t value : reader_.get_packed_int64()) values.push_back(value);
+  }
+  void append(std::vector<float>& values) { packed() ? append_packed(values) : values.push_back(real()); }
+  void append(std::vector<double>& values) {
+    packed() ? append_packed(values) : values.push_back(expect(Wire::fixed64).get_double());
+  }
+
+  // A StringStringEntryProto.
+  void append(std::map<std::string, std::string>& entries) {
+    std::string key;
+    std::string value;
+    for (Message entry = message(); entry.next();) (entry.field() == 1 ? key : value) = entry.text();
+    entries[key] = value;
+  }
+
+ private:
+  using Wire = protozero::pbf_wire_type;
+
+  bool packed() const { return reader_.wire_type() == Wire::length_delimited; }
+
+  protozero::pbf_reader& expect(Wire type) {
+    if (reader_.wire_type() != type) throw protozero::unknown_pbf_wire_type_exception();
+    return reader_;
+  }
+
+  template <class T>
+  void append_packed(std::vector<T>& values) {
+    const Bytes data = bytes();
+    if (data.size() % sizeof(T) != 0) throw protozero::invalid_length_exception();
+    const size_t known = values.size();
+    values.resize(known + data.size() / sizeof(T));
+    if (!data.empty()) std::memcpy(values.data() + known, data.data(), data.size());
+  }
+
+  protozero::pbf_reader reader_;
+};
+
+}  // namespace whimbrel

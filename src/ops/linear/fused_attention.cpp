@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <array>
+
+#include "cpu/attention/attention.h"
+#include "ops/registry.h"
+#include "ops/shape_rules.h"
+
+namespace whimbrel {
+namespace {
+
+constexpr size_t kRank = 4;
+
+template <class Sizes>
+Sizes permuted(const Sizes& sizes, const Ints& order) {
+  if (order.empty()) return sizes;
+  Sizes result;
+  for (const int64_t axis : order) result.push_back(sizes[axis]);
+  return result;
+}
+
+template <class Sizes>
+Sizes without_last(const Sizes& sizes, int count) {
+  return {sizes.begin(), sizes.end() - count};
+}
+
+// A tensor, transposed by `order`, as [batch, head, row, column].
+template <class T>
+cpu::HeadView<T> head_view(T* data, const Shape& shape, const Ints& order) {
+  const Shape own = permuted(broadcast_strides(shape, shape.size()), order);
+  std::array<int64_t, kRank> strides{};
+  std::copy(own.begin(), own.end(), strides.end() - own.size());
+  return {data, strides[0], strides[1], strides[2], strides[3]};
+}
+
+// What fuse_attention makes of Softmax(scale * Q K + mask) V, with the broadcasting of the nodes that it replaces.
+// Inputs: Q, K (with the keys along its last axis) and V, all of one rank from 2 to 4, then the optional mask to add,
+// and the optional condition under which a score is kept. Each `order` is a Transpose that has been taken over.
+class FusedAttention final : public Operator {
+ public:
+  explicit FusedAttention(Attributes& attributes)
+      : orders_{attributes.require<Ints>("q_order"), attributes.require<Ints>("k_order"),
+                attributes.require<Ints>("v_order")},
+        output_order_(attributes.get<Ints>("output_order", {})),
+        inverse_output_order_(output_order_.size()),
+        settings_{.scale = attributes.require<float>("scale"),
+                  .invert_keep = attributes.require<bool>("invert_keep"),
+                  .fill = attributes.require<float>("fill"),
+                  .zero_masked_rows = attributes.require<bool>("zero_masked_rows")} {
+    for (size_t i = 0; i < output_order_.size(); ++i) inverse_output_order_[output_order_[i]] = static_cast<int64_t>(i);
+  }
+
+  void infer(Inference& io) const override {
+    io.set_type(0, ElementType::Float32);
+    const auto [q, k, v] = std::array{operand(io, 0), operand(io, 1), operand(io, 2)};
+    unify(q.back(), k.end()[-2], "the depths of the queries and the keys");
+    Dims scores = broadcast(without_last(q, 2), without_last(k, 2));
+    scores.push_back(q.end()[-2]);
+    scores.push_back(k.back());
+    for (const int mask : {kKeep, kMask}) {
+      if (io.has_input(mask)) scores = broadcast(scores, io.shape(mask));
+    }
+    unify(scores.back(), v.end()[-2], "the numbers of keys and of values");
+    Dims result = broadcast(without_last(scores, 2), without_last(v, 2));
+    result.push_back(scores.end()[-2]);
+    result.push_back(v.back());
+    io.set_shape(0, permuted(result, output_order_));
+  }
+
+  void run(Call& io) const override {
+    const auto view = [&](int index) {
+      return head_view(io.input<float>(index), io.input(index).shape(), orders_[index]);
+    };
+    Shape result = permuted(io.output(0).shape(), inverse_output_order_);
+    while (result.size() < kRank) result.insert(result.begin(), 1);
+
+    cpu::Attention problem = settings_;
+    problem.batches = result[0];
+    problem.heads = problem.kv_heads = result[1];
+    problem.queries = result[2];
+    problem.keys = permuted(io.input(2).shape(), orders_[2]).end()[-2];
+    problem.key_depth = permuted(io.input(0).shape(), orders_[0]).back();
+    problem.value_depth = result[3];
+    problem.q = view(0);
+    problem.k = view(1);
+    std::swap(problem.k.row_stride, problem.k.column_stride);
+    problem.v = view(2);
+    problem.out = head_view(io.output<float>(0), io.output(0).shape(), inverse_output_order_);
+    if (io.has_input(kMask)) problem.mask = head_view(io.input<float>(kMask), io.input(kMask).shape(), {});
+    if (io.has_input(kKeep)) {
+      problem.keep = head_view(reinterpret_cast<const uint8_t*>(io.input<bool>(kKeep)), io.input(kKeep).shape(), {});
+    }
+    cpu::attention(problem, io.compute());
+    io.count_flops(2 * result[0] * result[1] * result[2] * problem.keys * (problem.key_depth + problem.value_depth));
+  }
+
+ private:
+  static constexpr int kMask = 3;
+  static constexpr int kKeep = 4;
+
+  Dims operand(const Inference& io, int index) const {
+    const auto rank = static_cast<int>(orders_[index].size());
+    return permuted(rank > 0 ? shape_of_rank(io, index, rank) : shape_of_rank(io, index, 2, kRank), orders_[index]);
+  }
+
+  std::array<Ints, 3> orders_;
+  Ints output_order_;
+  Ints inverse_output_order_;
+  cpu::Attention settings_;
+};
+
+}  // namespace
+
+void add_fused_attention_ops(Registry& ops) { ops.add<FusedAttention>("whimbrel.Attention", since(1)).inputs(3, 5); }
+
+}  // namespace whimbrel

@@ -1,0 +1,164 @@
+#include <array>
+
+#include "cpu/vector/binary.h"
+#include "cpu/vector/convert.h"
+#include "ops/linear/fused_tail.h"
+#include "ops/linear/matrix_product.h"
+#include "ops/registry.h"
+#include "ops/shape_rules.h"
+
+namespace whimbrel {
+namespace {
+
+class MatMul final : public Operator {
+ public:
+  explicit MatMul(Attributes& /*attributes*/) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, common_type(io, 0, 1));
+    io.set_shape(0, product_.shape(io.shape(0), io.shape(1)));
+  }
+
+  void prepare(Preparation& load) override { product_.prepare(load, 1); }
+  void run(Call& io) const override { product_.run(io, io.input(0), io.input(1), io.output(0)); }
+
+ private:
+  MatrixProduct product_;
+};
+
+class Gemm final : public Operator {
+ public:
+  explicit Gemm(Attributes& attributes)
+      : alpha_(attributes.get("alpha", 1.0F)),
+        beta_(attributes.get("beta", 1.0F)),
+        product_(attributes.get("transA", false), attributes.get("transB", false), alpha_) {
+    if (attributes.opset() < 7) attributes.ignore({"broadcast"});
+  }
+
+  void infer(Inference& io) const override {
+    io.set_type(0, common_type(io, 0, 2));
+    io.set_shape(0, {Dim::unknown(), Dim::unknown()});
+    const Dims shape = product_.shape(shape_of_rank(io, 0, 2), shape_of_rank(io, 1, 2));
+    io.set_shape(0, shape);
+    if (io.has_input(2)) expect_broadcasts_to(io.shape(2), shape, "C");
+  }
+
+  void prepare(Preparation& load) override { product_.prepare(load, 1); }
+
+  void run(Call& io) const override {
+    Tensor& out = io.output(0);
+    product_.run(io, io.input(0), io.input(1), out);
+    const float alpha = out.type() == ElementType::Float32 ? 1 : alpha_;
+    const bool adds = io.has_input(2) && beta_ != 0;
+    if (alpha == 1 && (!adds || beta_ == 1)) {
+      if (adds) cpu::binary(cpu::BinaryOp::Add, out, io.input(2), out, io.compute());
+      return;
+    }
+    // The coefficients are floats whatever the type, so an integer result is rounded once, at the end.
+    Tensor sum = scaled(io, out, alpha);
+    if (adds) cpu::binary(cpu::BinaryOp::Add, sum, scaled(io, io.input(2), beta_), sum, io.compute());
+    cpu::convert(sum, out, io.compute());
+  }
+
+ private:
+  static Tensor scaled(Call& io, const Tensor& tensor, double factor) {
+    Tensor wide = io.temporary(ElementType::Float64, tensor.shape());
+    cpu::convert(tensor, wide, io.compute());
+    cpu::binary(cpu::BinaryOp::Mul, wide, Tensor::view(ElementType::Float64, {}, &factor), wide, io.compute());
+    return wide;
+  }
+
+  float alpha_;
+  float beta_;
+  MatrixProduct product_;
+};
+
+MatrixProduct read_product(Attributes& attributes, const std::string& suffix = {}) {
+  return {attributes.get("transA" + suffix, false), attributes.get("transB" + suffix, false),
+          attributes.get("alpha" + suffix, 1.0F)};
+}
+
+// Inputs: a, b, and those of FusedTail.
+class FusedMatMul final : public Operator {
+ public:
+  explicit FusedMatMul(Attributes& attributes) : product_(read_product(attributes)), tail_(attributes) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, ElementType::Float32);
+    io.set_shape(0, FusedTail::output_shape(io, product_.shape(io.shape(0), io.shape(1))));
+  }
+
+  void prepare(Preparation& load) override { product_.prepare(load, 1, optional_floats(load, FusedTail::kScale)); }
+
+  void run(Call& io) const override {
+    const Shape sums = to_shape(product_.shape(to_dims(io.input(0).shape()), to_dims(io.input(1).shape())));
+    tail_.run(io, sums, [&](float* out, const cpu::Epilogue& epilogue) {
+      product_.run(io, io.input(0), io.input(1), out, epilogue, optional_floats(io, FusedTail::kScale));
+    });
+  }
+
+ private:
+  MatrixProduct product_;
+  FusedTail tail_;
+};
+
+// One left factor against several constant matrices. Inputs: a, then the weights, bias and scale for each output.
+class MatMulGroup final : public Operator {
+ public:
+  explicit MatMulGroup(Attributes& attributes) {
+    for (int i = 0; i < attributes.outputs(); ++i) {
+      const std::string suffix = std::to_string(i);
+      members_.push_back({read_product(attributes, suffix), read_activation(attributes, suffix), 1 + 3 * i});
+    }
+  }
+
+  void infer(Inference& io) const override {
+    for (int i = 0; i < io.outputs(); ++i) io.set_type(i, ElementType::Float32);
+    for (int i = 0; i < io.outputs(); ++i)
+      io.set_shape(i, members_[i].product.shape(io.shape(0), io.shape(members_[i].weights)));
+  }
+
+  void prepare(Preparation& load) override {
+    for (Member& member : members_)
+      member.product.prepare(load, member.weights, optional_floats(load, member.weights + 2));
+  }
+
+  void run(Call& io) const override {
+    const Tensor& a = io.input(0);
+    detail::InlineVector<cpu::Product> products;
+    for (int i = 0; i < io.outputs(); ++i) {
+      const Member& member = members_[i];
+      const cpu::Epilogue epilogue{.bias = optional_floats(io, member.weights + 1).data(),
+                                   .activation = member.activation};
+      if (const cpu::PackedMatrix* packed = member.product.packed()) {
+        products.push_back({packed, io.output<float>(i), packed->columns(), epilogue});
+        io.count_flops(2 * a.size() * packed->columns());
+      } else {
+        member.product.run(io, a, io.input(member.weights), io.output<float>(i), epilogue,
+                           optional_floats(io, member.weights + 2));
+      }
+    }
+    if (products.empty()) return;
+    const int64_t rows = element_count({a.shape().begin(), a.shape().end() - 1});
+    cpu::gemm(a.data<float>(), rows, a.shape().back(), {products.data(), products.size()}, io.compute());
+  }
+
+ private:
+  struct Member {
+    MatrixProduct product;
+    cpu::Activation activation;
+    int weights;
+  };
+  std::vector<Member> members_;
+};
+
+}  // namespace
+
+void add_matmul_ops(Registry& ops) {
+  ops.add<MatMul>("MatMul", since(1)).inputs(2);
+  ops.add<Gemm>("Gemm", since(1)).inputs(2, 3);
+  ops.add<FusedMatMul>("whimbrel.MatMul", since(1)).inputs(2, 5).in_place(FusedTail::kResidual);
+  ops.add<MatMulGroup>("whimbrel.MatMulGroup", since(1)).inputs(2, kAnyNumber);
+}
+
+}  // namespace whimbrel

@@ -1,0 +1,167 @@
+#include "ops/linear/matrix_product.h"
+
+#include <bit>
+
+#include "cpu/plain/plain.h"
+#include "cpu/vector/transpose.h"
+#include "ops/linear/fused_tail.h"
+#include "ops/shape_rules.h"
+
+namespace whimbrel {
+namespace {
+
+// A factor as a batch of matrices. A vector is one row on the left, and one column on the right.
+template <class Sizes>
+struct Factor {
+  Factor(const Sizes& shape, bool transposed, bool on_left) : rows(shape.back()), columns(shape.back()) {
+    if (shape.size() == 1) {
+      (on_left ? rows : columns) = 1;
+      return;
+    }
+    batch.append(shape.begin(), shape.end() - 2);
+    (transposed ? columns : rows) = shape.end()[-2];
+  }
+
+  Sizes batch;
+  typename Sizes::value_type rows;
+  typename Sizes::value_type columns;
+};
+
+struct Operand {
+  Operand(const Factor<Shape>& factor, bool transposed, size_t batch_rank)
+      : row_stride(transposed ? 1 : factor.columns),
+        column_stride(transposed ? factor.rows : 1),
+        batch_strides(broadcast_strides(factor.batch, batch_rank)) {
+    for (int64_t& stride : batch_strides) stride *= factor.rows * factor.columns;
+  }
+
+  int64_t offset(int64_t index, const Shape& batch) const {
+    int64_t total = 0;
+    for (size_t axis = batch.size(); axis-- > 0; index /= batch[axis])
+      total += index % batch[axis] * batch_strides[axis];
+    return total;
+  }
+
+  int64_t row_stride;
+  int64_t column_stride;
+  Shape batch_strides;
+};
+
+}  // namespace
+
+struct MatrixProduct::Geometry {
+  Shape batch;
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  Operand a;
+  Operand b;
+
+  int64_t flops() const { return 2 * batches * rows * columns * depth; }
+};
+
+Dims MatrixProduct::shape(const Dims& a, const Dims& b) const {
+  const auto mismatch = [&] { fail(ErrorCode::InvalidArgument, "cannot multiply shapes {} and {}", a, b); };
+  if (a.empty() || b.empty()) mismatch();
+  const Factor left(a, transpose_a_, true);
+  const Factor right(b, transpose_b_, false);
+  if (differ(left.columns, right.rows)) mismatch();
+  Dims result = broadcast(left.batch, right.batch);
+  if (a.size() > 1) result.push_back(left.rows);
+  if (b.size() > 1) result.push_back(right.columns);
+  return result;
+}
+
+MatrixProduct::Geometry MatrixProduct::geometry(const Shape& a, const Shape& b) const {
+  const Factor left(a, transpose_a_, true);
+  const Factor right(b, transpose_b_, false);
+  const Shape batch = to_shape(broadcast(to_dims(left.batch), to_dims(right.batch)));
+  return {batch,
+          element_count(batch),
+          left.rows,
+          right.columns,
+          left.columns,
+          Operand(left, transpose_a_, batch.size()),
+          Operand(right, transpose_b_, batch.size())};
+}
+
+cpu::PackedMatrix MatrixProduct::pack(const void* data, const Shape& shape, std::span<const float> scales) const {
+  const Factor factor(shape, transpose_b_, false);
+  const Operand strides(factor, transpose_b_, 0);
+  return {{data, strides.row_stride, strides.column_stride}, factor.rows, factor.columns, alpha_, scales.data()};
+}
+
+void MatrixProduct::prepare(Preparation& load, int b_index, std::span<const float> scales) {
+  Constant* weights = load.constant(b_index);
+  if (weights == nullptr || weights->type() != ElementType::Float32 || weights->shape().size() != 2) return;
+  packed_ =
+      weights->derived<cpu::PackedMatrix>(packing_key("matrix", {transpose_b_, std::bit_cast<int32_t>(alpha_)}, scales),
+                                          [&] { return pack(weights->unaligned_data(), weights->shape(), scales); });
+  load.release(b_index);
+}
+
+void MatrixProduct::run_packed(Call& io, const Tensor& a, const cpu::PackedMatrix& b, float* out,
+                               const cpu::Epilogue& epilogue) const {
+  const Factor left(a.shape(), transpose_a_, true);
+  const int64_t batches = element_count(left.batch);
+  Tensor turned;
+  if (transpose_a_ && a.size() > 0) {
+    turned = io.temporary(a.type(), {a.size()});
+    cpu::transpose(a.raw_data(), turned.raw_data(), {batches, left.columns, left.rows}, {0, 2, 1}, sizeof(float),
+                   io.compute());
+  }
+  cpu::gemm((turned.size() > 0 ? turned : a).data<float>(), batches * left.rows, b.depth(),
+            cpu::Product{&b, out, b.columns(), epilogue}, io.compute());
+  io.count_flops(2 * a.size() * b.columns());
+}
+
+void MatrixProduct::run(Call& io, const Tensor& a, const Tensor& b, float* out, cpu::Epilogue epilogue,
+                        std::span<const float> scales) const {
+  epilogue.residual_stride = Factor(b.shape(), transpose_b_, false).columns;
+  if (packed_) return run_packed(io, a, *packed_, out, epilogue);
+  if (!scales.empty()) return run_packed(io, a, pack(b.raw_data(), b.shape(), scales), out, epilogue);
+
+  Geometry sizes = geometry(a.shape(), b.shape());
+  io.count_flops(sizes.flops());
+  // Against one matrix, the rows of all batches are one product.
+  if (b.rank() <= 2 && !transpose_a_) sizes.rows *= std::exchange(sizes.batches, 1);
+  const Scratch<int64_t> offsets = io.compute().scratch<int64_t>(2 * sizes.batches);
+  for (int64_t i = 0; i < sizes.batches && element_count(sizes.batch) > 0; ++i) {
+    offsets[i] = sizes.a.offset(i, sizes.batch);
+    offsets[sizes.batches + i] = sizes.b.offset(i, sizes.batch);
+  }
+  cpu::batched_gemm(
+      {.batches = sizes.batches,
+       .rows = sizes.rows,
+       .columns = sizes.columns,
+       .depth = sizes.depth,
+       .a = {a.data<float>(), sizes.a.row_stride, sizes.a.column_stride, 0, offsets.span().first(sizes.batches)},
+       .b = {b.data<float>(), sizes.b.row_stride, sizes.b.column_stride, 0, offsets.span().last(sizes.batches)},
+       .alpha = alpha_,
+       .out = out,
+       .epilogue = epilogue},
+      io.compute());
+}
+
+void MatrixProduct::run(Call& io, const Tensor& a, const Tensor& b, Tensor& out) const {
+  if (out.type() == ElementType::Float32) return run(io, a, b, out.data<float>(), {});
+  const Geometry sizes = geometry(a.shape(), b.shape());
+  io.count_flops(sizes.flops());
+  const ElementType type = out.type() == ElementType::Int32   ? ElementType::UInt32
+                           : out.type() == ElementType::Int64 ? ElementType::UInt64
+                                                              : out.type();
+  with_type<double, uint32_t, uint64_t>(type, [&]<class T>() {
+    const auto matrix = [&](const Tensor& tensor, const Operand& operand, int64_t index) {
+      return cpu::PlainMatrix<T>{static_cast<const T*>(tensor.raw_data()) + operand.offset(index, sizes.batch),
+                                 operand.row_stride, operand.column_stride};
+    };
+    for (int64_t i = 0; i < sizes.batches; ++i) {
+      cpu::plain_gemm(matrix(a, sizes.a, i), matrix(b, sizes.b, i),
+                      static_cast<T*>(out.raw_data()) + i * sizes.rows * sizes.columns, sizes.rows, sizes.columns,
+                      sizes.depth, io.compute());
+    }
+  });
+}
+
+}  // namespace whimbrel

@@ -1,0 +1,76 @@
+#include "passes/passes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "passes/analysis.h"
+
+namespace whimbrel {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  OptimizationLevel level;
+  void (*run)(Graph&, const Registry&);
+};
+
+// Folding is part of the analysis, because each feeds the other.
+constexpr std::string_view kFolding = "fold_constants";
+
+// Basic passes leave standard ONNX. A name that comes twice is one pass, run again on what the others have left.
+constexpr std::array kPasses{
+    Pass{"remove_identities", OptimizationLevel::Basic, remove_identities},
+    Pass{"merge_duplicates", OptimizationLevel::Basic, merge_duplicates},
+    Pass{"shorten_shape_arithmetic", OptimizationLevel::All, shorten_shape_arithmetic},
+    Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},
+    Pass{"fuse_activations", OptimizationLevel::All, fuse_activations},
+    Pass{"fuse_normalizations", OptimizationLevel::All, fuse_normalizations},
+    Pass{"fuse_attention", OptimizationLevel::All, fuse_attention},
+    Pass{"fuse_matmul", OptimizationLevel::All, fuse_matmul},
+    Pass{"group_matmuls", OptimizationLevel::All, group_matmuls},
+    Pass{"fuse_conv", OptimizationLevel::All, fuse_conv},
+    Pass{"choose_layout", OptimizationLevel::All, choose_layout},
+    Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},
+    Pass{"merge_duplicates", OptimizationLevel::All, merge_duplicates},
+};
+
+// Inner graphs come first, so that the outer one sees which captures they still read.
+void for_each_graph(Graph& graph, FunctionRef<void(Graph&)> visit) {
+  for (const Node& node : graph.nodes()) {
+    for (Graph* inner : node.subgraphs()) for_each_graph(*inner, visit);
+  }
+  visit(graph);
+}
+
+bool contains(const std::vector<std::string>& names, std::string_view name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+}  // namespace
+
+std::vector<std::string> optional_pass_names() {
+  std::vector<std::string> names{std::string(kFolding)};
+  for (const Pass& pass : kPasses) {
+    if (!contains(names, pass.name)) names.emplace_back(pass.name);
+  }
+  return names;
+}
+
+void optimize(Graph& graph, const PassOptions& options) {
+  const auto enabled = [&](std::string_view name, OptimizationLevel level) {
+    return options.level >= level && !contains(options.disabled, name);
+  };
+  Analysis analysis(options.operators, options.limits, enabled(kFolding, OptimizationLevel::Basic));
+  analysis.check(graph);
+  for_each_graph(graph, [&](Graph& part) {
+    remove_dead_nodes(part, options.operators);
+    for (const Pass& pass : kPasses) {
+      if (!enabled(pass.name, pass.level)) continue;
+      pass.run(part, options.operators);
+      analysis.update(part);
+      remove_dead_nodes(part, options.operators);
+    }
+  });
+}
+
+}  // namespace whimbrel

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/graph.h"
+#include "ops/registry.h"
+#include "whimbrel/session.h"
+
+namespace whimbrel {
+
+struct PassOptions {
+  const Registry& operators;
+  const Limits& limits;
+  OptimizationLevel level = OptimizationLevel::All;
+  std::vector<std::string> disabled = {};
+};
+
+// Checks every node, works out the facts, and makes the graph and its subgraphs faster. At any level it also expands
+// the operators that are written as others, and widens half precision.
+void optimize(Graph& graph, const PassOptions& options);
+
+// In running order.
+std::vector<std::string> optional_pass_names();
+
+// The passes. Each works on one graph, not on those inside it, and may rely on the facts of its edges.
+void remove_dead_nodes(Graph& graph, const Registry& operators);
+void remove_identities(Graph& graph, const Registry& operators);
+void merge_duplicates(Graph& graph, const Registry& operators);
+void shorten_shape_arithmetic(Graph& graph, const Registry& operators);
+void merge_transposes(Graph& graph, const Registry& operators);
+void fuse_activations(Graph& graph, const Registry& operators);
+void fuse_normalizations(Graph& graph, const Registry& operators);
+void fuse_attention(Graph& graph, const Registry& operators);
+void fuse_matmul(Graph& graph, const Registry& operators);
+void group_matmuls(Graph& graph, const Registry& operators);
+void fuse_conv(Graph& graph, const Registry& operators);
+void choose_layout(Graph& graph, const Registry& operators);
+
+}  // namespace whimbrel

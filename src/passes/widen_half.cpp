@@ -1,0 +1,56 @@
+#include "passes/widen_half.h"
+
+#include <algorithm>
+
+#include "model/builder.h"
+
+namespace whimbrel {
+namespace {
+
+// Marks the casts that this file adds. Those that the model has round on purpose.
+constexpr const char* kAddedCast = "__narrows";
+
+bool holds_half(const Edge* edge) {
+  return edge != nullptr && edge->facts.kind == ValueKind::Tensor && is_half(edge->facts.type);
+}
+
+// The float32 value that a half one was narrowed from, if any.
+Edge* wide_source(const Edge* edge) {
+  if (!holds_half(edge) || edge->producer == nullptr || edge->producer->find(kAddedCast) == nullptr) return nullptr;
+  Edge* source = edge->producer->input(0);
+  return source != nullptr && source->facts.type == ElementType::Float32 ? source : nullptr;
+}
+
+Attribute target(ElementType type) { return {"to", static_cast<int64_t>(type)}; }
+
+}  // namespace
+
+bool widen_half(Graph& graph, Node& node, HalfInputs policy) {
+  std::vector<Edge*> inputs = node.inputs();
+  const auto explicit_end = inputs.begin() + node.explicit_inputs();
+  if (policy == HalfInputs::Keep || std::none_of(inputs.begin(), explicit_end, holds_half)) return false;
+  if (policy == HalfInputs::Either && std::none_of(inputs.begin(), explicit_end, wide_source)) return false;
+
+  Builder builder(graph, node);
+  for (auto input = inputs.begin(); input != explicit_end; ++input) {
+    if (!holds_half(*input)) continue;
+    Edge* source = wide_source(*input);
+    *input = source != nullptr ? source : builder.add("Cast", {*input}, {target(ElementType::Float32)});
+  }
+  Node& wide = builder.node(node.op, inputs, node.attributes, static_cast<int>(node.outputs().size()));
+  wide.opset = node.opset;
+  wide.captures = node.captures;
+  for (size_t i = 0; i < node.outputs().size(); ++i) {
+    Edge* output = node.output(i);
+    if (holds_half(output)) {
+      Node& cast = builder.node("Cast", {wide.output(i)}, {target(output->facts.type), {kAddedCast, 1}}, 0);
+      graph.set_output(cast, 0, output);
+    } else {
+      graph.set_output(wide, i, output);
+    }
+  }
+  graph.erase(node);
+  return true;
+}
+
+}  // namespace whimbrel

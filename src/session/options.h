@@ -1,0 +1,10 @@
+#pragma once
+
+#include "whimbrel/session.h"
+
+namespace whimbrel {
+
+// The options with the automatic ones settled. Throws for one that cannot be honoured, and names it.
+SessionOptions resolve(SessionOptions options);
+
+}  // namespace whimbrel
