@@ -102,6 +102,15 @@ void pack(benchmark::State& state) {
 }
 BENCHMARK(pack)->ArgName("transposed")->Arg(0)->Arg(1);
 
+void pack_conv(benchmark::State& state) {
+  const ConvSpec spec{
+      .in_channels = 256, .out_channels = 256, .kernel = {1, 3, 3}, .allow_winograd = state.range(0) != 0};
+  const Buffer weights = random_floats(int64_t{256} * 256 * 9);
+  while (state.KeepRunning()) benchmark::DoNotOptimize(PackedConv(spec, weights.data()).bytes());
+  state.SetBytesProcessed(static_cast<int64_t>(state.iterations() * weights.size()));
+}
+BENCHMARK(pack_conv)->ArgName("winograd")->Arg(0)->Arg(1);
+
 void attention(benchmark::State& state) {
   constexpr int64_t kHeads = 12;
   const int64_t queries = state.range(0);

@@ -13,14 +13,6 @@ function(whimbrel_add_simd_variant target variant)
   endforeach()
 endfunction()
 
-# GCC interleaves independent chains of instructions only when asked. It pays where long functions run on few vectors.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  foreach(name activation attention/scores)
-    set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${name}.avx2.cpp ${CMAKE_CURRENT_BINARY_DIR}/${name}.avx512.cpp
-                                PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-  endforeach()
-endif()
-
 # Without contraction a result does not depend on which copy of an unrolled loop computes it.
 set(kernel_options -ffp-contract=off -fno-math-errno -Wno-psabi)
 

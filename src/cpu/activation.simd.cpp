@@ -4,33 +4,44 @@
 
 WHIMBREL_SIMD_BEGIN
 
+namespace {
+
+// The whole vectors of all rows are one sequence. Its last group repeats the last vector.
+template <typename Function>
+void activate_in_lockstep(const float* in, float* out, int64_t rows, int64_t columns, int64_t stride,
+                          Function function) {
+  int64_t offset = 0;
+  int64_t row_end = columns;
+  for (int64_t left = rows * (columns / kLanes); left > 0;) {
+    int64_t offsets[kLockstep];
+    Lockstep values;
+    WHIMBREL_UNROLL
+    for (int i = 0; i < kLockstep; ++i) {
+      offsets[i] = offset;
+      values.vectors[i] = load(in + offset);
+      if (--left > 0 && (offset += kLanes) == row_end) {
+        row_end += stride;
+        offset = row_end - columns;
+      }
+    }
+    values = function(values);
+    WHIMBREL_UNROLL
+    for (int i = 0; i < kLockstep; ++i) store(out + offsets[i], values.vectors[i]);
+  }
+}
+
+}  // namespace
+
 void activate_rows(const Activation& activation, const float* in, float* out, int64_t rows, int64_t columns,
                    int64_t stride) {
-  const int64_t whole = columns & -kLanes;
-  with_activation(activation, [&](auto function) {
-    // The whole vectors of all rows are one sequence. The last batch repeats its last vector.
-    int64_t offset = 0;
-    int64_t column = 0;
-    for (int64_t left = rows * (whole / kLanes); left > 0;) {
-      int64_t offsets[kInterleaved];
-      Vec values[kInterleaved];
-      WHIMBREL_UNROLL
-      for (int i = 0; i < kInterleaved; ++i) {
-        offsets[i] = offset + column;
-        values[i] = load(in + offsets[i]);
-        if (--left > 0 && (column += kLanes) == whole) {
-          column = 0;
-          offset += stride;
-        }
-      }
-      WHIMBREL_UNROLL
-      for (int i = 0; i < kInterleaved; ++i) values[i] = function(values[i]);
-      WHIMBREL_UNROLL
-      for (int i = 0; i < kInterleaved; ++i) store(out + offsets[i], values[i]);
+  with_activation(activation, [=](auto function) {
+    int64_t done = 0;
+    if constexpr (requires { function(Lockstep{}); }) {
+      done = columns & -kLanes;
+      activate_in_lockstep(in, out, rows, done, stride, function);
     }
-    for (int64_t row = 0; row < rows && whole < columns; ++row) {
-      const int64_t tail = row * stride + whole;
-      store_partial(out + tail, function(load_partial(in + tail, columns - whole)), columns - whole);
+    for (int64_t row = 0; row < rows && done < columns; ++row) {
+      transform(in + row * stride + done, out + row * stride + done, columns - done, function);
     }
   });
 }

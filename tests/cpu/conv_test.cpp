@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <random>
 #include <string>
 
 #include "kernel_check.h"
@@ -70,6 +72,7 @@ std::vector<double> naive_sums(const ConvSpec& spec, const ConvShape& shape, con
   return sums;
 }
 
+// An empty `method` admits any but Winograd.
 void check_convolutions(const std::string& method, const std::vector<Case>& cases) {
   const bool winograd = method == "winograd";
   for (int index = 0; index < cases.size(); ++index) {
@@ -92,7 +95,7 @@ void check_convolutions(const std::string& method, const std::vector<Case>& case
         finish.initial(), expected, winograd ? 1.5e-5 : 3e-6,
         [&](float* out, Compute& compute) {
           const PackedConv conv(spec, weight_bytes.data() + 1, scaled ? scales.data() : nullptr);
-          EXPECT_EQ(conv.method(), method);
+          EXPECT_TRUE(method.empty() || conv.method() == method) << conv.method();
           conv.run(shape, in.data(), out, finish.epilogue(out), compute);
         },
         finish.magnitude());
@@ -182,6 +185,30 @@ TEST(Conv, WinogradMatchesANaiveLoop) {
     }
   }
   check_convolutions("winograd", cases);
+}
+
+TEST(Conv, RandomGeometriesMatchANaiveLoop) {
+  std::mt19937 engine(7);
+  const auto pick = [&](int64_t low, int64_t high) { return low + static_cast<int64_t>(engine() % (high - low + 1)); };
+  std::vector<Case> cases;
+  while (cases.size() < 150) {
+    Case c{{}, kOnes};
+    c.spec.groups = pick(0, 1) == 0 ? 1 : pick(2, 5);
+    c.spec.in_channels = c.spec.groups * (pick(0, 2) == 0 ? 1 : pick(2, 40 / c.spec.groups));
+    c.spec.out_channels = c.spec.groups * (pick(0, 2) == 0 ? 1 : pick(2, 40 / c.spec.groups));
+    c.spec.transposed = pick(0, 2) == 0;
+    for (int64_t axis = pick(0, 2); axis < 3; ++axis) {
+      c.spec.kernel[axis] = pick(1, 2 + axis);
+      c.spec.strides[axis] = std::max<int64_t>(pick(0, 3), 1);
+      c.spec.dilations[axis] = std::max<int64_t>(pick(0, 3), 1);
+      c.input[axis] = pick(1, 3 + axis * axis * 3);
+      c.pads[axis] = pick(-1, 3);
+      c.end_pads[axis] = pick(-1, 3);
+    }
+    const Spatial output = shape_of(c).output;
+    if (*std::min_element(output.begin(), output.end()) > 0 && volume(output) < 400) cases.push_back(c);
+  }
+  check_convolutions("", cases);
 }
 
 TEST(Conv, WinogradIsNotChosenWhereItsLargerWeightsCostMoreThanItSaves) {

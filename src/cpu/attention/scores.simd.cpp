@@ -101,19 +101,26 @@ WHIMBREL_INLINE float finish_scores(const QueryBlock& block, int64_t row, KeyRan
   return largest_of(scores, count);
 }
 
-// Replaces kVectors vectors of scores by exp(score - shift), and returns their sum.
-template <int kVectors>
-WHIMBREL_INLINE Vec exponentiate(float* scores, Vec shift) {
-  Vec weights[kVectors];
-  WHIMBREL_UNROLL
-  for (int i = 0; i < kVectors; ++i) weights[i] = exp2_bounded((load(scores + i * kLanes) - shift) * kLog2E);
-  Vec sum = weights[0];
-  WHIMBREL_UNROLL
-  for (int i = 0; i < kVectors; ++i) {
-    store(scores + i * kLanes, weights[i]);
-    if (i > 0) sum += weights[i];
+// Replaces scores by exp(score - shift), and returns their sum.
+WHIMBREL_INLINE float exponentiate(float* scores, int64_t count, Vec shift) {
+  Vec sums{};
+  int64_t key = 0;
+  for (; key + (kLockstep - 1) * kLanes < count; key += kLockstep * kLanes) {
+    Lockstep weights;
+    WHIMBREL_UNROLL
+    for (int i = 0; i < kLockstep; ++i) weights.vectors[i] = load(scores + key + i * kLanes) - shift;
+    weights = exp2_bounded(weights * kLog2E);
+    WHIMBREL_UNROLL
+    for (int i = 0; i < kLockstep; ++i) store(scores + key + i * kLanes, weights.vectors[i]);
+    WHIMBREL_UNROLL
+    for (int i = 0; i < kLockstep; i += 2) sums += weights.vectors[i] + weights.vectors[i + 1];
   }
-  return sum;
+  for (; key < count; key += kLanes) {
+    const Vec weight = exp2_bounded((load(scores + key) - shift) * kLog2E);
+    store(scores + key, weight);
+    sums += weight;
+  }
+  return reduce_sum(sums);
 }
 
 void weigh(const QueryBlock& block, KeyRange keys, float* scores, int64_t stride, const RunningSoftmax& running) {
@@ -129,13 +136,7 @@ void weigh(const QueryBlock& block, KeyRange keys, float* scores, int64_t stride
       const float before = running.started ? running.largest[row] : -kInfinity;
       const float largest = std::max(before, tops[row - first]);
       const Vec shift = splat(largest == -kInfinity ? 0 : largest);
-      float* weights = scores + row * stride;
-      Vec sums{};
-      int64_t key = 0;
-      for (; key + (kInterleaved - 1) * kLanes < count; key += kInterleaved * kLanes)
-        sums += exponentiate<kInterleaved>(weights + key, shift);
-      for (; key < count; key += kLanes) sums += exponentiate<1>(weights + key, shift);
-      float sum = reduce_sum(sums);
+      float sum = exponentiate(scores + row * stride, count, shift);
       if (running.started) {
         const Vec decay = exp_bounded(before - shift);
         sum += running.sums[row] * decay[0];

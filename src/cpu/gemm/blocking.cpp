@@ -55,7 +55,9 @@ Blocking::Blocking(int64_t rows, int64_t panels, int64_t depth, int64_t row_floa
   // A thread keeps to its share of the larger factor, and reads all of the smaller.
   by_panels_ = columns > rows;
   if (!by_panels_) row_blocks_ = std::max(row_blocks_, std::min(wanted, tiles / (resident ? 2 : 8)));
-  panel_ranges_ = std::min(panels, divide_up(wanted, row_blocks_));
+  // One or two rows are fastest on several panels at a time.
+  if (rows <= 2) panel_step_ = std::max<int64_t>(64 / panel_width(), 2);
+  panel_ranges_ = std::min(divide_up(panels, panel_step_), divide_up(wanted, row_blocks_));
   row_blocks_ = std::max(row_blocks_, std::min(divide_up(wanted / 2, panel_ranges_), tiles / 2));
 }
 
@@ -65,8 +67,9 @@ Blocking::Task Blocking::task(int64_t index) const {
   const int64_t tiles = divide_up(rows_, kTileRows);
   const int64_t row = tiles * block / row_blocks_ * kTileRows;
   const int64_t end = std::min(rows_, tiles * (block + 1) / row_blocks_ * kTileRows);
-  const int64_t panel = panels_ * range / panel_ranges_;
-  return {row, end - row, panel, panels_ * (range + 1) / panel_ranges_ - panel};
+  const int64_t steps = divide_up(panels_, panel_step_);
+  const int64_t panel = steps * range / panel_ranges_ * panel_step_;
+  return {row, end - row, panel, std::min(panels_, steps * (range + 1) / panel_ranges_ * panel_step_) - panel};
 }
 
 int64_t Blocking::most_rows() const { return divide_up(divide_up(rows_, kTileRows), row_blocks_) * kTileRows; }

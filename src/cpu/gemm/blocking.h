@@ -31,6 +31,7 @@ class Blocking {
   int64_t panels_;
   int64_t row_blocks_ = 1;
   int64_t panel_ranges_ = 1;
+  int64_t panel_step_ = 1;
   bool by_panels_ = false;
 };
 

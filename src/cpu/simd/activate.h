@@ -6,6 +6,7 @@
 WHIMBREL_SIMD_BEGIN
 
 // Calls body(function), where function is the activation as Vec -> Vec. The body is compiled once for each kind.
+// The costly functions also take a `Lockstep`.
 template <typename Body>
 WHIMBREL_INLINE void with_activation(const Activation& activation, Body body) {
   const float alpha = activation.alpha;
@@ -20,7 +21,7 @@ WHIMBREL_INLINE void with_activation(const Activation& activation, Body body) {
     case ActivationKind::LeakyRelu:
       return body([=](Vec x) { return x < 0 ? x * alpha : x; });
     case ActivationKind::Sigmoid:
-      return body([](Vec x) { return sigmoid(x); });
+      return body([](auto x) __attribute__((always_inline)) { return sigmoid(x); });
     case ActivationKind::Tanh:
       return body([](Vec x) { return tanh(x); });
     case ActivationKind::HardSigmoid:
@@ -28,11 +29,11 @@ WHIMBREL_INLINE void with_activation(const Activation& activation, Body body) {
     case ActivationKind::HardSwish:
       return body([](Vec x) { return x * hard_sigmoid(x, splat(1.0F / 6), splat(0.5F)); });
     case ActivationKind::Silu:
-      return body([=](Vec x) { return x * sigmoid(x * alpha); });
+      return body([=](auto x) __attribute__((always_inline)) { return x * sigmoid(x * alpha); });
     case ActivationKind::Gelu:
-      return body([](Vec x) { return gelu(x); });
+      return body([](auto x) __attribute__((always_inline)) { return gelu(x); });
     case ActivationKind::GeluTanh:
-      return body([](Vec x) { return gelu_tanh(x); });
+      return body([](auto x) __attribute__((always_inline)) { return gelu_tanh(x); });
   }
 }
 

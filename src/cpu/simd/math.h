@@ -1,15 +1,17 @@
 // Elementary functions on vectors, good to a few units in the last place. A NaN stays NaN, and an infinity gives the
 // function's limit. The polynomials are minimax fits on the intervals that the comments name.
+// A template parameter V is `Vec` or `Lockstep`.
 #pragma once
 
+#include "cpu/simd/lockstep.h"
 #include "cpu/simd/simd.h"
 
 WHIMBREL_SIMD_BEGIN
 
 // Horner's rule; the coefficient of the highest power comes first.
-template <typename... Rest>
-WHIMBREL_INLINE Vec polynomial(Vec x, float highest, Rest... rest) {
-  Vec sum = splat(highest);
+template <typename V, typename... Rest>
+WHIMBREL_INLINE V polynomial(const V& x, float highest, float next, Rest... rest) {
+  V sum = fma(x, splat(highest), splat(next));
   ((sum = fma(sum, x, splat(rest))), ...);
   return sum;
 }
@@ -20,31 +22,38 @@ inline constexpr float kLog2E = 1.44269504F;
 inline constexpr float kExponentRounder = 12582912.0F + 127;
 
 // 2^n from n + kExponentRounder, for n in [-126, 127]; n = -127 gives 0.
-WHIMBREL_INLINE Vec power_of_two(Vec rounded) {
-  return reinterpret_cast<Vec>(reinterpret_cast<UintVec>(rounded) << 23);
+template <typename V>
+WHIMBREL_INLINE V power_of_two(const V& rounded) {
+  return steps([](Vec v) { return reinterpret_cast<Vec>(reinterpret_cast<UintVec>(v) << 23); }, rounded);
 }
 
 // 2^x for x in [-127, 127].
-WHIMBREL_INLINE Vec exp2_in_range(Vec x) {
-  const Vec rounded = x + kExponentRounder;
-  const Vec r = x - (rounded - kExponentRounder);  // In [-1/2, 1/2].
+template <typename V>
+WHIMBREL_INLINE V exp2_in_range(V x) {
+  const V rounded = x + kExponentRounder;
+  const V r = x - (rounded - kExponentRounder);  // In [-1/2, 1/2].
   return polynomial(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F) *
          power_of_two(rounded);
 }
 
 // 2^x for x <= 127. Results below the smallest normal number are 0.
-WHIMBREL_INLINE Vec exp2_bounded(Vec x) { return exp2_in_range(max(splat(-127), x)); }
+template <typename V>
+WHIMBREL_INLINE V exp2_bounded(V x) {
+  return exp2_in_range(max(splat(-127), x));
+}
 
 // e^(x - n ln 2) for the integer n nearest to x / ln 2. The first part of ln 2 is short, so its product is exact.
-WHIMBREL_INLINE Vec exp_of_remainder(Vec x, Vec n) {
-  const Vec r = fma(n, splat(2.12194440e-4F), fma(n, splat(-0.693359375F), x));
+template <typename V>
+WHIMBREL_INLINE V exp_of_remainder(V x, V n) {
+  const V r = fma(n, splat(2.12194440e-4F), fma(n, splat(-0.693359375F), x));
   return polynomial(r, 0.00829029735F, 0.0418981314F, 0.166676372F, 0.499991477F, 0.999999702F, 1.0F);
 }
 
 // e^x for x <= 88, as in a softmax: cheaper than `exp`. Results below the smallest normal number are 0.
-WHIMBREL_INLINE Vec exp_bounded(Vec x) {
+template <typename V>
+WHIMBREL_INLINE V exp_bounded(V x) {
   x = max(splat(-88), x);
-  const Vec rounded = fma(x, splat(kLog2E), splat(kExponentRounder));
+  const V rounded = fma(x, splat(kLog2E), splat(kExponentRounder));
   return exp_of_remainder(x, rounded - kExponentRounder) * power_of_two(rounded);
 }
 
@@ -57,9 +66,10 @@ WHIMBREL_INLINE Vec exp(Vec x) {
   return exp_of_remainder(x, n) * power_of_two(half) * power_of_two(rest);
 }
 
-WHIMBREL_INLINE Vec sigmoid(Vec x) {
-  const Vec e = exp_bounded(-abs(x));
-  return (x < 0 ? e : splat(1)) / (e + 1);
+template <typename V>
+WHIMBREL_INLINE V sigmoid(V x) {
+  const V e = exp_bounded(steps([](Vec v) { return as_float(as_int(v) | INT32_MIN); }, x));  // Of -|x|.
+  return steps([](Vec v, Vec small) { return (v < 0 ? small : splat(1)) / (small + 1); }, x, e);
 }
 
 WHIMBREL_INLINE Vec tanh(Vec x) {
@@ -83,15 +93,19 @@ WHIMBREL_INLINE Vec erf(Vec x) {
 WHIMBREL_INLINE Vec relu(Vec x) { return max(Vec{}, x); }
 
 // x Phi(x) = relu(x) - |x| Phi(-|x|), and log2 Phi(-a) is smooth enough on [0, 10] for one short polynomial.
-WHIMBREL_INLINE Vec gelu(Vec x) {
-  const Vec a = min(splat(10), abs(x));
-  const Vec tail = polynomial(a, 2.65736198e-05F, -0.000711013796F, 0.0078856796F, -0.0531052202F, -0.459001839F,
-                              -1.1511277F, -1.0F);
-  return fma(-a, exp2_in_range(tail), relu(x));
+template <typename V>
+WHIMBREL_INLINE V gelu(V x) {
+  const V a = steps([](Vec v) { return min(splat(10), abs(v)); }, x);
+  const V tail = polynomial(a, 2.65736198e-05F, -0.000711013796F, 0.0078856796F, -0.0531052202F, -0.459001839F,
+                            -1.1511277F, -1.0F);
+  return steps([](Vec v, Vec size, Vec phi) { return fma(-size, phi, relu(v)); }, x, a, exp2_in_range(tail));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
-WHIMBREL_INLINE Vec gelu_tanh(Vec x) { return x * sigmoid(x * fma(x * x, splat(0.0713548163F), splat(1.59576912F))); }
+template <typename V>
+WHIMBREL_INLINE V gelu_tanh(V x) {
+  return x * sigmoid(x * fma(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
 
 WHIMBREL_INLINE Vec hard_sigmoid(Vec x, Vec alpha, Vec beta) { return clamp(fma(x, alpha, beta), Vec{}, splat(1)); }
 

@@ -242,10 +242,6 @@ WHIMBREL_INLINE void transpose(Vec (&rows)[kLanes]) {
   }
 }
 
-// A long function is a chain of dependent steps, and the CPU does not look far enough ahead to overlap many such
-// chains. Computed together, between their loads and their stores, this many are interleaved by the compiler.
-inline constexpr int kInterleaved = kVariant == Variant::Wide ? 1 : 4;
-
 // out[i] = function(in[i]) for `count` floats, a vector at a time. `out` may be `in`.
 template <typename Function>
 WHIMBREL_INLINE void transform(const float* in, float* out, int64_t count, Function function) {
