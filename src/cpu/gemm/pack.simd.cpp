@@ -32,17 +32,27 @@ WHIMBREL_INLINE int64_t target_row(const Packing& p, int64_t row) {
   return p.taps == 1 ? row : row % p.taps * (p.depth / p.taps) + row / p.taps;
 }
 
+// Bands of rows go from left to right, so that the source is read as a few sequential streams.
 void copy_rows(const Packing& p) {
-  constexpr int64_t kBand =
-      32;  // Rows read side by side: few enough for their lines to wait in cache for the next strip.
+  constexpr int kStrips = kPanelWidth / kLanes;
+  const int64_t band = p.columns <= 256 ? 64 : 8;
   const int64_t row_bytes = p.source.row_stride * 4;
-  for (int64_t first = 0; first < p.depth; first += kBand) {
-    const int64_t end = std::min(p.depth, first + kBand);
-    for (int64_t column = 0; column < p.columns; column += kLanes) {
-      const Strip s = strip_at(p, column);
+  for (int64_t first = 0; first < p.depth; first += band) {
+    const int64_t end = std::min(p.depth, first + band);
+    for (int64_t column = 0; column < p.columns; column += kPanelWidth) {
+      Strip strips[kStrips] = {};
+      WHIMBREL_UNROLL
+      for (int i = 0; i < kStrips; ++i) {
+        if (column + i * kLanes < p.columns) strips[i] = strip_at(p, column + i * kLanes);
+      }
       for (int64_t row = first; row < end; ++row) {
-        __builtin_prefetch(s.source + (row + kBand) * row_bytes);
-        store(s.target + target_row(p, row) * s.width, load_up_to(s.source + row * row_bytes, s.lanes) * s.scales);
+        const int64_t target = target_row(p, row) * strips[0].width;
+        WHIMBREL_UNROLL
+        for (const Strip& s : strips) {
+          if (s.lanes == 0) continue;
+          __builtin_prefetch(s.source + (row + 8) * row_bytes, 0, 2);
+          store(s.target + target, load_up_to(s.source + row * row_bytes, s.lanes) * s.scales);
+        }
       }
     }
   }
