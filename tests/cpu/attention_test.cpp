@@ -7,6 +7,7 @@
 #include <functional>
 #include <limits>
 
+#include "base/arena.h"
 #include "kernel_check.h"
 
 namespace whimbrel::cpu {
@@ -116,6 +117,21 @@ TEST(Attention, MatchesANaiveSoftmaxInEveryLayoutAndAroundItsBlocks) {
     Problem(49, 65, 17, 5, layout).check();
     Problem(7, 1030, 8, 8, layout).check();
   }
+}
+
+TEST(Attention, StaysAccurateOverEightThousandKeys) {
+  Problem(1, 8192, 4, 4).check();
+  Problem(5, 8192, 4, 4).check();
+}
+
+TEST(Attention, NeedsFarLessMemoryThanItsScoreMatrix) {
+  Problem problem(64, 8192, 2, 2);  // One head's scores are 2 MiB.
+  std::fill_n(problem.v.data(), 4 * 8192 * 2, 3.0F);
+  std::vector<float> out(size_t{8} * 64 * 2);
+  problem.p.out.data = out.data();
+  Compute compute(1, std::make_shared<Arena>(page_allocator(), 1 << 20), nullptr);
+  attention(problem.p, compute);
+  for (const float value : out) ASSERT_NEAR(value, 3, 1e-4);
 }
 
 TEST(Attention, TakesEmptySizes) {

@@ -1,6 +1,7 @@
 // Winograd convolution: a block of tiles is transformed, multiplied by one matrix for each position in the tile, and
 // transformed back while it is still in cache.
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "base/cpu_info.h"
@@ -124,8 +125,10 @@ class WinogradRun {
 
   // Few tiles: the threads share the transformed input, and each reads only its part of the weights.
   void run_stages(int64_t block, Compute& compute) const {
-    const int64_t blocks = std::max(divide_up(tiles_, 2 * block),
-                                    std::min(divide_up(compute.threads(), chunks_), divide_up(tiles_, kTileRows)));
+    // Too few chunks to share out evenly are split by tiles as well.
+    const int64_t threads = compute.threads();
+    const int64_t splits = chunks_ >= 3 * threads ? 1 : threads / std::gcd(threads, chunks_);
+    const int64_t blocks = std::min(round_up(divide_up(tiles_, 2 * block), splits), divide_up(tiles_, kTileRows));
     const int64_t in_stride = matrix_stride(tiles_ + overlap_, row_floats_);
     const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
     const auto inputs = compute.scratch<float>(plan_.positions() * in_stride);
