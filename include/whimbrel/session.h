@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "whimbrel/allocator.h"
+#include "whimbrel/custom_operator.h"
 #include "whimbrel/events.h"
 #include "whimbrel/export.h"
 #include "whimbrel/limits.h"
@@ -44,6 +45,9 @@ struct SessionOptions {
   Limits limits = {};
   /// Where runs get their memory; null for the C++ heap.
   std::shared_ptr<Allocator> allocator = nullptr;
+  /// With an allocator: a custom kernel's output that is not from it, nor one of the kernel's inputs, is an error.
+  bool check_allocator = true;
+  std::vector<CustomOperator> custom_operators = {};
 };
 
 struct RunOptions {

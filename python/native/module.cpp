@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "descriptions.h"
+#include "kernels.h"
 #include "options.h"
 #include "values.h"
 #include "whimbrel/whimbrel.hpp"
@@ -99,6 +100,7 @@ void bind(nb::module_& module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_as_python_error);
   bind_options(module);
+  bind_kernels(module);
 
   const auto options = nb::arg("options").none();
   nb::class_<Session>(module, "Session")

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "kernels.h"
 #include "values.h"
 #include "whimbrel/error.h"
 
@@ -24,11 +25,7 @@ constexpr std::array<std::pair<const char*, int64_t Limits::*>, 8> kLimits{{
 /// Calls a Python object's allocate and deallocate, from whichever thread the engine is on.
 class PythonAllocator final : public Allocator {
  public:
-  explicit PythonAllocator(nb::handle allocator) : allocator_(allocator.inc_ref()) {}
-  ~PythonAllocator() override {
-    const nb::gil_scoped_acquire gil;
-    allocator_.dec_ref();
-  }
+  explicit PythonAllocator(nb::handle allocator) : allocator_(share(allocator)) {}
 
   void* allocate(size_t bytes, size_t alignment) override {
     const nb::gil_scoped_acquire gil;
@@ -47,14 +44,14 @@ class PythonAllocator final : public Allocator {
   /// A Python exception cannot travel through the engine, so it is printed, and the result is None.
   nb::object call(const char* method, const nb::tuple& arguments) const {
     try {
-      return allocator_.attr(method)(*arguments);
+      return nb::handle(allocator_.get()).attr(method)(*arguments);
     } catch (nb::python_error& error) {
-      error.discard_as_unraisable(allocator_);
+      error.discard_as_unraisable(allocator_.get());
       return nb::none();
     }
   }
 
-  nb::handle allocator_;
+  std::shared_ptr<PyObject> allocator_;
 };
 
 template <class T>
@@ -75,6 +72,10 @@ bool flag(nb::handle options, const char* name) { return static_cast<bool>(nb::b
 SessionOptions session_options_from_python(nb::handle options) {
   const int level = field<int>(options, "graph_optimization_level", "a GraphOptimizationLevel");
   const nb::object allocator = options.attr("allocator");
+  std::vector<CustomOperator> custom_operators;
+  for (const nb::handle custom : options.attr("custom_operators")) {
+    custom_operators.push_back(custom_operator_from_python(custom.attr("_registration")()));
+  }
   return {.intra_op_threads = field<int>(options, "intra_op_num_threads", "an integer"),
           .optimization = level == 0   ? OptimizationLevel::None
                           : level == 1 ? OptimizationLevel::Basic
@@ -83,7 +84,9 @@ SessionOptions session_options_from_python(nb::handle options) {
           .low_memory = flag(options, "low_memory"),
           .keep_model = flag(options, "keep_model"),
           .limits = field<Limits>(options, "limits", "a Limits"),
-          .allocator = allocator.is_none() ? nullptr : std::make_shared<PythonAllocator>(allocator)};
+          .allocator = allocator.is_none() ? nullptr : std::make_shared<PythonAllocator>(allocator),
+          .check_allocator = flag(options, "check_allocator"),
+          .custom_operators = std::move(custom_operators)};
 }
 
 RunOptions run_options_from_python(nb::handle options) {

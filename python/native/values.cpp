@@ -26,7 +26,7 @@ Tensor tensor_from_python(nb::handle plain) {
   const void* bytes = buffer.buf;
   const auto size = static_cast<size_t>(buffer.len);
   PyBuffer_Release(&buffer);
-  Tensor tensor = Tensor::view(type, std::move(shape), bytes);
+  Tensor tensor = Tensor::view(type, std::move(shape), bytes, share(data));
   if (tensor.byte_size() != size) throw Error(ErrorCode::Internal, "an array's bytes do not match its shape");
   return tensor;
 }
@@ -65,6 +65,13 @@ nb::dict map_to_python(const Tensor& keys, const Tensor& values) {
 }
 
 }  // namespace
+
+std::shared_ptr<PyObject> share(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* shared) {
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(shared);
+          }};
+}
 
 Value value_from_python(nb::handle plain) {
   if (plain.is_none()) return {};

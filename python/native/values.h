@@ -15,7 +15,10 @@
 //   map       (keys, values) as two tensors on the way in, and a dict on the way out
 namespace whimbrel::python {
 
-/// Tensors are views of the buffers in `plain`, which must outlive the result.
+/// A reference that any thread may drop.
+std::shared_ptr<PyObject> share(nanobind::handle object);
+
+/// Tensors are views of the buffers in `plain`, which they keep alive.
 Value value_from_python(nanobind::handle plain);
 
 /// Each buffer keeps its tensor's memory alive.

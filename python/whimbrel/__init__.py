@@ -18,7 +18,8 @@ from whimbrel._errors import (
     RuntimeUnavailable,
     UnsupportedOperator,
 )
-from whimbrel._native import Limits, cpu_level, pass_names, to_chrome_trace
+from whimbrel._kernels import CustomOperator, KernelCall, KernelNode
+from whimbrel._native import Limits, PreparedGraph, cpu_level, pass_names, to_chrome_trace
 from whimbrel._native import available_providers as get_available_providers
 from whimbrel._options import Allocator, ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from whimbrel._session import InferenceSession, inspect_model, run_model
@@ -29,6 +30,7 @@ __all__ = [
     "Allocator",
     "Cancelled",
     "Closed",
+    "CustomOperator",
     "DeviceError",
     "Error",
     "ExecutionMode",
@@ -38,6 +40,8 @@ __all__ = [
     "Internal",
     "InvalidArgument",
     "InvalidModel",
+    "KernelCall",
+    "KernelNode",
     "LimitExceeded",
     "Limits",
     "ModelInfo",
@@ -45,6 +49,7 @@ __all__ = [
     "NodeArg",
     "NodeEvent",
     "OutOfMemory",
+    "PreparedGraph",
     "ProviderUnavailable",
     "QueueFull",
     "RunOptions",

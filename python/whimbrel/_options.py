@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Protocol
 
 from whimbrel._descriptions import NodeEvent
+from whimbrel._kernels import CustomOperator
 from whimbrel._native import Limits, StopSource
 
 
@@ -45,6 +46,9 @@ class SessionOptions:
     """Keeps the unoptimised weights, so that asking for a value between nodes does not read the file again."""
     limits: Limits = field(default_factory=Limits)
     allocator: Allocator | None = None
+    check_allocator: bool = True
+    """With an allocator: a custom kernel's output that is not from it, nor one of the kernel's inputs, is an error."""
+    custom_operators: list[CustomOperator] = field(default_factory=list)
 
     # Settings of ONNX Runtime that cannot change a result. They are accepted, and have no effect.
     inter_op_num_threads: int = 0

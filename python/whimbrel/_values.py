@@ -30,7 +30,7 @@ def _dtype_of(code: int) -> np.dtype[Any]:
 
 
 @cache
-def _code_of(dtype: np.dtype[Any]) -> int:
+def code_of(dtype: np.dtype[Any]) -> int:
     if dtype.kind in "OSUT":
         return _STRING
     if dtype.name not in _CODES:
@@ -60,7 +60,7 @@ def _as_array(value: Any, declared_code: int) -> NDArray[Any]:
 
 def _tensor_to_engine(value: Any, declared_code: int) -> tuple[int, tuple[int, ...], Any]:
     array = value if type(value) is np.ndarray else _as_array(value, declared_code)
-    code = _code_of(array.dtype)
+    code = code_of(array.dtype)
     if code == _STRING:
         return code, array.shape, array.ravel().tolist()
     if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):

@@ -47,7 +47,7 @@ class Planner final : private Preparation {
     node_ = &node;
     step_ = &plan_->steps.emplace_back();
     step_->entry = options_.operators.find(node);
-    step_->op_name = node.op;
+    step_->op_name = node.op.substr(node.op.starts_with(kCustomPrefix) ? kCustomPrefix.size() : 0);
     step_->origins = node.origins;
     step_->captures = node.captures;
     // By the file's order and names, so that a seed gives the same numbers whichever passes ran.

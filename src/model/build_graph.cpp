@@ -250,7 +250,9 @@ class GraphBuilder {
     for (const ValueInfo& input : proto.inputs) {
       if (model_.metadata.ir_version < kOverridableSince && initializers.contains(input.name)) continue;
       add_input(input.name, scope);
+      graph->declared_inputs.push_back(input);
     }
+    graph->declared_outputs = proto.outputs;
     const size_t declared = graph->inputs().size();
     for (size_t i = 0; i < positions.size(); ++i) graph->add_input(graph->add_edge());
     for (const std::string_view name : free_names(proto)) {

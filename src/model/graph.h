@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/attribute.h"
+#include "whimbrel/value_info.h"
 
 namespace whimbrel {
 
@@ -16,6 +17,8 @@ namespace whimbrel {
 constexpr int kNewestOpset = 29;
 // The operators that passes make. A model cannot reach them.
 constexpr std::string_view kPrivateDomain = "whimbrel";
+// Put before the name of an operator that a kernel of the caller's runs.
+constexpr std::string_view kCustomPrefix = "whimbrel.custom:";
 
 class Node;
 
@@ -117,6 +120,10 @@ class Graph {
   const std::vector<Edge*>& outputs() const { return outputs_; }
   // Shared with the graphs around and inside this one.
   const std::shared_ptr<Symbols>& symbols() const { return symbols_; }
+
+  // A subgraph's declared inputs and outputs. They are only hints.
+  std::vector<ValueInfo> declared_inputs;
+  std::vector<ValueInfo> declared_outputs;
 
   Edge* add_edge(std::string name = {});
   Edge* add_constant(ConstantPtr constant, std::string name = {});

@@ -73,7 +73,7 @@ std::optional<Attributes::GraphSignature> Attributes::find_graph(std::string_vie
   if (attribute == nullptr) return std::nullopt;
   const Graph& graph = *content<GraphPtr>(*attribute);
   return GraphSignature{static_cast<int>(graph.inputs().size()) - node_.captures,
-                        static_cast<int>(graph.outputs().size())};
+                        static_cast<int>(graph.outputs().size()), &graph};
 }
 
 Attributes::GraphSignature Attributes::require_graph(std::string_view name) {
@@ -94,6 +94,11 @@ int Attributes::position(std::string_view name, std::initializer_list<std::strin
 
 void Attributes::ignore(std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) read(name);
+}
+
+const Node& Attributes::whole_node() {
+  read_.assign(read_.size(), true);
+  return node_;
 }
 
 void Attributes::missing(std::string_view name) { fail(ErrorCode::InvalidModel, "attribute '{}' is missing", name); }

@@ -49,12 +49,17 @@ class Attributes {
   struct GraphSignature {
     int inputs;
     int outputs;
+    // Valid in the constructor only.
+    const Graph* graph;
   };
   std::optional<GraphSignature> find_graph(std::string_view name);
   GraphSignature require_graph(std::string_view name);
 
   // For attributes that cannot change the result.
   void ignore(std::initializer_list<std::string_view> names);
+
+  // For an operator that takes whatever it is given: all attributes count as read.
+  const Node& whole_node();
 
   void expect_all_read() const;
 

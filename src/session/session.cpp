@@ -3,6 +3,7 @@
 #include "base/platform/memory.h"
 #include "exec/run.h"
 #include "passes/passes.h"
+#include "session/custom_operators.h"
 #include "session/options.h"
 #include "session/recent_cache.h"
 #include "session/signature.h"
@@ -39,6 +40,7 @@ class Session::State {
  public:
   State(Source source, const SessionOptions& options)
       : options_(resolve(options)),
+        operators_(options),
         source_(std::move(source)),
         result_allocator_(options.allocator ? options.allocator : heap_allocator()),
         workspaces_(options.allocator ? options.allocator : page_allocator(), options.limits.max_live_bytes) {
@@ -66,9 +68,10 @@ class Session::State {
   std::shared_ptr<Program> compile(Model model, const GraphRequest& request) const {
     const std::unique_ptr<Graph> graph = build_graph(model, request, options_.limits);
     model = {};  // Each weight now goes as soon as the graph is done with it.
-    optimize(*graph, {Registry::standard(), options_.limits, options_.optimization, options_.disabled_passes});
+    operators_.claim_nodes(*graph);
+    optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, options_.disabled_passes});
     auto program = std::make_shared<Program>();
-    program->plan = make_plan(*graph, {Registry::standard(), options_.low_memory});
+    program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory});
     return program;
   }
 
@@ -101,6 +104,7 @@ class Session::State {
   }
 
   const SessionOptions options_;
+  const SessionOperators operators_;
   Source source_;
   const std::shared_ptr<Allocator> result_allocator_;
   Workspaces workspaces_;
