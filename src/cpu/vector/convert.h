@@ -13,6 +13,9 @@ namespace whimbrel::cpu {
 void convert(const void* source, ElementType from, void* target, ElementType to, int64_t count, const Compute& compute,
              Rounding rounding = {});
 
+// The same on the calling thread, for a few elements of types that are not complex.
+void convert_serially(const void* source, ElementType from, void* target, ElementType to, int64_t count);
+
 // Between tensors of one size.
 inline void convert(const Tensor& source, Tensor& target, const Compute& compute, Rounding rounding = {}) {
   convert(source.raw_data(), source.type(), target.raw_data(), target.type(), source.size(), compute, rounding);

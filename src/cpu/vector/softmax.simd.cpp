@@ -1,0 +1,105 @@
+#include "cpu/vector/softmax.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/simd/flush_denormals.h"
+#include "cpu/vector/functions.h"
+#include "cpu/vector/sums.h"
+#include "cpu/vector/walk.h"
+
+WHIMBREL_SIMD_BEGIN
+
+// A NaN that the maximum loses still reaches every result through the sum.
+void softmax_rows(const float* in, float* out, int64_t rows, int64_t length, bool logarithm) {
+  for (int64_t row = 0; row < rows; ++row, in += length, out += length) {
+    const float top = fold_row(in, length, -kInfinity, [](Vec a, Vec b) { return max(a, b); });
+    if (logarithm) {
+      const double sum = sum_row(in, length, [=](Vec x, int64_t) { return exp_bounded(x - top); });
+      transform(in, out, length, [=, shift = static_cast<float>(std::log(sum))](Vec x) { return x - top - shift; });
+    } else if (length <= kLanes) {
+      const Vec e = first_lanes(length) ? exp_bounded(load_partial(in, length) - top) : Vec{};
+      store_partial(out, e / reduce_sum(e), length);
+    } else {
+      const double sum = sum_row(in, length, [=](Vec x, int64_t i) {
+        const Vec e = exp_bounded(x - top);
+        store_up_to(out + i, e, length - i);
+        return e;
+      });
+      transform(out, out, length, [scale = 1 / static_cast<float>(sum)](Vec e) { return e * scale; });
+    }
+  }
+}
+
+void softmax_columns(const float* in, float* out, int64_t columns, int64_t length, int64_t stride, bool logarithm) {
+  for (int64_t left = columns; left > 0; left -= kLanes, in += kLanes, out += kLanes) {
+    Vec top = splat(-kInfinity);
+    for (int64_t i = 0; i < length; ++i) top = max(top, load_up_to(in + i * stride, left));
+    Vec sum{};
+    for (int64_t start = 0; start < length; start += kRunLength) {
+      Vec run{};
+      for (int64_t i = start; i < length && i < start + kRunLength; ++i) {
+        const Vec shifted = load_up_to(in + i * stride, left) - top;
+        const Vec e = exp_bounded(shifted);
+        store_up_to(out + i * stride, logarithm ? shifted : e, left);
+        run += e;
+      }
+      sum += run;
+    }
+    const Vec last = logarithm ? log(sum) : 1 / sum;
+    for (int64_t i = 0; i < length; ++i) {
+      const Vec value = load_up_to(out + i * stride, left);
+      store_up_to(out + i * stride, logarithm ? value - last : value * last, left);
+    }
+  }
+}
+
+WHIMBREL_SIMD_END
+
+#if WHIMBREL_SIMD_ONCE
+namespace whimbrel::cpu {
+
+WHIMBREL_SIMD_DECLARE(softmax_rows, void(const float*, float*, int64_t, int64_t, bool))
+WHIMBREL_SIMD_DECLARE(softmax_columns, void(const float*, float*, int64_t, int64_t, int64_t, bool))
+
+void softmax(const float* in, float* out, int64_t outer, int64_t length, int64_t inner, bool logarithm,
+             const Compute& compute) {
+  if (inner == 1) {
+    return compute.parallel_ranges(outer, rows_per_grain(length), [&](int64_t begin, int64_t end, int) {
+      const FlushDenormals flush;
+      WHIMBREL_SIMD_PICK(softmax_rows)(in + begin * length, out + begin * length, end - begin, length, logarithm);
+    });
+  }
+  constexpr int64_t kStrip = 64;
+  const int64_t strips = (inner + kStrip - 1) / kStrip;
+  compute.parallel_ranges(outer * strips, rows_per_grain(length * kStrip), [&](int64_t begin, int64_t end, int) {
+    const FlushDenormals flush;
+    const auto kernel = WHIMBREL_SIMD_PICK(softmax_columns);
+    for (int64_t strip = begin; strip < end; ++strip) {
+      const int64_t column = strip % strips * kStrip;
+      const int64_t start = strip / strips * length * inner + column;
+      kernel(in + start, out + start, std::min(kStrip, inner - column), length, inner, logarithm);
+    }
+  });
+}
+
+void softmax(const double* in, double* out, int64_t outer, int64_t length, int64_t inner, bool logarithm,
+             const Compute& compute) {
+  compute.parallel_ranges(outer * inner, rows_per_grain(length), [&](int64_t begin, int64_t end, int) {
+    for (int64_t line = begin; line < end; ++line) {
+      const int64_t first = line / inner * length * inner + line % inner;
+      const int64_t last = first + length * inner;
+      double top = -HUGE_VAL;
+      for (int64_t i = first; i < last; i += inner) top = std::max(top, in[i]);
+      double sum = 0;
+      for (int64_t i = first; i < last; i += inner) sum += std::exp(in[i] - top);
+      const double shift = std::log(sum);
+      for (int64_t i = first; i < last; i += inner) {
+        out[i] = logarithm ? in[i] - top - shift : std::exp(in[i] - top) / sum;
+      }
+    }
+  });
+}
+
+}  // namespace whimbrel::cpu
+#endif
