@@ -1,0 +1,209 @@
+// Element-wise operators of two or more inputs.
+#include "ops/math/arithmetic.h"
+
+#include <optional>
+
+#include "cpu/vector/unary.h"
+#include "ops/registry.h"
+#include "ops/shape_rules.h"
+#include "ops/tensor/as_type.h"
+
+namespace whimbrel {
+namespace {
+
+using cpu::BinaryOp;
+
+// From this opset on, binary operators broadcast as NumPy does.
+constexpr int kNumpyBroadcasting = 7;
+
+class Binary : public Operator {
+ public:
+  Binary(Attributes& attributes, BinaryOp op) : op_(op) {
+    if (attributes.opset() >= kNumpyBroadcasting || op == BinaryOp::PRelu) return;
+    const bool broadcasts = attributes.get("broadcast", false);
+    const std::optional<int64_t> axis = attributes.find<int64_t>("axis");
+    if (broadcasts) axis_ = axis;
+  }
+
+  void infer(Inference& io) const override {
+    io.set_type(0, cpu::is_comparison(op_) ? ElementType::Bool : io.type(0));
+    if (op_ != BinaryOp::Pow) common_type(io, 0, 1);
+    io.set_shape(0, broadcast(io.shape(0), aligned(io.shape(1), io.rank(0))));
+  }
+
+  void run(Call& io) const override {
+    const Tensor& a = io.input(0);
+    if (axis_) return compute(io, a, io.input(1).reshaped(aligned(io.input(1).shape(), a.rank())));
+    compute(io, a, io.input(1));
+  }
+
+ protected:
+  virtual void compute(Call& io, const Tensor& a, const Tensor& b) const {
+    cpu::binary(op_, a, b, io.output(0), io.compute());
+  }
+
+  // Before opset 7, the axis of the first input at which the shape of the second starts.
+  std::optional<int64_t> axis_;
+
+ private:
+  template <class Sizes>
+  Sizes aligned(Sizes shape, int rank) const {
+    if (!axis_ || shape.empty() || shape.size() >= rank) return shape;
+    const int following = rank - attribute_axis(*axis_, rank);
+    while (shape.size() < following) shape.push_back(1);
+    return shape;
+  }
+
+  BinaryOp op_;
+};
+
+class PRelu final : public Binary {
+ public:
+  explicit PRelu(Attributes& attributes) : Binary(attributes, BinaryOp::PRelu) {
+    // The slope used to be one value a channel.
+    if (attributes.opset() < kNumpyBroadcasting) axis_ = 1;
+  }
+};
+
+class Mod final : public Binary {
+ public:
+  explicit Mod(Attributes& attributes)
+      : Binary(attributes, attributes.get("fmod", false) ? BinaryOp::Fmod : BinaryOp::Mod) {}
+};
+
+class BitShift final : public Binary {
+ public:
+  explicit BitShift(Attributes& attributes) : Binary(attributes, direction(attributes)) {}
+
+ private:
+  static BinaryOp direction(Attributes& attributes) {
+    attributes.require<std::string>("direction");
+    return attributes.choice<bool>("direction", {"LEFT", "RIGHT"}) ? BinaryOp::ShiftRight : BinaryOp::ShiftLeft;
+  }
+};
+
+class Pow final : public Binary {
+ public:
+  explicit Pow(Attributes& attributes) : Binary(attributes, BinaryOp::Pow) {}
+
+ private:
+  void compute(Call& io, const Tensor& base, const Tensor& exponent) const override {
+    if (base.type() == ElementType::Float32 && exponent.size() == 1 && simple_power(io, base, exponent)) return;
+    if (base.type() == exponent.type()) return Binary::compute(io, base, exponent);
+    const ElementType wide =
+        is_integer(base.type()) && is_integer(exponent.type()) ? ElementType::Int64 : ElementType::Float64;
+    Tensor power = io.temporary(wide, io.output_shape(0));
+    cpu::binary(BinaryOp::Pow, as_type(io, base, wide), as_type(io, exponent, wide), power, io.compute());
+    cpu::convert(power, io.output(0), io.compute());
+  }
+
+  static bool simple_power(Call& io, const Tensor& base, const Tensor& exponent) {
+    const auto power = scalar_of<double>(exponent, "the exponent");
+    const auto apply = [&](const float* in, cpu::UnaryKind kind) {
+      cpu::apply(cpu::Unary{kind}, in, io.output<float>(0), base.size(), io.compute());
+      return io.output<float>(0);
+    };
+    const auto* x = base.data<float>();
+    if (power == 2 || power == 4 || power == -2) {
+      x = apply(x, cpu::UnaryKind::Square);
+    } else if (power == 3) {
+      x = apply(x, cpu::UnaryKind::Cube);
+    } else if (power == 0.5 || power == -0.5) {
+      x = apply(x, cpu::UnaryKind::Sqrt);
+    } else if (power != -1) {
+      return false;
+    }
+    if (power == 4) apply(x, cpu::UnaryKind::Square);
+    if (power < 0) apply(x, cpu::UnaryKind::Reciprocal);
+    return true;
+  }
+};
+
+void infer_broadcast_of_all(Inference& io) {
+  Dims shape = io.shape(0);
+  for (int i = 1; i < io.inputs(); ++i) shape = broadcast(shape, io.shape(i));
+  io.set_shape(0, std::move(shape));
+}
+
+// Sum, Mean, Min and Max.
+class Variadic final : public Operator {
+ public:
+  Variadic(Attributes& /*attributes*/, BinaryOp op, bool averages) : op_(op), averages_(averages) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(0));
+    common_type(io, 0, io.inputs() - 1);
+    infer_broadcast_of_all(io);
+  }
+
+  void run(Call& io) const override {
+    const int count = io.inputs();
+    if (count == 1) return io.set_output(0, io.input(0));
+    // The output may be the memory of an input that is listed again later, so only the last step writes it.
+    Tensor partial = count > 2 ? io.temporary(io.output_type(0), io.output_shape(0)) : Tensor();
+    for (int i = 1; i < count; ++i) {
+      cpu::binary(op_, i == 1 ? io.input(0) : partial, io.input(i), i + 1 < count ? partial : io.output(0),
+                  io.compute());
+    }
+    if (!averages_) return;
+    const Tensor divisor = as_type(io, Tensor::view(ElementType::Int32, {}, &count), io.output_type(0));
+    cpu::binary(BinaryOp::Div, io.output(0), divisor, io.output(0), io.compute());
+  }
+
+ private:
+  BinaryOp op_;
+  bool averages_;
+};
+
+class Where final : public Operator {
+ public:
+  explicit Where(Attributes& /*attributes*/) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(1));
+    common_type(io, 1, 2);
+    if (io.type(0) != ElementType::Bool) {
+      fail(ErrorCode::InvalidModel, "the condition has type {}, but must be bool", io.type(0));
+    }
+    infer_broadcast_of_all(io);
+  }
+
+  void run(Call& io) const override { cpu::select(io.input(0), io.input(1), io.input(2), io.output(0), io.compute()); }
+};
+
+}  // namespace
+
+void add_arithmetic_ops(Registry& ops) {
+  using Line = std::pair<const char*, BinaryOp>;
+  for (const auto& [name, op] : {Line{"Add", BinaryOp::Add},
+                                 {"Sub", BinaryOp::Sub},
+                                 {"Mul", BinaryOp::Mul},
+                                 {"Div", BinaryOp::Div},
+                                 {"And", BinaryOp::And},
+                                 {"Or", BinaryOp::Or},
+                                 {"Xor", BinaryOp::Xor},
+                                 {"Equal", BinaryOp::Equal},
+                                 {"Less", BinaryOp::Less},
+                                 {"Greater", BinaryOp::Greater}}) {
+    ops.add<Binary>(name, since(1), op).inputs(2).in_place();
+    ops.add<Binary>(name, since(kNumpyBroadcasting), op).inputs(2).elementwise();
+  }
+  ops.add<Binary>("LessOrEqual", since(12), BinaryOp::LessOrEqual).inputs(2).elementwise();
+  ops.add<Binary>("GreaterOrEqual", since(12), BinaryOp::GreaterOrEqual).inputs(2).elementwise();
+  ops.add<Binary>("BitwiseAnd", since(18), BinaryOp::And).inputs(2).elementwise();
+  ops.add<Binary>("BitwiseOr", since(18), BinaryOp::Or).inputs(2).elementwise();
+  ops.add<Binary>("BitwiseXor", since(18), BinaryOp::Xor).inputs(2).elementwise();
+  ops.add<BitShift>("BitShift", since(11)).inputs(2).elementwise();
+  ops.add<Mod>("Mod", since(10)).inputs(2).elementwise();
+  ops.add<Pow>("Pow", since(1)).inputs(2).in_place();
+  ops.add<Pow>("Pow", since(kNumpyBroadcasting)).inputs(2).elementwise();
+  ops.add<PRelu>("PRelu", since(1)).inputs(2).in_place();
+  ops.add<PRelu>("PRelu", since(kNumpyBroadcasting)).inputs(2).elementwise();
+  ops.add<Variadic>("Sum", since(1), BinaryOp::Add, false).inputs(1, kAnyNumber).elementwise();
+  ops.add<Variadic>("Mean", since(1), BinaryOp::Add, true).inputs(1, kAnyNumber).elementwise();
+  ops.add<Variadic>("Min", since(1), BinaryOp::Min, false).inputs(1, kAnyNumber).elementwise();
+  ops.add<Variadic>("Max", since(1), BinaryOp::Max, false).inputs(1, kAnyNumber).elementwise();
+  ops.add<Where>("Where", since(9)).inputs(3).elementwise().in_place(2).moves_data();
+}
+
+}  // namespace whimbrel

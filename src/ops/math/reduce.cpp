@@ -1,0 +1,290 @@
+#include "ops/math/reduce.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/vector/binary.h"
+#include "cpu/vector/number_types.h"
+#include "cpu/vector/unary.h"
+#include "cpu/vector/walk.h"
+#include "ops/registry.h"
+#include "ops/shape_rules.h"
+#include "ops/tensor/as_type.h"
+
+namespace whimbrel {
+namespace {
+
+using cpu::Reduction;
+
+template <class T>
+T identity_of(Reduction kind) {
+  using Limits = std::numeric_limits<T>;
+  if (kind == Reduction::Max) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  if (kind == Reduction::Min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  return kind == Reduction::Product ? 1 : 0;
+}
+
+template <class T>
+T fold(Reduction kind, T total, T x) {
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  const auto a = static_cast<Wrapping>(total);
+  const auto b = static_cast<Wrapping>(x);
+  switch (kind) {
+    case Reduction::Sum:
+      return static_cast<T>(a + b);
+    case Reduction::SumOfMagnitudes:
+      return static_cast<T>(x > 0 ? a + b : a - b);
+    case Reduction::SumOfSquares:
+      return static_cast<T>(a + b * b);
+    case Reduction::Product:
+      return static_cast<T>(a * b);
+    case Reduction::Max:
+      return x > total || x != x ? x : total;
+    default:
+      return x < total || x != x ? x : total;
+  }
+}
+
+void reduce_middle(Reduction kind, const Tensor& in, Tensor& out, AxisSplit split, int64_t divisor,
+                   const Compute& compute) {
+  if (in.type() == ElementType::Float32) {
+    return cpu::reduce(kind, in.data<float>(), out.data<float>(), split.outer, split.length, split.inner,
+                       static_cast<float>(divisor), compute);
+  }
+  with_type<double, int64_t, uint64_t>(in.type(), [&]<class T>() {
+    if (std::is_integral_v<T> && divisor == 0)
+      fail(ErrorCode::InvalidArgument, "the mean of zero integers is undefined");
+    const int64_t grain = cpu::rows_per_grain(split.length * split.inner);
+    compute.parallel_ranges(split.outer, grain, [&](int64_t begin, int64_t end, int) {
+      const T* x = in.data<T>() + begin * split.length * split.inner;
+      for (T* totals = out.data<T>() + begin * split.inner; begin < end; ++begin, totals += split.inner) {
+        std::fill_n(totals, split.inner, identity_of<T>(kind));
+        for (int64_t i = 0; i < split.length; ++i) {
+          for (int64_t j = 0; j < split.inner; ++j) totals[j] = fold(kind, totals[j], *x++);
+        }
+        for (int64_t j = 0; divisor != 1 && j < split.inner; ++j) totals[j] /= static_cast<T>(divisor);
+      }
+    });
+  });
+}
+
+// What follows, or surrounds, the fold.
+enum class Finish { None, Mean, Sqrt, Log, LogOfExponentials };
+
+void apply_in_place(Tensor& tensor, cpu::UnaryKind kind, double (*formula)(double), const Compute& compute) {
+  if (tensor.type() == ElementType::Float32) {
+    return cpu::apply(cpu::Unary{kind}, tensor.data<float>(), tensor.data<float>(), tensor.size(), compute);
+  }
+  for (double& x : tensor.values<double>()) x = formula(x);
+}
+
+class Reduce final : public Operator {
+ public:
+  Reduce(Attributes& attributes, Reduction kind, Finish finish, bool axes_are_input)
+      : kind_(kind), finish_(finish), keep_(attributes.get("keepdims", true)) {
+    if (axes_are_input) {
+      none_means_none_ = attributes.get("noop_with_empty_axes", false);
+    } else {
+      const Ints axes = attributes.get("axes", Ints());
+      axes_ = Shape(axes.begin(), axes.end());
+    }
+  }
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(0));
+    const Dims shape = io.shape(0);
+    if (keep_) io.set_shape(0, Dims(shape.size(), Dim::unknown()));
+    const AxisSet axes = choose(io.has_input(1) ? to_shape(io.ints(1)) : axes_, shape.size());
+    Dims result;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!axes[axis] || keep_) result.push_back(axes[axis] ? 1 : shape[axis]);
+    }
+    io.set_shape(0, std::move(result));
+  }
+
+  void run(Call& io) const override {
+    const Tensor& in = io.input(0);
+    const AxisSet axes = choose(io.has_input(1) ? io.input_ints(1) : axes_, in.rank());
+    Tensor& out = io.output(0);
+    const ElementType wide = working_type(in.type());
+    if (wide == in.type()) return compute(io, in, axes, out);
+    if (in.size() == 0 && (kind_ == Reduction::Max || kind_ == Reduction::Min)) return fill_identity(out);
+    Tensor result = io.temporary(wide, out.shape());
+    compute(io, as_type(io, in, wide), axes, result);
+    cpu::convert(result, out, io.compute());
+  }
+
+ private:
+  AxisSet choose(const Shape& listed, size_t rank) const {
+    AxisSet axes(rank, listed.empty() && !none_means_none_);
+    for (const int64_t axis : listed) axes[input_axis(axis, static_cast<int64_t>(rank))] = true;
+    return axes;
+  }
+
+  ElementType working_type(ElementType type) const {
+    if (type == ElementType::Float32 || type == ElementType::Float64) return type;
+    if (!is_integer(type) && type != ElementType::Bool) unsupported_type(type);
+    if (finish_ > Finish::Mean) return ElementType::Float64;
+    return type == ElementType::UInt64 ? type : ElementType::Int64;
+  }
+
+  // The extremes of a narrow type are not those of the working type.
+  void fill_identity(Tensor& out) const {
+    const auto fill = [&]<class T>() { std::fill_n(out.data<T>(), out.size(), identity_of<T>(kind_)); };
+    if (cpu::with_number_type(out.type(), fill)) return;
+    std::fill_n(out.data<bool>(), out.size(), kind_ == Reduction::Min);
+  }
+
+  void compute(const Call& io, const Tensor& in, const AxisSet& axes, Tensor& out) const {
+    if (finish_ == Finish::LogOfExponentials) return log_sum_exp(io, in, axes, out);
+    reduce_axes(io, kind_, in, axes, out, finish_ == Finish::Mean ? reduced_count(in.shape(), axes) : 1);
+    if (finish_ == Finish::Sqrt) apply_in_place(out, cpu::UnaryKind::Sqrt, std::sqrt, io.compute());
+    if (finish_ == Finish::Log) apply_in_place(out, cpu::UnaryKind::Log, std::log, io.compute());
+  }
+
+  static void log_sum_exp(const Call& io, const Tensor& in, const AxisSet& axes, Tensor& out) {
+    Tensor top = io.temporary(in.type(), reduced_shape(in.shape(), axes));
+    reduce_axes(io, Reduction::Max, in, axes, top);
+    with_type<float, double>(top.type(), [&]<class T>() {
+      for (T& x : top.values<T>()) x = std::isfinite(x) ? x : 0;
+    });
+    Tensor terms = io.temporary(in.type(), in.shape());
+    cpu::binary(cpu::BinaryOp::Sub, in, top, terms, io.compute());
+    apply_in_place(terms, cpu::UnaryKind::Exp, std::exp, io.compute());
+    reduce_axes(io, Reduction::Sum, terms, axes, out);
+    apply_in_place(out, cpu::UnaryKind::Log, std::log, io.compute());
+    cpu::binary(cpu::BinaryOp::Add, out, top.reshaped(out.shape()), out, io.compute());
+  }
+
+  Reduction kind_;
+  Finish finish_;
+  bool keep_;
+  bool none_means_none_ = false;
+  Shape axes_;
+};
+
+// ArgMax and ArgMin. A NaN counts as the extreme, as in NumPy.
+class ArgExtreme final : public Operator {
+ public:
+  ArgExtreme(Attributes& attributes, bool largest)
+      : axis_(attributes.get<int64_t>("axis", 0)),
+        keep_(attributes.get("keepdims", true)),
+        last_(attributes.get("select_last_index", false)),
+        largest_(largest) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, ElementType::Int64);
+    Dims shape = io.shape(0);
+    const int axis = attribute_axis(axis_, io.rank(0));
+    shape[axis] = 1;
+    if (!keep_) shape.erase(shape.begin() + axis);
+    io.set_shape(0, std::move(shape));
+  }
+
+  void run(Call& io) const override {
+    const ElementType type = io.input(0).type();
+    const AxisSplit split = split_at(io.input(0).shape(), attribute_axis(axis_, io.input(0).rank()));
+    if (split.length == 0) fail(ErrorCode::InvalidArgument, "axis {} is empty, so it has no extreme", axis_);
+    const bool widens = (is_integer(type) && type != ElementType::UInt64) || type == ElementType::Bool;
+    const Tensor in = as_type(io, io.input(0), widens ? ElementType::Int64 : type);
+    auto* out = io.output<int64_t>(0);
+    with_type<float, double, int64_t, uint64_t>(in.type(), [&]<class T>() {
+      const auto lines = [&](int64_t begin, int64_t end, int) {
+        for (int64_t line = begin; line < end; ++line) {
+          const T* x = in.data<T>() + line / split.inner * split.length * split.inner + line % split.inner;
+          const int64_t index = last_ ? find(x + (split.length - 1) * split.inner, split.length, -split.inner)
+                                      : find(x, split.length, split.inner);
+          out[line] = last_ ? split.length - 1 - index : index;
+        }
+      };
+      io.compute().parallel_ranges(split.outer * split.inner, cpu::rows_per_grain(split.length), lines);
+    });
+  }
+
+ private:
+  template <class T>
+  int64_t find(const T* x, int64_t length, int64_t step) const {
+    int64_t index = 0;
+    T best = *x;
+    for (int64_t i = 0; i < length; ++i) {
+      const T value = x[i * step];
+      if (largest_ ? value <= best : value >= best) continue;
+      if (value != value) return i;
+      best = value;
+      index = i;
+    }
+    return index;
+  }
+
+  int64_t axis_;
+  bool keep_;
+  bool last_;
+  bool largest_;
+};
+
+}  // namespace
+
+void reduce_axes(const Call& io, Reduction kind, const Tensor& in, const AxisSet& axes, Tensor& out, int64_t divisor) {
+  // Neighbouring axes that are all chosen, or all not, count as one. Chosen ones are at the odd positions.
+  Shape groups{1, 1};
+  for (int axis = 0; axis < in.rank(); ++axis) {
+    if (in.shape()[axis] == 1) continue;
+    if (groups.size() == 2 && groups[1] == 1 && !axes[axis]) {
+      groups[0] *= in.shape()[axis];
+    } else if (axes[axis] == (groups.size() % 2 == 0)) {
+      groups.back() *= in.shape()[axis];
+    } else {
+      groups.push_back(in.shape()[axis]);
+    }
+  }
+  Tensor partial;
+  for (int group = static_cast<int>(groups.size() / 2 * 2 - 1); group > 1; group -= 2) {
+    const AxisSplit split = split_at(groups, group);
+    Tensor next = io.temporary(in.type(), {split.outer, split.inner});
+    reduce_middle(kind, partial.type() == ElementType::Undefined ? in : partial, next, split, 1, io.compute());
+    partial = std::move(next);
+    groups[group] = 1;
+    if (kind <= Reduction::SumOfSquares) kind = Reduction::Sum;
+  }
+  const Tensor& rest = partial.type() == ElementType::Undefined ? in : partial;
+  reduce_middle(kind, rest, out, split_at(groups, 1), divisor, io.compute());
+}
+
+Tensor mean_over(const Call& io, Reduction kind, const Tensor& in, const AxisSet& axes) {
+  Tensor mean = io.temporary(in.type(), reduced_shape(in.shape(), axes));
+  reduce_axes(io, kind, in, axes, mean, reduced_count(in.shape(), axes));
+  return mean;
+}
+
+Shape reduced_shape(Shape shape, const AxisSet& axes) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = axes[axis] ? 1 : shape[axis];
+  return shape;
+}
+
+int64_t reduced_count(const Shape& shape, const AxisSet& axes) {
+  int64_t count = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) count *= axes[axis] ? shape[axis] : 1;
+  return count;
+}
+
+void add_reduce_ops(Registry& ops) {
+  const auto add = [&](const char* name, Reduction kind, Finish finish, int axes_input_opset = 18) {
+    ops.add<Reduce>(name, since(1), kind, finish, false);
+    ops.add<Reduce>(name, since(axes_input_opset), kind, finish, true).inputs(1, 2);
+  };
+  add("ReduceSum", Reduction::Sum, Finish::None, 13);
+  add("ReduceMean", Reduction::Sum, Finish::Mean);
+  add("ReduceL1", Reduction::SumOfMagnitudes, Finish::None);
+  add("ReduceL2", Reduction::SumOfSquares, Finish::Sqrt);
+  add("ReduceSumSquare", Reduction::SumOfSquares, Finish::None);
+  add("ReduceLogSum", Reduction::Sum, Finish::Log);
+  add("ReduceLogSumExp", Reduction::Sum, Finish::LogOfExponentials);
+  add("ReduceProd", Reduction::Product, Finish::None);
+  add("ReduceMax", Reduction::Max, Finish::None);
+  add("ReduceMin", Reduction::Min, Finish::None);
+  ops.add<ArgExtreme>("ArgMax", since(1), true);
+  ops.add<ArgExtreme>("ArgMin", since(1), false);
+}
+
+}  // namespace whimbrel

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "cpu/vector/reduce.h"
+#include "ops/operator.h"
+
+namespace whimbrel {
+
+// A flag for each axis of a tensor.
+using AxisSet = detail::InlineVector<bool, 8>;
+
+// Folds the chosen axes of `in` into `out`, whose shape matters only by its size, and divides by `divisor`. Both have
+// the same type, which is float32, float64, int64 or uint64.
+void reduce_axes(const Call& io, cpu::Reduction kind, const Tensor& in, const AxisSet& axes, Tensor& out,
+                 int64_t divisor = 1);
+
+// The mean over the chosen axes, which stay with size 1.
+Tensor mean_over(const Call& io, cpu::Reduction kind, const Tensor& in, const AxisSet& axes);
+
+// `shape` with the chosen axes at size 1, and the number of elements that each result then stands for.
+Shape reduced_shape(Shape shape, const AxisSet& axes);
+int64_t reduced_count(const Shape& shape, const AxisSet& axes);
+
+}  // namespace whimbrel

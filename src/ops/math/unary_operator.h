@@ -1,0 +1,35 @@
+#pragma once
+
+#include <variant>
+
+#include "cpu/vector/unary.h"
+#include "ops/operator.h"
+
+namespace whimbrel {
+
+// An element-wise function of one input.
+struct UnaryFunction {
+  // What it means, for float64 and for any type that has no kernel below.
+  double (*formula)(double x, double alpha, double beta) = nullptr;
+  // For float32.
+  std::variant<std::monostate, cpu::Unary, cpu::Activation> kernel = {};
+  // For integers, which the formula cannot hold exactly. Unsigned ones come and go as their bits.
+  int64_t (*on_integers)(int64_t x, bool is_signed) = nullptr;
+  float alpha = 0;
+  float beta = 0;
+};
+
+class UnaryOperator final : public Operator {
+ public:
+  UnaryOperator(Attributes& /*attributes*/, const UnaryFunction& function) : function_(function) {}
+  // For a function with parameters.
+  UnaryOperator(Attributes& attributes, UnaryFunction (*read)(Attributes&)) : function_(read(attributes)) {}
+
+  void infer(Inference& io) const override;
+  void run(Call& io) const override;
+
+ private:
+  UnaryFunction function_;
+};
+
+}  // namespace whimbrel

@@ -1,0 +1,205 @@
+// Operators that read or write at indices.
+#include <algorithm>
+
+#include "cpu/vector/binary.h"
+#include "ops/registry.h"
+#include "ops/shape_rules.h"
+#include "ops/tensor/as_type.h"
+#include "ops/tensor/move.h"
+
+namespace whimbrel {
+namespace {
+
+class Gather final : public Operator {
+ public:
+  explicit Gather(Attributes& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(0));
+    const Dims data = io.shape(0);
+    const Dims indices = io.shape(1);
+    const Dim* axis = data.begin() + attribute_axis(axis_, io.rank(0));
+    Dims shape(data.begin(), axis);
+    shape.append(indices.begin(), indices.end());
+    shape.append(axis + 1, data.end());
+    io.set_shape(0, std::move(shape));
+  }
+
+  void run(Call& io) const override {
+    const Tensor& data = io.input(0);
+    const Tensor indices = index_input(io, 1);
+    const auto* index = indices.data<int64_t>();
+    const int64_t count = indices.size();
+    const AxisSplit split = split_at(data.shape(), attribute_axis(axis_, data.rank()));
+    const Mover mover(data, io.output(0));
+    io.compute().parallel_ranges(split.outer * count, mover.grain(split.inner), [&](int64_t begin, int64_t end, int) {
+      int64_t table = begin / count * split.length;
+      for (int64_t i = begin % count; begin < end; ++begin) {
+        mover.copy((table + checked_index(index[i], split.length)) * split.inner, begin * split.inner, split.inner);
+        if (++i < count) continue;
+        i = 0;
+        table += split.length;
+      }
+    });
+  }
+
+ private:
+  int64_t axis_;
+};
+
+// Told the position among the gathered values or the updates, the position in the data, and a count of elements.
+using Visit = FunctionRef<void(int64_t, int64_t, int64_t)>;
+
+void check_element_indices(const Dims& data, const Dims& indices, int axis) {
+  for (int i = 0; i < data.size(); ++i) {
+    if (i == axis || !data[i].is_number() || !indices[i].is_number()) continue;
+    if (indices[i].number() <= data[i].number()) continue;
+    fail(ErrorCode::InvalidArgument, "indices of shape {} reach outside data of shape {}", indices, data);
+  }
+}
+
+void visit_elements(const Shape& shape, const Tensor& indices, int axis, const Compute& compute, Visit visit) {
+  const Shape strides = cpu::dense_strides(shape);
+  const Shape dense = cpu::dense_strides(indices.shape());
+  cpu::Walk walk;
+  for (int i = 0; i < shape.size(); ++i) walk.add_axis(indices.shape()[i], {dense[i], i == axis ? 0 : strides[i]});
+  const auto* index = indices.data<int64_t>();
+  walk.for_each_block(compute, [&](const cpu::Block& block) {
+    for (int64_t row = 0; row < block.rows.size; ++row) {
+      for (int64_t i = 0; i < block.columns.size; ++i) {
+        const int64_t at = block.row_start(0, row) + i;
+        const int64_t line = block.row_start(1, row) + i * block.columns.step[1];
+        visit(at, line + checked_index(index[at], shape[axis]) * strides[axis], 1);
+      }
+    }
+  });
+}
+
+// The shape of the slices that tuples of indices pick.
+Dims picked_shape(const Inference& io, int64_t batch_axes) {
+  const Dims data = io.shape(0);
+  const Dims indices = shape_of_rank(io, 1, 1, INT_MAX);
+  const int64_t depth = indices.back().number();
+  if (batch_axes < 0 || batch_axes >= indices.size() || depth > io.rank(0) - batch_axes) {
+    fail(ErrorCode::InvalidArgument, "indices of shape {} with {} batch axes do not fit data of shape {}", indices,
+         batch_axes, data);
+  }
+  Dims shape(indices.begin(), indices.end() - 1);
+  for (int64_t i = 0; i < batch_axes; ++i) shape[i] = unify(shape[i], data[i], "the batch sizes");
+  shape.append(data.begin() + batch_axes + depth, data.end());
+  return shape;
+}
+
+void visit_slices(const Shape& shape, const Tensor& indices, int64_t batch_axes, Visit visit) {
+  const int64_t depth = indices.shape().back();
+  const int64_t tuples = element_count({indices.shape().begin(), indices.shape().end() - 1});
+  const int64_t per_batch = element_count({indices.shape().begin() + batch_axes, indices.shape().end() - 1});
+  const int64_t width = element_count({shape.begin() + batch_axes + depth, shape.end()});
+  const auto* index = indices.data<int64_t>();
+  for (int64_t tuple = 0; tuple < tuples; ++tuple) {
+    int64_t slice = batch_axes == 0 ? 0 : tuple / per_batch;
+    for (int64_t i = batch_axes; i < batch_axes + depth; ++i)
+      slice = slice * shape[i] + checked_index(*index++, shape[i]);
+    visit(tuple * width, slice * width, width);
+  }
+}
+
+class GatherElements final : public Operator {
+ public:
+  explicit GatherElements(Attributes& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(0));
+    io.set_shape(0, io.shape(1));
+    check_element_indices(io.shape(0), shape_of_rank(io, 1, io.rank(0)), attribute_axis(axis_, io.rank(0)));
+  }
+
+  void run(Call& io) const override {
+    const Tensor& data = io.input(0);
+    const Mover mover(data, io.output(0));
+    visit_elements(data.shape(), index_input(io, 1), attribute_axis(axis_, data.rank()),
+                   bit_width(data.type()) < 8 ? io.compute().serial() : io.compute(),
+                   [&](int64_t to, int64_t from, int64_t) { mover.copy(from, to); });
+  }
+
+ private:
+  int64_t axis_;
+};
+
+class GatherND final : public Operator {
+ public:
+  explicit GatherND(Attributes& attributes) : batch_axes_(attributes.get<int64_t>("batch_dims", 0)) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(0));
+    io.set_shape(0, picked_shape(io, batch_axes_));
+  }
+
+  void run(Call& io) const override {
+    const Mover mover(io.input(0), io.output(0));
+    visit_slices(io.input(0).shape(), index_input(io, 1), batch_axes_,
+                 [&](int64_t to, int64_t from, int64_t count) { mover.copy(from, to, count); });
+  }
+
+ private:
+  int64_t batch_axes_;
+};
+
+// ScatterElements, which has an axis, and ScatterND. Updates of one element apply in order.
+class Scatter final : public Operator {
+ public:
+  Scatter(Attributes& attributes, bool by_element)
+      : reduction_(attributes.choice<int>("reduction", {"none", "add", "mul", "max", "min"})) {
+    if (by_element) axis_ = attributes.get<int64_t>("axis", 0);
+  }
+
+  void infer(Inference& io) const override {
+    infer_like_input(io);
+    if (io.type(2) != io.type(0)) {
+      fail(ErrorCode::InvalidModel, "the updates have type {}, but the data has type {}", io.type(2), io.type(0));
+    }
+    const Dims wanted = axis_ ? shape_of_rank(io, 1, io.rank(0)) : picked_shape(io, 0);
+    if (axis_) check_element_indices(io.shape(0), wanted, attribute_axis(*axis_, io.rank(0)));
+    const Dims updates = shape_of_rank(io, 2, static_cast<int>(wanted.size()));
+    for (size_t i = 0; i < wanted.size(); ++i)
+      unify(updates[i], wanted[i], "the sizes of the updates and their places");
+  }
+
+  void run(Call& io) const override {
+    Tensor& out = output_as_copy(io);
+    const Tensor& updates = io.input(2);
+    const Mover mover(updates, out);
+    const auto update = [&](int64_t from, int64_t to, int64_t count) {
+      if (reduction_ == 0) return mover.copy(from, to, count);
+      using enum cpu::BinaryOp;
+      constexpr cpu::BinaryOp kOnNumbers[] = {Add, Mul, Max, Min};
+      constexpr cpu::BinaryOp kOnBools[] = {Or, And, Or, And};
+      const auto part = [&](const Tensor& tensor, int64_t first) {
+        const char* data = static_cast<const char*>(tensor.raw_data());
+        return Tensor::view(tensor.type(), {count}, data + first * element_size(tensor.type()));
+      };
+      Tensor target = part(out, to);
+      const cpu::BinaryOp op = (out.type() == ElementType::Bool ? kOnBools : kOnNumbers)[reduction_ - 1];
+      cpu::binary(op, target, part(updates, from), target, io.compute());
+    };
+    if (!axis_) return visit_slices(out.shape(), index_input(io, 1), 0, update);
+    visit_elements(out.shape(), index_input(io, 1), attribute_axis(*axis_, out.rank()), io.compute().serial(), update);
+  }
+
+ private:
+  int reduction_;
+  std::optional<int64_t> axis_;
+};
+
+}  // namespace
+
+void add_gather_ops(Registry& ops) {
+  ops.add<Gather>("Gather", since(1)).inputs(2).moves_data();
+  ops.add<GatherElements>("GatherElements", since(11)).inputs(2).moves_data();
+  ops.add<GatherND>("GatherND", since(11)).inputs(2).moves_data();
+  ops.add<Scatter>("Scatter", since(9), true).inputs(3).in_place();
+  ops.add<Scatter>("ScatterElements", since(11), true).inputs(3).in_place();
+  ops.add<Scatter>("ScatterND", since(11), false).inputs(3).in_place();
+}
+
+}  // namespace whimbrel
