@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 import whimbrel
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-QUERY = "Which birds travel a long way?"
+QUERY = "Which birds migrate across the sea?"
 SENTENCES = [
     "The bakery on the corner opens at six.",
     "Whimbrels fly for days over the open ocean as they migrate.",
     "A matrix product takes most of a transformer's time.",
-    "Sparrows rarely stray far from where they hatched.",
+    "A robin is singing in the garden.",
     "The night train to Vienna leaves from platform four.",
 ]
 TOLERANCE = 1e-4
