@@ -115,3 +115,40 @@ def assert_matches_ort(proto, feeds, tolerance=1e-5):
 
 def normal(*shape, seed=0, dtype=np.float32):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
+
+
+def events(proto, feeds, **settings):
+    options = whimbrel.RunOptions(events=[])
+    session(proto, **settings).run(None, feeds, options)
+    return options.events
+
+
+def operators_run(proto, feeds):
+    """The operators that an optimised run executes, in order."""
+    return [event.op_type for event in events(proto, feeds)]
+
+
+class Formula:
+    """Writes nodes as calls: `f.Relu(f.MatMul("x", weights))`. A name is a value, and anything else a constant."""
+
+    def __init__(self, opset=OPSET):
+        self.opset, self.nodes, self.constants = opset, [], {}
+
+    def __getattr__(self, op):
+        def add(*inputs, outputs=1, **attributes):
+            names = [f"v{len(self.nodes)}_{i}" for i in range(outputs)]
+            self.nodes.append(node(op, [self._name(value) for value in inputs], names, name=names[0], **attributes))
+            return names[0] if outputs == 1 else names
+
+        return add
+
+    def _name(self, value):
+        if value is None or isinstance(value, str):
+            return value or ""
+        array = np.asarray(value)
+        name = f"c{len(self.constants)}"
+        self.constants[name] = array if hasattr(value, "dtype") or array.dtype.kind != "f" else array.astype(np.float32)
+        return name
+
+    def model(self, inputs, *outputs):
+        return model(self.nodes, inputs, " ".join(outputs), self.constants, self.opset)
