@@ -123,14 +123,17 @@ struct Conversion {
     if (is_native(to)) return native_loop(kElementType<Wide>, to)(values, target_at(begin), count);
     const int bits = bit_width(to);
     const bool floating = is_floating(to);
+    const int lowest = is_signed_packed(to) ? -(1 << (bits - 1)) : 0;
     for (int64_t i = 0; i < count; ++i) {
       if (to == ElementType::String) {
         reinterpret_cast<std::string*>(target)[begin + i] = print(values[i], from);
         continue;
       }
       const auto value = static_cast<double>(values[i]);
+      // A float beyond a packed integer's range gives 0, as in ONNX's reference.
+      const bool fits = std::is_integral_v<Wide> || (value > lowest - 1 && value < lowest + (1 << bits));
       write_packed(target, begin + i, bits,
-                   floating ? encode_small_float(to, value, rounding) : convert_number<uint32_t>(values[i]));
+                   floating ? encode_small_float(to, value, rounding) : convert_number<uint32_t>(fits ? values[i] : 0));
     }
   }
 

@@ -40,12 +40,13 @@ WHIMBREL_INLINE Vec expm1(Vec x) {
   return abs(x) < 0.5F ? fma(x * x, series, x) : exp(x) - 1;
 }
 
-WHIMBREL_INLINE Vec softplus(Vec x) {
-  const Vec e = exp_bounded(-abs(x));
-  const Vec sum = e + 1;
-  // The last term restores what rounding the sum loses of a small e.
-  return relu(x) + (log(sum) + (e - (sum - 1)) / sum);
+// log(1 + x) for a finite x >= 0. The last term restores what rounding the sum loses of a small x.
+WHIMBREL_INLINE Vec log1p(Vec x) {
+  const Vec sum = x + 1;
+  return log(sum) + (x - (sum - 1)) / sum;
 }
+
+WHIMBREL_INLINE Vec softplus(Vec x) { return relu(x) + log1p(exp_bounded(-abs(x))); }
 
 // x tanh(softplus(x)), where the tanh is n / (n + 2) for n = e^x (e^x + 2).
 WHIMBREL_INLINE Vec mish(Vec x) {

@@ -15,8 +15,12 @@ void softmax_rows(const float* in, float* out, int64_t rows, int64_t length, boo
   for (int64_t row = 0; row < rows; ++row, in += length, out += length) {
     const float top = fold_row(in, length, -kInfinity, [](Vec a, Vec b) { return max(a, b); });
     if (logarithm) {
-      const double sum = sum_row(in, length, [=](Vec x, int64_t) { return exp_bounded(x - top); });
-      transform(in, out, length, [=, shift = static_cast<float>(std::log(sum))](Vec x) { return x - top - shift; });
+      // The ones of the maxima are summed apart, because they would swamp the logarithm of a probability near 1.
+      const double ones = sum_row(in, length, [=](Vec x, int64_t) { return x == top ? splat(1) : Vec{}; });
+      const double rest =
+          sum_row(in, length, [=](Vec x, int64_t) { return x - top == 0 ? Vec{} : exp_bounded(x - top); });
+      const auto shift = static_cast<float>(std::log1p(ones - 1 + rest));
+      transform(in, out, length, [=](Vec x) { return x - top - shift; });
     } else if (length <= kLanes) {
       const Vec e = first_lanes(length) ? exp_bounded(load_partial(in, length) - top) : Vec{};
       store_partial(out, e / reduce_sum(e), length);
@@ -36,17 +40,19 @@ void softmax_columns(const float* in, float* out, int64_t columns, int64_t lengt
     Vec top = splat(-kInfinity);
     for (int64_t i = 0; i < length; ++i) top = max(top, load_up_to(in + i * stride, left));
     Vec sum{};
+    Vec ones{};
     for (int64_t start = 0; start < length; start += kRunLength) {
       Vec run{};
       for (int64_t i = start; i < length && i < start + kRunLength; ++i) {
         const Vec shifted = load_up_to(in + i * stride, left) - top;
         const Vec e = exp_bounded(shifted);
         store_up_to(out + i * stride, logarithm ? shifted : e, left);
-        run += e;
+        run += shifted == 0 ? Vec{} : e;
+        ones += shifted == 0 ? splat(1) : Vec{};
       }
       sum += run;
     }
-    const Vec last = logarithm ? log(sum) : 1 / sum;
+    const Vec last = logarithm ? log1p(ones - 1 + sum) : 1 / (ones + sum);
     for (int64_t i = 0; i < length; ++i) {
       const Vec value = load_up_to(out + i * stride, left);
       store_up_to(out + i * stride, logarithm ? value - last : value * last, left);
@@ -91,9 +97,11 @@ void softmax(const double* in, double* out, int64_t outer, int64_t length, int64
       const int64_t last = first + length * inner;
       double top = -HUGE_VAL;
       for (int64_t i = first; i < last; i += inner) top = std::max(top, in[i]);
-      double sum = 0;
-      for (int64_t i = first; i < last; i += inner) sum += std::exp(in[i] - top);
-      const double shift = std::log(sum);
+      double ones = 0;
+      double rest = 0;
+      for (int64_t i = first; i < last; i += inner) (in[i] - top == 0 ? ones : rest) += std::exp(in[i] - top);
+      const double sum = ones + rest;
+      const double shift = std::log1p(ones - 1 + rest);
       for (int64_t i = first; i < last; i += inner) {
         out[i] = logarithm ? in[i] - top - shift : std::exp(in[i] - top) / sum;
       }

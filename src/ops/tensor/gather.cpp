@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cpu/vector/binary.h"
+#include "cpu/vector/number_types.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -149,7 +150,7 @@ class GatherND final : public Operator {
 class Scatter final : public Operator {
  public:
   Scatter(Attributes& attributes, bool by_element)
-      : reduction_(attributes.choice<int>("reduction", {"none", "add", "mul", "max", "min"})) {
+      : reduction_(attributes.choice<int>("reduction", {"none", "add", "mul", "max", "min", "mean"})) {
     if (by_element) axis_ = attributes.get<int64_t>("axis", 0);
   }
 
@@ -168,8 +169,9 @@ class Scatter final : public Operator {
   void run(Call& io) const override {
     Tensor& out = output_as_copy(io);
     const Tensor& updates = io.input(2);
+    if (reduction_ == kMean) return average(io, out);
     const Mover mover(updates, out);
-    const auto update = [&](int64_t from, int64_t to, int64_t count) {
+    for_each_update(io, [&](int64_t from, int64_t to, int64_t count) {
       if (reduction_ == 0) return mover.copy(from, to, count);
       using enum cpu::BinaryOp;
       constexpr cpu::BinaryOp kOnNumbers[] = {Add, Mul, Max, Min};
@@ -181,12 +183,42 @@ class Scatter final : public Operator {
       Tensor target = part(out, to);
       const cpu::BinaryOp op = (out.type() == ElementType::Bool ? kOnBools : kOnNumbers)[reduction_ - 1];
       cpu::binary(op, target, part(updates, from), target, io.compute());
-    };
-    if (!axis_) return visit_slices(out.shape(), index_input(io, 1), 0, update);
-    visit_elements(out.shape(), index_input(io, 1), attribute_axis(*axis_, out.rank()), io.compute().serial(), update);
+    });
   }
 
  private:
+  static constexpr int kMean = 5;
+
+  void for_each_update(const Call& io, Visit update) const {
+    const Tensor& data = io.input(0);
+    if (!axis_) return visit_slices(data.shape(), index_input(io, 1), 0, update);
+    visit_elements(data.shape(), index_input(io, 1), attribute_axis(*axis_, data.rank()), io.compute().serial(),
+                   update);
+  }
+
+  // The data counts as one of the values. Sums are wide enough not to overflow, and integers round down.
+  void average(const Call& io, Tensor& out) const {
+    const bool is_number = cpu::with_number_type(out.type(), [&]<class T>() {
+      using Sum = std::conditional_t<std::is_integral_v<T>, __int128, long double>;
+      const Scratch<Sum> sums = io.compute().scratch<Sum>(out.size());
+      const Scratch<int64_t> counts = io.compute().scratch<int64_t>(out.size());
+      T* values = out.data<T>();
+      const T* updates = io.input<T>(2);
+      std::copy_n(values, out.size(), sums.data());
+      std::fill_n(counts.data(), out.size(), 1);
+      for_each_update(io, [&](int64_t from, int64_t to, int64_t count) {
+        for (int64_t i = 0; i < count; ++i) {
+          sums[to + i] += updates[from + i];
+          ++counts[to + i];
+        }
+      });
+      for (int64_t i = 0; i < out.size(); ++i) {
+        values[i] = static_cast<T>((sums[i] - (std::is_integral_v<T> && sums[i] < 0 ? counts[i] - 1 : 0)) / counts[i]);
+      }
+    });
+    if (!is_number) unsupported_type(out.type());
+  }
+
   int reduction_;
   std::optional<int64_t> axis_;
 };
