@@ -78,3 +78,11 @@ def test_the_sine_of_a_long_phase_is_right():
         [node("CumSum", "x axis", "phase"), node("Sin", "phase", "y")], {"x": ones}, "y", {"axis": np.int64(0)}
     )
     assert run(proto, {"x": ones})[0][-1] == pytest.approx(0.0357488, abs=1e-7)
+
+
+@pytest.mark.parametrize("length", [511, 512, 1000])
+def test_argmax_finds_the_first_extreme_of_a_long_row(length):
+    x = np.round(normal(6, length))
+    x[0, -1], x[1, 300], x[2] = 9, np.nan, -np.inf
+    assert_close(run_op("ArgMax", x, axis=1, keepdims=0), x.argmax(1))
+    assert_close(run_op("ArgMin", x, axis=1, keepdims=0), x.argmin(1))

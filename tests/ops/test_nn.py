@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphs import assert_close, assert_matches_ort, normal, run_op, single
+from graphs import assert_close, assert_matches_ort, model, node, normal, run_op, single
 
 WINDOWS = [
     {"kernel_shape": [3], "strides": [2], "pads": [1, 1], "ceil_mode": 1},
@@ -45,3 +45,20 @@ def test_group_normalization_has_a_parameter_a_group_before_opset_21():
     x, scale, bias = normal(2, 6, 5), normal(2), normal(2, seed=1)
     expected = run_op("GroupNormalization", x, scale.repeat(3), bias.repeat(3), num_groups=2, opset=21)
     assert_close(run_op("GroupNormalization", x, scale, bias, num_groups=2, opset=18), expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("MaxPool", "c", WINDOWS[2]),
+        ("AveragePool", "c", WINDOWS[1]),
+        ("GlobalAveragePool", "c", {}),
+        ("GlobalMaxPool", "c", {}),
+        ("InstanceNormalization", "c scale bias", {}),
+    ],
+)
+def test_operators_match_onnxruntime_between_convolutions(op, inputs, attributes):
+    nodes = [node("Conv", "x w", "c"), node(op, inputs, "p", **attributes), node("Conv", "p w", "y")]
+    feeds = {"x": normal(2, 19, 30, 31)}
+    constants = {"w": normal(19, 19, 1, 1), "scale": normal(19), "bias": normal(19, seed=1)}
+    assert_matches_ort(model(nodes, feeds, "y", constants), feeds)

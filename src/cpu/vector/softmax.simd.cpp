@@ -10,27 +10,47 @@
 
 WHIMBREL_SIMD_BEGIN
 
-// A NaN that the maximum loses still reaches every result through the sum.
+namespace {
+
+// A NaN that this loses still reaches every result through the sum.
+WHIMBREL_INLINE float row_maximum(const float* in, int64_t length) {
+  return fold_row(in, length, -kInfinity, [](Vec a, Vec b) { return max(a, b); });
+}
+
+void log_softmax_row(const float* in, float* out, int64_t length) {
+  const float top = row_maximum(in, length);
+  // The ones of the maxima are summed apart, because they would swamp the logarithm of a probability near 1.
+  const double ones = sum_row(in, length, [=](Vec x, int64_t) { return x == top ? splat(1) : Vec{}; });
+  const double rest = sum_row(in, length, [=](Vec x, int64_t) { return x - top == 0 ? Vec{} : exp_bounded(x - top); });
+  const auto shift = static_cast<float>(std::log1p(ones - 1 + rest));
+  transform(in, out, length, [=](Vec x) { return x - top - shift; });
+}
+
+}  // namespace
+
 void softmax_rows(const float* in, float* out, int64_t rows, int64_t length, bool logarithm) {
-  for (int64_t row = 0; row < rows; ++row, in += length, out += length) {
-    const float top = fold_row(in, length, -kInfinity, [](Vec a, Vec b) { return max(a, b); });
-    if (logarithm) {
-      // The ones of the maxima are summed apart, because they would swamp the logarithm of a probability near 1.
-      const double ones = sum_row(in, length, [=](Vec x, int64_t) { return x == top ? splat(1) : Vec{}; });
-      const double rest =
-          sum_row(in, length, [=](Vec x, int64_t) { return x - top == 0 ? Vec{} : exp_bounded(x - top); });
-      const auto shift = static_cast<float>(std::log1p(ones - 1 + rest));
-      transform(in, out, length, [=](Vec x) { return x - top - shift; });
-    } else if (length <= kLanes) {
-      const Vec e = first_lanes(length) ? exp_bounded(load_partial(in, length) - top) : Vec{};
-      store_partial(out, e / reduce_sum(e), length);
-    } else {
-      const double sum = sum_row(in, length, [=](Vec x, int64_t i) {
+  if (logarithm) {
+    for (int64_t row = 0; row < rows; ++row) log_softmax_row(in + row * length, out + row * length, length);
+    return;
+  }
+  // Each phase waits for a sum across lanes, so short rows go through the phases several at a time.
+  constexpr int64_t kMostRows = 8;
+  const int64_t group = length <= 512 ? kMostRows : 1;
+  for (; rows > 0; rows -= group) {
+    const int64_t count = rows < group ? rows : group;
+    float results[kMostRows];
+    for (int64_t r = 0; r < count; ++r) results[r] = row_maximum(in + r * length, length);
+    for (int64_t r = 0; r < count; ++r) {
+      const auto term =
+          [ top = results[r], to = out + r * length, length ](Vec x, int64_t i) __attribute__((always_inline)) {
         const Vec e = exp_bounded(x - top);
-        store_up_to(out + i, e, length - i);
+        store_up_to(to + i, e, length - i);
         return e;
-      });
-      transform(out, out, length, [scale = 1 / static_cast<float>(sum)](Vec e) { return e * scale; });
+      };
+      results[r] = 1 / static_cast<float>(sum_row(in + r * length, length, term));
+    }
+    for (int64_t r = 0; r < count; ++r, in += length, out += length) {
+      transform(out, out, length, [scale = results[r]](Vec e) { return e * scale; });
     }
   }
 }

@@ -103,7 +103,7 @@ void copy_block(const char* source, char* target, const Block& block, int64_t si
     const int64_t step = block.columns.step[1];
     if (step == 1) return copy_rows(source, target, block, size);
     if (step == 0 && block.columns.size >= 16 && 16 % size == 0) return fill_rows(source, target, block, size);
-    if (size == 4 && block.rows.step[1] == 1 && block.rows.size > 2 && block.columns.size > 2) {
+    if (size == 4 && block.rows.step[1] == 1 && block.rows.size >= 4 && block.columns.size >= 4) {
       return transpose_words(reinterpret_cast<const float*>(source), reinterpret_cast<float*>(target), block);
     }
   }

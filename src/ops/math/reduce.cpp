@@ -194,7 +194,7 @@ class ArgExtreme final : public Operator {
         for (int64_t line = begin; line < end; ++line) {
           const T* x = in.data<T>() + line / split.inner * split.length * split.inner + line % split.inner;
           const int64_t index = last_ ? find(x + (split.length - 1) * split.inner, split.length, -split.inner)
-                                      : find(x, split.length, split.inner);
+                                      : find_first(x, split.length, split.inner, io.compute());
           out[line] = last_ ? split.length - 1 - index : index;
         }
       };
@@ -203,6 +203,24 @@ class ArgExtreme final : public Operator {
   }
 
  private:
+  // A long row of floats, such as a vocabulary's scores, is first narrowed to one chunk by the vector kernel.
+  template <class T>
+  int64_t find_first(const T* x, int64_t length, int64_t step, const Compute& compute) const {
+    constexpr int64_t kChunk = 256;
+    if constexpr (std::is_same_v<T, float>) {
+      if (step == 1 && length >= 2 * kChunk) {
+        const Reduction kind = largest_ ? Reduction::Max : Reduction::Min;
+        const int64_t chunks = length / kChunk;
+        const Scratch<float> extremes = compute.scratch<float>(chunks + 1);
+        cpu::reduce(kind, x, extremes.data(), chunks, kChunk, 1, 1, compute);
+        cpu::reduce(kind, x + chunks * kChunk, &extremes[chunks], 1, length % kChunk, 1, 1, compute);
+        const int64_t first = find(extremes.data(), chunks + 1, 1) * kChunk;
+        return first + find(x + first, std::min(kChunk, length - first), 1);
+      }
+    }
+    return find(x, length, step);
+  }
+
   template <class T>
   int64_t find(const T* x, int64_t length, int64_t step) const {
     int64_t index = 0;
