@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import onnx
+
 from graphs import Formula
 
 OPSETS = [7, 9, 10, 11, 12, 13, 14, 17, 18, 19, 20, 21]

@@ -5,9 +5,10 @@ import os
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
+
 from differential.random_graph import RandomGraph
 from graphs import run, run_ort
-from onnx.reference import ReferenceEvaluator
 
 FIRST, END = map(int, os.environ.get("WHIMBREL_GRAPHS", "0:2000").split(":"))
 BATCH = 500

@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import assert_close, model, node, normal
 
 import whimbrel
+from graphs import assert_close, model, node, normal
 
 WEIGHTS = normal(600, 600)
 FEEDS = {"x": normal(1, 600)}

@@ -1,10 +1,10 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import assert_close, graph, model, node, normal, run, session
 from onnx import TensorProto, helper, numpy_helper
 
 import whimbrel
+from graphs import assert_close, graph, model, node, normal, run, session
 
 X = {"x": normal(2)}
 

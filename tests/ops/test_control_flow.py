@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from graphs import assert_close, assert_matches_ort, events, graph, model, node, normal, run, run_ort, session
 
 import whimbrel
+from graphs import assert_close, assert_matches_ort, events, graph, model, node, normal, run, run_ort, session
 
 F, FLAG, COUNT = (np.float32, None), (np.bool_, []), (np.int64, [])
 

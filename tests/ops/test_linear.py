@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from graphs import assert_close, assert_matches_ort, normal, run, run_op, run_ort, single
 
 import whimbrel
+from graphs import assert_close, assert_matches_ort, normal, run, run_op, run_ort, single
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])

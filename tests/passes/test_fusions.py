@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from graphs import Formula, assert_close, assert_matches_ort, free_shapes, normal, operators_run, run
 
 X = normal(2, 5, 24)

@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import Formula, assert_close, assert_matches_ort, graph, normal, operators_run, run, session
 
 import whimbrel
+from graphs import Formula, assert_close, assert_matches_ort, graph, normal, operators_run, run, session
 
 X = normal(2, 3, 8)
 FREE = {"x": (np.float32, ["batch", "length", 8])}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from graphs import assert_close, graph, model, node, normal, run, session
 
 import whimbrel
+from graphs import assert_close, graph, model, node, normal, run, session
 
 X = {"x": normal(2, 3)}
 
