@@ -51,7 +51,8 @@ class Planner final : private Preparation {
     step_->origins = node.origins;
     step_->captures = node.captures;
     // By the file's order and names, so that a seed gives the same numbers whichever passes ran.
-    step_->random_stream = mix(mix(stream_, node.origins.front()->index), node.origins.front()->name);
+    step_->random_stream = mix(mix(stream_, node.origins.front()->index), node.origins.front()->name) & ~kOwnSeed;
+    if (node.find("seed") != nullptr) step_->random_stream |= kOwnSeed;
     released_.assign(node.inputs().size(), false);
     if (step_->entry == nullptr || !node.refusal.empty()) {
       step_->unsupported.emplace_back(describe_operator(node), node.label());

@@ -9,6 +9,9 @@
 
 namespace whimbrel {
 
+// Set in the random stream of a node with a `seed` attribute, which repeats even when the run has no seed.
+constexpr uint64_t kOwnSeed = 1;
+
 // Names a value of a plan: a variable from 0 up, a constant below kNoValue, or an omitted input or output.
 using ValueId = int32_t;
 constexpr ValueId kNoValue = -1;

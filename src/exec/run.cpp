@@ -170,6 +170,7 @@ Value Run::detach(Value value) const {
 
 uint64_t Run::next_seed(uint64_t stream) {
   const std::lock_guard lock(mutex_);
+  if (!options_.seed && (stream & kOwnSeed) != 0) return mix(stream, draws_[stream]++);
   if (!seed_) {
     std::random_device entropy;
     seed_ = uint64_t{entropy()} << 32 | entropy();
