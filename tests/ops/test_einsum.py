@@ -44,7 +44,7 @@ def test_random_equations_match_numpy(seed):
 
 @pytest.mark.parametrize("equation", ["ij,jk", "i.j", "ij->ii", "ij->k", "i1", "......", "ijk", "ii"])
 def test_an_equation_that_does_not_fit_is_an_error(equation):
-    with pytest.raises((whimbrel.InvalidModel, whimbrel.InvalidArgument), match="equation|diagonal"):
+    with pytest.raises((whimbrel.InvalidModel, whimbrel.InvalidArgument), match=r"equation|diagonal"):
         run_op("Einsum", normal(2, 3), equation=equation)
 
 
