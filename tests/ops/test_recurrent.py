@@ -76,9 +76,11 @@ def test_doubles_with_the_batch_first_give_the_same_numbers(op, attributes):
 
 
 @pytest.mark.parametrize("ways", [1, 2])
-def test_threads_do_not_change_the_result(ways):
-    case = build("LSTM", layer("LSTM", 9, 1, 40, 200, ways), constant=(1, 2, 3))
-    for threads in (2, 3):
+@pytest.mark.parametrize("batch", [1, 7])
+@pytest.mark.parametrize("op", GATES)
+def test_threads_do_not_change_the_result(op, ways, batch):
+    case = build(op, layer(op, 9, batch, 40, 200, ways), constant=(1, 2, 3))
+    for threads in (2, 3, 4):
         assert_close(run(*case, intra_op_num_threads=threads), run(*case, intra_op_num_threads=1), 0)
 
 

@@ -20,7 +20,9 @@ def test_suppression_matches_onnx_runtime(centred, most, overlap, score):
 @pytest.mark.parametrize("samples", [0, 2])
 def test_roi_align_matches_onnx_runtime(mode, opset, samples):
     attributes = {"output_height": 3, "output_width": 4, "spatial_scale": 0.5, "sampling_ratio": samples}
-    assert_matches_ort(*single("RoiAlign", IMAGES, REGIONS, [1, 0, 1, 0], opset=opset, mode=mode, **attributes))
+    assert_matches_ort(
+        *single("RoiAlign", normal(2, 11, 17, 13), REGIONS, [1, 0, 1, 0], opset=opset, mode=mode, **attributes)
+    )
 
 
 def test_max_roi_pool_matches_onnx_runtime():
@@ -33,7 +35,9 @@ def test_max_roi_pool_matches_onnx_runtime():
 @pytest.mark.parametrize("align", [0, 1])
 def test_grid_sample_matches_onnx_runtime(mode, padding, align):
     grid = normal(2, 9, 15, 2) * 2
-    assert_matches_ort(*single("GridSample", IMAGES, grid, mode=mode, padding_mode=padding, align_corners=align))
+    assert_matches_ort(
+        *single("GridSample", normal(2, 12, 17, 13), grid, mode=mode, padding_mode=padding, align_corners=align)
+    )
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

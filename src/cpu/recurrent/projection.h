@@ -16,6 +16,9 @@ class Projection {
   // out[rows, columns] = in[rows, depth] * weights; both are dense. `step` counts the calls of one run, and has no
   // effect on the result.
   virtual void apply(const T* in, int64_t rows, T* out, int64_t step, Compute& compute) const = 0;
+
+  // Whether a row's result is the same whichever rows go with it, which lets threads share out a batch.
+  virtual bool rows_are_independent() const { return false; }
 };
 
 // The weights of both kinds are [columns, depth], as ONNX stores them.
@@ -26,6 +29,7 @@ class PackedProjection final : public Projection<float> {
       : packed_({weights, 1, depth}, depth, columns) {}
 
   void apply(const float* in, int64_t rows, float* out, int64_t step, Compute& compute) const override;
+  bool rows_are_independent() const override { return true; }
 
  private:
   PackedMatrix packed_;

@@ -70,19 +70,19 @@ void resize_nearest(const void* in, void* out, const Shape& in_shape, std::span<
   int64_t pieces = 1;
   for (size_t axis = 0; axis < rank; ++axis) pieces *= axes[axis].size;
 
-  const auto source_line = [&](int64_t line) {
-    int64_t source = 0;
-    int64_t stride = 1;
-    for (size_t axis = rank - 1; axis-- > 0; line /= axes[axis].size, stride *= in_shape[axis]) {
-      const int64_t position = line % axes[axis].size;
-      source += (axes[axis].sources != nullptr ? axes[axis].sources[position] : position) * stride;
-    }
-    return source;
-  };
   compute.parallel_ranges(pieces, rows_per_grain(bytes / element_size), [&](int64_t begin, int64_t end, int) {
+    // The line's position along the outer axes.
+    Shape position(rank - 1);
+    int64_t rest = begin / taps.size;
+    for (size_t axis = rank - 1; axis-- > 0; rest /= axes[axis].size) position[axis] = rest % axes[axis].size;
     int64_t previous = -1;
     for_each_line(begin, end, taps.size, [&](int64_t line, int64_t first, int64_t last) {
-      const int64_t source = source_line(line);
+      int64_t source = 0;
+      for (size_t axis = 0; axis + 1 < rank; ++axis) {
+        const int32_t* sources = axes[axis].sources;
+        source = source * in_shape[axis] + (sources != nullptr ? sources[position[axis]] : position[axis]);
+      }
+      for (size_t axis = rank - 1; axis-- > 0 && ++position[axis] == axes[axis].size;) position[axis] = 0;
       char* target = static_cast<char*>(out) + line * taps.size * bytes;
       if (source == previous) {
         std::memcpy(target, target - taps.size * bytes, last * bytes);

@@ -25,8 +25,8 @@ class Sampler {
   // Sets a point below kPoints, from a coordinate in pixels for each axis. Its value is multiplied by `factor`.
   void place(int64_t point, const T* coordinates, T factor = 1);
 
-  // The values at the first `count` points.
-  void read(const T* image, T* out, int64_t count) const;
+  // The values at the first `count` points, for each of several adjacent images.
+  void read(const T* images, int64_t channels, T* out, int64_t out_stride, int64_t count) const;
 
  private:
   struct Tap {
@@ -34,10 +34,15 @@ class Sampler {
     T weight;
   };
 
+  // The common case of linear interpolation. False near the border and beyond it.
+  bool place_inside_plane(Tap* taps, T y, T x, T factor) const;
+  template <int kImages>
+  void read_together(const T* images, T* out, int64_t out_stride, int64_t count) const;
   // Negative for a zero.
   int64_t pixel(int64_t index, int64_t size) const;
 
   Shape image_;
+  int64_t pixels_;
   Outside outside_;
   int64_t width_;
   int64_t most_taps_;

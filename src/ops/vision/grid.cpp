@@ -73,8 +73,9 @@ class GridSample final : public Operator {
           }
           sampler.place(point, coordinates);
         }
-        for (int64_t plane = batch * channels; plane < (batch + 1) * channels; ++plane)
-          sampler.read(images.data<T>() + plane * pixels, out.data<T>() + plane * points + first, count);
+        const int64_t plane = batch * channels;
+        sampler.read(images.data<T>() + plane * pixels, channels, out.data<T>() + plane * points + first, points,
+                     count);
       }
     });
   }

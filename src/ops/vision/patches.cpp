@@ -254,8 +254,9 @@ class DeformConv final : public Operator {
             coordinates[axis] = static_cast<T>(position[axis]) + offsets[axis * points + point];
           sampler.place(point - first, coordinates.data(), mask != nullptr ? mask[task * points + point] : 1);
         }
-        for (int64_t plane = task / taps * channels; plane < (task / taps + 1) * channels; ++plane)
-          sampler.read(io.input<T>(0) + plane * pixels, columns + (plane * taps + task % taps) * points + first, count);
+        const int64_t plane = task / taps * channels;
+        sampler.read(io.input<T>(0) + plane * pixels, channels, columns + (plane * taps + task % taps) * points + first,
+                     taps * points, count);
       }
     });
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -78,6 +79,11 @@ class RoiAlign final : public RegionOperator {
   }
 
  private:
+  // Channels that share one pass over the points.
+  static constexpr int kTogether = 8;
+  template <class T>
+  using Group = std::array<T, kTogether>;
+
   // The two neighbours of a point along one axis. Both weights are zero outside the image.
   template <class T>
   struct Point {
@@ -116,30 +122,50 @@ class RoiAlign final : public RegionOperator {
     const Scratch<Point<T>> columns = place(region[0], region[2], size_[1], shape[3], 1, io.compute());
     const size_t high = rows.size() / size_[0];
     const size_t wide = columns.size() / size_[1];
-    for (int64_t channel = 0; channel < shape[1]; ++channel, plane += shape[2] * shape[3]) {
+    const int64_t bins = size_[0] * size_[1];
+    for (int64_t channel = 0; channel < shape[1]; channel += kTogether) {
+      // The last group repeats its last channel.
+      const int64_t count = std::min<int64_t>(kTogether, shape[1] - channel);
+      Group<const T*> planes;
+      for (int64_t k = 0; k < kTogether; ++k)
+        planes[k] = plane + (channel + std::min(k, count - 1)) * shape[2] * shape[3];
       for (int64_t y = 0; y < size_[0]; ++y) {
-        for (int64_t x = 0; x < size_[1]; ++x)
-          *out++ = pool_bin<T>(plane, rows.span().subspan(y * high, high), columns.span().subspan(x * wide, wide), io);
+        for (int64_t x = 0; x < size_[1]; ++x) {
+          const Group<T> values =
+              (averages_ ? pool_bin<T, true> : pool_bin<T, false>)(planes, rows.span().subspan(y * high, high),
+                                                                   columns.span().subspan(x * wide, wide),
+                                                                   io.compute());
+          for (int64_t k = 0; k < count; ++k) out[(channel + k) * bins + y * size_[1] + x] = values[k];
+        }
       }
     }
   }
 
-  template <class T>
-  T pool_bin(const T* plane, std::span<Point<T>> rows, std::span<Point<T>> columns, const Call& io) const {
-    if (rows.empty() || columns.empty()) return 0;
-    T result = averages_ ? 0 : std::numeric_limits<T>::lowest();
+  template <class T, bool kAverages>
+  static Group<T> pool_bin(const Group<const T*>& planes, std::span<Point<T>> rows, std::span<Point<T>> columns,
+                           const Compute& compute) {
+    Group<T> results{};
+    if (rows.empty() || columns.empty()) return results;
+    if (!kAverages) results.fill(std::numeric_limits<T>::lowest());
+    const T share = kAverages ? 1 / static_cast<T>(rows.size() * columns.size()) : 1;
     for (const Point<T>& y : rows) {
-      if (rows.size() * columns.size() > 256) io.compute().check_stop();
+      if (rows.size() * columns.size() > 256) compute.check_stop();
       for (const Point<T>& x : columns) {
-        const T a = y.low_weight * x.low_weight * plane[y.low + x.low];
-        const T b = y.low_weight * x.high_weight * plane[y.low + x.high];
-        const T c = y.high_weight * x.low_weight * plane[y.high + x.low];
-        const T d = y.high_weight * x.high_weight * plane[y.high + x.high];
-        // ONNX takes the largest of the weighted corners, and not of their sums.
-        result = averages_ ? result + (a + b + c + d) : std::max({result, a, b, c, d});
+        const auto corner = [&](T weight, int64_t offset) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+          for (int k = 0; k < kTogether; ++k) {
+            // ONNX takes the largest of the weighted corners, and not of their sums.
+            results[k] =
+                kAverages ? results[k] + weight * planes[k][offset] : std::max(results[k], weight * planes[k][offset]);
+          }
+        };
+        corner(share * y.low_weight * x.low_weight, y.low + x.low);
+        corner(share * y.low_weight * x.high_weight, y.low + x.high);
+        corner(share * y.high_weight * x.low_weight, y.high + x.low);
+        corner(share * y.high_weight * x.high_weight, y.high + x.high);
       }
     }
-    return averages_ ? result / static_cast<T>(rows.size() * columns.size()) : result;
+    return results;
   }
 
   bool averages_;

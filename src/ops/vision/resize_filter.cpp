@@ -10,7 +10,7 @@ namespace {
 
 // Beyond this, float32 cannot tell the halves of a position apart.
 constexpr int64_t kLongAxis = int64_t{1} << 22;
-constexpr int64_t kStopMask = 0xFFFF;
+constexpr int64_t kGrain = 2048;
 
 // A NaN gives `low`.
 double bounded(double value, double low, double high) { return value > low ? std::min(value, high) : low; }
@@ -34,7 +34,7 @@ ResizeFilter::ResizeFilter(Attributes& attributes) {
 }
 
 template <class Real>
-Real ResizeFilter::map(const ResizedAxis& axis, int64_t position) const {
+[[gnu::always_inline]] inline Real ResizeFilter::map(const ResizedAxis& axis, int64_t position) const {
   const auto x = static_cast<Real>(position);
   const auto in = static_cast<Real>(axis.in);
   const auto out = static_cast<Real>(axis.out);
@@ -62,7 +62,8 @@ Real ResizeFilter::map(const ResizedAxis& axis, int64_t position) const {
 }
 
 // Models are trained and checked with float32 coordinates, whose rounding decides which neighbour is the nearest.
-double ResizeFilter::coordinate(const ResizedAxis& axis, int64_t position, bool precise) const {
+[[gnu::always_inline]] inline double ResizeFilter::coordinate(const ResizedAxis& axis, int64_t position,
+                                                              bool precise) const {
   return precise || std::max(axis.in, axis.out) > kLongAxis ? map<double>(axis, position) : map<float>(axis, position);
 }
 
@@ -71,20 +72,23 @@ bool ResizeFilter::extrapolates(const ResizedAxis& axis, int64_t position) const
   return !(x >= 0 && x <= static_cast<double>(axis.in - 1));
 }
 
-double ResizeFilter::round(double coordinate, double scale) const {
-  if (rounding_ == Rounding::PreferFloor) return std::ceil(coordinate - 0.5);
-  if (rounding_ == Rounding::PreferCeil) return std::floor(coordinate + 0.5);
-  const bool up = rounding_ == Rounding::Ceil || (rounding_ == Rounding::ByScale && scale < 1);
-  return up ? std::ceil(coordinate) : std::floor(coordinate);
-}
-
 ResizeFilter::Table<float> ResizeFilter::nearest(const ResizedAxis& axis, const Compute& compute) const {
   Table<float> table{.sources = compute.scratch<int32_t>(axis.out)};
-  for (int64_t p = 0; p < axis.out; ++p) {
-    if ((p & kStopMask) == kStopMask) compute.check_stop();
-    const double source = round(coordinate(axis, p, false), axis.scale);
-    table.sources[p] = static_cast<int32_t>(bounded(source, 0, static_cast<double>(axis.in - 1)));
-  }
+  // The fraction above which a coordinate rounds up.
+  const bool up = rounding_ == Rounding::Ceil || (rounding_ == Rounding::ByScale && axis.scale < 1);
+  const double threshold = rounding_ == Rounding::PreferFloor  ? 0.5
+                           : rounding_ == Rounding::PreferCeil ? std::nextafter(0.5, 0.0)
+                           : up                                ? 0
+                                                               : 1;
+  int32_t* sources = table.sources.data();
+  compute.parallel_ranges(axis.out, kGrain, [&](int64_t begin, int64_t end, int /*worker*/) {
+    const ResizedAxis local = axis;
+    for (int64_t p = begin; p < end; ++p) {
+      const double x = bounded(coordinate(local, p, false), 0, static_cast<double>(local.in - 1));
+      const auto below = static_cast<int32_t>(x);
+      sources[p] = below + (x - below > threshold ? 1 : 0);
+    }
+  });
   table.taps = {axis.out, 1, table.sources.data(), nullptr, !crops()};
   return table;
 }
@@ -96,23 +100,40 @@ ResizeFilter::Table<T> ResizeFilter::weighted(const ResizedAxis& axis, const Com
   const auto reach = static_cast<int64_t>(std::ceil((mode_ == Mode::Cubic ? 2 : 1) / density));
   const int64_t entries = element_count({2 * reach, axis.out});
   Table<T> table{.sources = compute.scratch<int32_t>(entries), .weights = compute.scratch<T>(entries)};
-  for (int64_t p = 0; p < axis.out; ++p) {
-    if ((p & kStopMask) == kStopMask) compute.check_stop();
-    const double x = bounded(coordinate(axis, p, std::is_same_v<T, double>), -1, static_cast<double>(axis.in));
-    // x + 1 is not negative, so the cast rounds down.
-    int64_t source = static_cast<int64_t>(x + 1) - reach;
-    double total = 0;
-    for (int64_t at = p; at < entries; at += axis.out, ++source) {
-      const double distance = std::abs(static_cast<double>(source) - x) * density;
-      double weight = mode_ == Mode::Cubic ? cpu::cubic_weight(distance, cubic_slope_) : std::max(1 - distance, 0.0);
-      if (exclude_outside_ && (source < 0 || source >= axis.in)) weight = 0;
-      table.sources[at] = static_cast<int32_t>(std::clamp<int64_t>(source, 0, axis.in - 1));
-      table.weights[at] = static_cast<T>(weight);
-      total += weight;
+  int32_t* sources = table.sources.data();
+  T* weights = table.weights.data();
+  const bool normalizes = exclude_outside_ || antialias_;
+  compute.parallel_ranges(axis.out, kGrain, [&](int64_t begin, int64_t end, int /*worker*/) {
+    const ResizedAxis local = axis;
+    const auto last = static_cast<double>(local.in - 1);
+    if (mode_ == Mode::Linear && !normalizes) {
+      for (int64_t p = begin; p < end; ++p) {
+        const double x = bounded(coordinate(local, p, std::is_same_v<T, double>), 0, last);
+        const auto below = static_cast<int32_t>(x);
+        sources[p] = below;
+        sources[local.out + p] = below + (below < last ? 1 : 0);
+        weights[local.out + p] = static_cast<T>(x - below);
+        weights[p] = 1 - weights[local.out + p];
+      }
+      return;
     }
-    if ((!exclude_outside_ && !antialias_) || total == 0) continue;
-    for (int64_t at = p; at < entries; at += axis.out) table.weights[at] = static_cast<T>(table.weights[at] / total);
-  }
+    for (int64_t p = begin; p < end; ++p) {
+      const double x = bounded(coordinate(local, p, std::is_same_v<T, double>), -1, last + 1);
+      // x + 1 is not negative, so the cast rounds down.
+      int64_t source = static_cast<int64_t>(x + 1) - reach;
+      double total = 0;
+      for (int64_t at = p; at < entries; at += local.out, ++source) {
+        const double distance = std::abs(static_cast<double>(source) - x) * density;
+        double weight = mode_ == Mode::Cubic ? cpu::cubic_weight(distance, cubic_slope_) : std::max(1 - distance, 0.0);
+        if (exclude_outside_ && (source < 0 || source >= local.in)) weight = 0;
+        sources[at] = static_cast<int32_t>(std::clamp<int64_t>(source, 0, local.in - 1));
+        weights[at] = static_cast<T>(weight);
+        total += weight;
+      }
+      if (!normalizes || total == 0) continue;
+      for (int64_t at = p; at < entries; at += local.out) weights[at] = static_cast<T>(weights[at] / total);
+    }
+  });
   table.taps = {axis.out, 2 * reach, table.sources.data(), table.weights.data(), !crops()};
   return table;
 }

@@ -47,7 +47,6 @@ class ResizeFilter {
   template <class Real>
   Real map(const ResizedAxis& axis, int64_t position) const;
   double coordinate(const ResizedAxis& axis, int64_t position, bool precise) const;
-  double round(double coordinate, double scale) const;
 
   Mode mode_ = Mode::Nearest;
   Mapping mapping_ = Mapping::Asymmetric;
