@@ -8,6 +8,7 @@ endmacro()
 
 find_package(Threads REQUIRED)
 whimbrel_require(fmt libfmt-dev)
+whimbrel_require(OpenSSL libssl-dev)
 whimbrel_require(nlohmann_json nlohmann-json3-dev)
 
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)

@@ -5,11 +5,11 @@ function(whimbrel_layer folder)
   target_link_libraries(whimbrel_${folder} PUBLIC ${ARGN})
 endfunction()
 
-whimbrel_layer(base fmt::fmt Threads::Threads)
+whimbrel_layer(base fmt::fmt OpenSSL::Crypto Threads::Threads)
 target_include_directories(whimbrel_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 add_subdirectory(cpu)
 whimbrel_layer(model whimbrel_base)
-target_include_directories(whimbrel_model SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_include_directories(whimbrel_model SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR})
 whimbrel_layer(ops whimbrel_model whimbrel_cpu)
 
 # The operator table calls every add_NAME_ops that a file below ops/ defines, so a new family is one new file.

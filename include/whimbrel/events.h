@@ -13,7 +13,7 @@ namespace whimbrel {
 struct NodeEvent {
   std::string name;
   std::string op_type;
-  /// The node's position in its graph in the model file. A fused node has that of the last node that it stands for.
+  /// The node's position in its graph in the model file. A fused node has that of its first origin.
   std::int64_t index = 0;
   /// The names of the model's nodes that this one stands for.
   std::vector<std::string> origins;

@@ -39,7 +39,7 @@ struct ModelInfo {
   std::int64_t file_bytes = 0;
   /// The elements of all initializers.
   std::int64_t parameters = 0;
-  /// With InspectOptions::infer_shapes: each node output of the main graph, in running order.
+  /// With InspectOptions::infer_shapes: each node output of the main graph, in the file's order.
   std::vector<ValueInfo> values;
 };
 

@@ -1,8 +1,10 @@
 #include <nanobind/nanobind.h>
 
 #include <cstring>
+#include <optional>
 
 #include "descriptions.h"
+#include "io.h"
 #include "kernels.h"
 #include "options.h"
 #include "values.h"
@@ -28,13 +30,17 @@ Session open_session(const nb::bytes& source, bool is_path, nb::handle python_op
   SessionOptions options = session_options_from_python(python_options);
   options.provider = text_from_python(provider);
   const std::string_view text(source.c_str(), source.size());
+  const std::shared_ptr<const void> owner = share(source);
 
   const nb::gil_scoped_release released;
   if (is_path) return Session(text, options);
-  // The binding's keep_alive is what really holds the bytes.
-  const std::shared_ptr<const void> owner(text.data(), [](const void* /*bytes*/) {});
   return Session::from_bytes(std::as_bytes(std::span(text)), options, owner);
 }
+
+// threading.main_thread, looked up once at import.
+nb::handle main_thread;
+
+bool on_main_thread() { return nb::cast<uint64_t>(main_thread().attr("ident")) == PyThread_get_thread_ident(); }
 
 /// Calls `run(inputs, options)` without the GIL. The events reach the caller's list even if the run fails.
 template <class Run>
@@ -46,6 +52,16 @@ void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) 
   EventLog log;
   if (!events.is_none()) options.events = &log;
 
+  // Python's signal handlers run only when it is asked, and only on its main thread. What one raises ends the run.
+  std::optional<nb::python_error> raised;
+  if (on_main_thread()) {
+    options.interrupted = [&raised] {
+      const nb::gil_scoped_acquire gil;
+      if (PyErr_CheckSignals() != 0) raised.emplace();
+      return raised.has_value();
+    };
+  }
+
   std::exception_ptr failure;
   try {
     const nb::gil_scoped_release released;
@@ -54,6 +70,11 @@ void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) 
     failure = std::current_exception();
   }
   if (!log.empty()) events.attr("extend")(describe(log));
+  if (raised) {
+    if (!raised->matches(PyExc_KeyboardInterrupt)) throw std::move(*raised);
+    PyErr_SetString(nb::module_::import_("whimbrel._errors").attr("Interrupted").ptr(), "the run was interrupted");
+    throw nb::python_error();
+  }
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -64,6 +85,25 @@ nb::list run(const Session& session, const nb::list& feeds, nb::handle python_na
     outputs = session.run(inputs, names, options);
   });
   return list_of(outputs, value_to_python);
+}
+
+void run_into(const Session& session, const nb::list& feeds, const nb::list& python_buffers,
+              nb::handle python_options) {
+  OutputBuffers buffers;
+  for (const nb::handle buffer : python_buffers)
+    buffers.emplace_back(text_from_python(buffer[0]), value_from_python(buffer[1]).tensor());
+  run_without_gil(feeds, python_options,
+                  [&](const Inputs& inputs, const RunOptions& options) { session.run_into(inputs, buffers, options); });
+}
+
+nb::object diagnostics(const Session& session) {
+  std::string text;
+  {
+    // A run may hold the arena's lock while a Python allocator waits for the GIL.
+    const nb::gil_scoped_release released;
+    text = session.diagnostics();
+  }
+  return text_to_python(text);
 }
 
 nb::dict run_keeping_all(const Session& session, const nb::list& feeds, nb::handle python_options) {
@@ -99,21 +139,31 @@ void bind(nb::module_& module) {
   // Sessions in globals and in daemon threads outlive the module, which is no fault of the user's.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_as_python_error);
+  main_thread = nb::object(nb::module_::import_("threading").attr("main_thread")).release();
   bind_options(module);
   bind_kernels(module);
+  bind_io(module);
 
   const auto options = nb::arg("options").none();
   nb::class_<Session>(module, "Session")
-      .def_static("open", open_session, nb::keep_alive<0, 1>())
+      .def_static("open", open_session)
       .def("inputs", [](const Session& self) { return describe(self.inputs()); })
       .def("overridable_initializers", [](const Session& self) { return describe(self.overridable_initializers()); })
       .def("outputs", [](const Session& self) { return describe(self.outputs()); })
       .def("metadata", [](const Session& self) { return describe(self.metadata()); })
       .def("intra_op_threads", &Session::intra_op_threads)
       .def("run", run, nb::arg("feeds"), nb::arg("names"), options)
+      .def("run_into", run_into, nb::arg("feeds"), nb::arg("buffers"), options)
+      .def("share",
+           [](const Session& self, nb::handle settings) { return self.share(session_options_from_python(settings)); })
+      .def("diagnostics", diagnostics)
+      .def("close", &Session::close, nb::call_guard<nb::gil_scoped_release>())
+      .def("closed", &Session::closed)
       .def("run_keeping_all", run_keeping_all, nb::arg("feeds"), options);
 
   module.def("version", [] { return text_to_python(version()); });
+  module.attr("binding_version") = WHIMBREL_VERSION;
+  module.def("set_heap_trimming", set_heap_trimming, nb::arg("allowed"));
   module.def("cpu_level", [] { return text_to_python(cpu_level_name()); });
   module.def("available_providers", [] { return list_of(available_providers(), text_to_python); });
   module.def("pass_names", [] { return list_of(pass_names(), text_to_python); });

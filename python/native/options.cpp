@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include <algorithm>
 #include <array>
 
 #include "kernels.h"
@@ -67,6 +68,23 @@ T field(nb::handle options, const char* name, const char* expected) {
 
 bool flag(nb::handle options, const char* name) { return static_cast<bool>(nb::bool_(options.attr(name))); }
 
+LoadMode load_mode_from_python(nb::handle name) {
+  constexpr std::array<std::string_view, 4> kNames{"default", "copy", "mapped", "metadata_only"};
+  const std::string text = text_from_python(name);
+  const auto* found = std::find(kNames.begin(), kNames.end(), text);
+  if (found != kNames.end()) return static_cast<LoadMode>(found - kNames.begin());
+  throw Error(ErrorCode::InvalidArgument,
+              "option 'load_mode' is '" + text + "', but must be default, copy, mapped or metadata_only");
+}
+
+// Python's monotonic clock need not be the same as C++'s, so only the time that is left carries over.
+std::chrono::steady_clock::time_point deadline_from_python(double deadline) {
+  constexpr double kFarAway = 1e9;
+  const double left = deadline - nb::cast<double>(nb::module_::import_("time").attr("monotonic")());
+  const std::chrono::duration<double> bounded(left > 0 ? std::min(left, kFarAway) : 0);
+  return std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(bounded);
+}
+
 }  // namespace
 
 SessionOptions session_options_from_python(nb::handle options) {
@@ -76,17 +94,42 @@ SessionOptions session_options_from_python(nb::handle options) {
   for (const nb::handle custom : options.attr("custom_operators")) {
     custom_operators.push_back(custom_operator_from_python(custom.attr("_registration")()));
   }
-  return {.intra_op_threads = field<int>(options, "intra_op_num_threads", "an integer"),
-          .optimization = level == 0   ? OptimizationLevel::None
-                          : level == 1 ? OptimizationLevel::Basic
-                                       : OptimizationLevel::All,
-          .disabled_passes = texts_from_python(options.attr("disabled_passes")),
-          .low_memory = flag(options, "low_memory"),
-          .keep_model = flag(options, "keep_model"),
-          .limits = field<Limits>(options, "limits", "a Limits"),
-          .allocator = allocator.is_none() ? nullptr : std::make_shared<PythonAllocator>(allocator),
-          .check_allocator = flag(options, "check_allocator"),
-          .custom_operators = std::move(custom_operators)};
+  SessionOptions result{
+      .device_id = field<int>(options, "device_id", "an integer"),
+      .intra_op_threads = field<int>(options, "intra_op_num_threads", "an integer"),
+      .inter_op_threads = field<int>(options, "inter_op_num_threads", "an integer"),
+      .private_thread_pool = flag(options, "private_thread_pool"),
+      .dedicated_run_threads = flag(options, "dedicated_run_threads"),
+      .optimization = level == 0   ? OptimizationLevel::None
+                      : level == 1 ? OptimizationLevel::Basic
+                                   : OptimizationLevel::All,
+      .disabled_passes = texts_from_python(options.attr("disabled_passes")),
+      .low_memory = flag(options, "low_memory"),
+      .keep_model = flag(options, "keep_model"),
+      .limits = field<Limits>(options, "limits", "a Limits"),
+      .allocator = allocator.is_none() ? nullptr : std::make_shared<PythonAllocator>(allocator),
+      .check_allocator = flag(options, "check_allocator"),
+      .custom_operators = std::move(custom_operators),
+      .use_arena = flag(options, "enable_cpu_mem_arena"),
+      .trim_on_release = flag(options, "trim_on_release"),
+      .trim_after_load = flag(options, "trim_after_load"),
+      .trim_after_run = flag(options, "trim_after_run"),
+      .load_mode = load_mode_from_python(options.attr("load_mode")),
+      .touch_pages = flag(options, "touch_pages"),
+      .io = {field<int>(options, "io_threads", "an integer"), field<int64_t>(options, "io_block_bytes", "an integer")},
+      .trace_io = flag(options, "trace_io"),
+      .compute_sha256 = flag(options, "compute_sha256"),
+      .capture_placement = flag(options, "capture_placement")};
+  if (const nb::object digest = options.attr("expected_sha256"); !digest.is_none()) {
+    result.expected_sha256 = text_from_python(digest);
+    // An unset variable in the caller's configuration must not turn the check off.
+    if (result.expected_sha256.empty())
+      throw Error(ErrorCode::InvalidArgument, "expected_sha256 is empty, but must be 64 hex digits or None");
+  }
+  for (const nb::handle pin : options.attr("expected_external_sha256").attr("items")()) {
+    result.expected_external_sha256[text_from_python(pin[0])] = text_from_python(pin[1]);
+  }
+  return result;
 }
 
 RunOptions run_options_from_python(nb::handle options) {
@@ -95,6 +138,8 @@ RunOptions run_options_from_python(nb::handle options) {
                     .verbose = flag(options, "verbose"),
                     .stop_token = nb::cast<const std::stop_source&>(options.attr("_stop")).get_token()};
   if (!options.attr("seed").is_none()) result.seed = field<uint64_t>(options, "seed", "an integer in [0, 2**64)");
+  if (!options.attr("deadline").is_none())
+    result.deadline = deadline_from_python(field<double>(options, "deadline", "a time.monotonic() value"));
   return result;
 }
 

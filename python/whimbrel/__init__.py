@@ -9,6 +9,7 @@ from whimbrel._errors import (
     Error,
     IntegrityError,
     Internal,
+    Interrupted,
     InvalidArgument,
     InvalidModel,
     LimitExceeded,
@@ -18,13 +19,18 @@ from whimbrel._errors import (
     RuntimeUnavailable,
     UnsupportedOperator,
 )
+from whimbrel._io import IoPolicy, probe_storage, resolve_io_policy, save_model
 from whimbrel._kernels import CustomOperator, KernelCall, KernelNode
-from whimbrel._native import Limits, PreparedGraph, cpu_level, pass_names, to_chrome_trace
+from whimbrel._native import Limits, PreparedGraph, cpu_level, pass_names, set_heap_trimming, to_chrome_trace
 from whimbrel._native import available_providers as get_available_providers
 from whimbrel._options import Allocator, ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from whimbrel._session import InferenceSession, inspect_model, run_model
 
 __version__: str = _native.version()
+if _native.binding_version != __version__:
+    raise RuntimeUnavailable(
+        f"the Python binding was built for Whimbrel {_native.binding_version}, but the library is version {__version__}"
+    )
 
 __all__ = [
     "Allocator",
@@ -38,8 +44,10 @@ __all__ = [
     "InferenceSession",
     "IntegrityError",
     "Internal",
+    "Interrupted",
     "InvalidArgument",
     "InvalidModel",
+    "IoPolicy",
     "KernelCall",
     "KernelNode",
     "LimitExceeded",
@@ -60,6 +68,10 @@ __all__ = [
     "get_available_providers",
     "inspect_model",
     "pass_names",
+    "probe_storage",
+    "resolve_io_policy",
     "run_model",
+    "save_model",
+    "set_heap_trimming",
     "to_chrome_trace",
 ]

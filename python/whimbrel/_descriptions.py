@@ -43,7 +43,7 @@ class ModelInfo:
     """The model file and its external data together."""
     parameters: int
     values: list[NodeArg]
-    """With `infer_shapes`: each node output of the main graph, in running order."""
+    """With `infer_shapes`: each node output of the main graph, in the file's order."""
 
 
 @dataclass(frozen=True)

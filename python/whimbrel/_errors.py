@@ -45,6 +45,10 @@ class Cancelled(Error):
     """The run was stopped."""
 
 
+class Interrupted(Cancelled, KeyboardInterrupt):
+    """Ctrl-C ended a run. A handler for either of its bases catches it."""
+
+
 class Closed(Error):
     """The session has been closed."""
 

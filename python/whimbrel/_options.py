@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Protocol
+from typing import Literal, Protocol
 
 from whimbrel._descriptions import NodeEvent
 from whimbrel._kernels import CustomOperator
@@ -36,7 +36,14 @@ class Allocator(Protocol):
 @dataclass(slots=True, kw_only=True)
 class SessionOptions:
     intra_op_num_threads: int = 0
-    """The most threads that one run uses. 0 means the cores that the process may use."""
+    """The most threads that one node uses. 0 means the cores that the process may use."""
+    inter_op_num_threads: int = 0
+    """The most nodes of one run that execute side by side. 0 means 1."""
+    private_thread_pool: bool = False
+    """Workers of its own, instead of those that all sessions share."""
+    dedicated_run_threads: bool = False
+    """Runs execute on a few long-lived threads, so that callers that come and go leave no heaps behind."""
+    device_id: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     disabled_passes: list[str] = field(default_factory=list)
     """Passes to leave out, from `pass_names()`."""
@@ -50,10 +57,32 @@ class SessionOptions:
     """With an allocator: a custom kernel's output that is not from it, nor one of the kernel's inputs, is an error."""
     custom_operators: list[CustomOperator] = field(default_factory=list)
 
-    # Settings of ONNX Runtime that cannot change a result. They are accepted, and have no effect.
-    inter_op_num_threads: int = 0
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     enable_cpu_mem_arena: bool = True
+    """Keeps a run's working memory for the next."""
+    trim_on_release: bool = True
+    """These three say when to give the heap's free pages back to the system. See also `set_heap_trimming`."""
+    trim_after_load: bool = False
+    trim_after_run: bool = False
+
+    load_mode: Literal["default", "copy", "mapped", "metadata_only"] = "default"
+    touch_pages: bool = False
+    """In mapped mode: faults the pages in at load, and not in the first run."""
+    io_threads: int = 0
+    """1 is serial, more is exactly that many workers, and 0 or less is automatic."""
+    io_block_bytes: int = 0
+    trace_io: bool = False
+    """Puts a trace of the load in the diagnostics."""
+
+    expected_sha256: str | None = None
+    """In hex of either case. The model is then loaded in copy mode, and other bytes are an `IntegrityError`."""
+    expected_external_sha256: dict[str, str] = field(default_factory=dict)
+    """The same for external data, by the location that the model gives. If it has any, it must have them all."""
+    compute_sha256: bool = True
+    capture_placement: bool = False
+    """Puts the nodes that each provider executed in the first run in the diagnostics."""
+
+    # Settings of ONNX Runtime that cannot change a result. They are accepted, and have no effect.
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     enable_mem_pattern: bool = True
     log_severity_level: int = -1
     log_verbosity_level: int = 0
@@ -70,6 +99,8 @@ class RunOptions:
     """Prints each node to standard error as it finishes."""
     events: list[NodeEvent] | None = None
     """If this is a list, an event for each node is appended to it."""
+    deadline: float | None = None
+    """The `time.monotonic()` at which the run ends with `Cancelled`."""
 
     # Settings of ONNX Runtime that are accepted, and have no effect.
     log_severity_level: int = -1

@@ -1,18 +1,25 @@
 """Loading and running a model."""
 
+import copy
+import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from whimbrel import _native
 from whimbrel._descriptions import ModelInfo, ModelMetadata, NodeArg
 from whimbrel._errors import InvalidArgument
+from whimbrel._io import encode_path
 from whimbrel._options import RunOptions, SessionOptions
-from whimbrel._values import from_engine, to_engine
+from whimbrel._values import buffer_to_engine, from_engine, to_engine
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 Provider = str | tuple[str, Mapping[Any, Any]]
+Self = TypeVar("Self", bound="InferenceSession")
 
 
 def _choose_provider(providers: Sequence[Provider] | None) -> str:
@@ -25,6 +32,20 @@ def _choose_provider(providers: Sequence[Provider] | None) -> str:
     if skipped := names[: names.index(chosen)]:
         warnings.warn(f"{', '.join(skipped)} cannot be used here, so the session runs on {chosen}", stacklevel=3)
     return chosen
+
+
+def _with_device(
+    options: SessionOptions,
+    chosen: str,
+    providers: Sequence[Provider] | None,
+    provider_options: Sequence[Mapping[Any, Any]] | None,
+) -> SessionOptions:
+    """ONNX Runtime's callers give the device among a provider's options, in a pair or in a parallel list."""
+    pairs = [provider for provider in providers or () if not isinstance(provider, str)]
+    for name, settings in [*pairs, *zip(providers or (), provider_options or (), strict=False)]:
+        if name == chosen and "device_id" in settings:
+            return replace(options, device_id=int(settings["device_id"]))
+    return options
 
 
 class InferenceSession:
@@ -40,13 +61,13 @@ class InferenceSession:
         if isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
             source, is_path = bytes(path_or_bytes), False
         elif isinstance(path_or_bytes, (str, os.PathLike)):
-            source, is_path = _encode_path(path_or_bytes), True
+            source, is_path = encode_path(path_or_bytes), True
         else:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be a whimbrel.SessionOptions, not {type(sess_options)}")
-        self._options = sess_options or SessionOptions()
         self._provider = _choose_provider(providers)
+        self._options = _with_device(sess_options or SessionOptions(), self._provider, providers, provider_options)
         self._session = _native.Session.open(source, is_path, self._options, self._provider)
         self._declared = {arg.name: arg for arg in self.get_inputs() + self.get_overridable_initializers()}
 
@@ -61,6 +82,16 @@ class InferenceSession:
             raise TypeError(f"output_names must be a list of names, such as [{output_names!r}]")
         outputs = self._session.run(self._convert(input_feed), output_names or (), run_options)
         return [from_engine(output) for output in outputs]
+
+    def run_into(
+        self,
+        outputs: Mapping[str, NDArray[Any]],
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Computes the named values into contiguous arrays of their exact type and shape."""
+        buffers = [(name, buffer_to_engine(name, array)) for name, array in outputs.items()]
+        self._session.run_into(self._convert(input_feed), buffers, run_options)
 
     def run_keeping_all(self, input_feed: Mapping[str, Any], run_options: RunOptions | None = None) -> dict[str, Any]:
         """Computes every node output of the main graph, by name."""
@@ -88,8 +119,36 @@ class InferenceSession:
 
     @property
     def intra_op_threads(self) -> int:
-        """The most threads that one run uses."""
+        """The most threads that one node uses."""
         return self._session.intra_op_threads()
+
+    def diagnostics(self) -> dict[str, Any]:
+        """Versions, providers, threads, memory settings, and the model's source, digest and signature."""
+        return dict(json.loads(self._session.diagnostics()))
+
+    def share(self: Self, sess_options: SessionOptions | None = None) -> Self:
+        """Another session on the same packed weights, which reads no file and is closed on its own.
+
+        Of the options it takes those for threads, the allocator, the arena, trimming and placement.
+        """
+        other = copy.copy(self)
+        other._options = sess_options or self._options
+        other._session = self._session.share(other._options)
+        return other
+
+    def close(self) -> None:
+        """New runs get `Closed`, and the memory goes once those under way have finished."""
+        self._session.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._session.closed()
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def _convert(self, input_feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
         feeds = []
@@ -99,13 +158,6 @@ class InferenceSession:
             except (TypeError, ValueError, OverflowError) as error:
                 raise InvalidArgument(f"input {name!r} cannot be read as a tensor: {error}") from error
         return feeds
-
-
-def _encode_path(path: str | os.PathLike[str]) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InvalidArgument(f"the path {os.fspath(path)!r} holds a null character")
-    return encoded
 
 
 def run_model(
@@ -119,4 +171,4 @@ def inspect_model(
     path: str | os.PathLike[str], *, infer_shapes: bool = False, limits: _native.Limits | None = None
 ) -> ModelInfo:
     """Describes a model without preparing it to run."""
-    return _native.inspect_model(_encode_path(path), infer_shapes, limits or _native.Limits())
+    return _native.inspect_model(encode_path(path), infer_shapes, limits or _native.Limits())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from whimbrel import _native
 from whimbrel._descriptions import NodeArg
-from whimbrel._errors import RuntimeUnavailable
+from whimbrel._errors import InvalidArgument, RuntimeUnavailable
 
 _CODES = {name: code for code, name, _ in _native.element_types()}
 _NAMES = {code: name for name, code in _CODES.items()}
@@ -88,6 +88,15 @@ def to_engine(value: Any, declared: NodeArg | None) -> Any:
             for item in value
         ]
     return _tensor_to_engine(value, element_type)
+
+
+def buffer_to_engine(name: str, array: NDArray[Any]) -> Any:
+    """The engine writes to it, so it must cross without a copy."""
+    if not isinstance(array, np.ndarray) or not (array.flags.carray and array.dtype.isnative):
+        raise InvalidArgument(f"the buffer for {name!r} must be a writable, contiguous array in native byte order")
+    if code_of(array.dtype) == _STRING or code_of(array.dtype) in _PACKED_BITS:
+        raise InvalidArgument(f"the buffer for {name!r} has type {array.dtype}, which the engine stores differently")
+    return _tensor_to_engine(array.view(np.ndarray), 0)
 
 
 def from_engine(plain: Any) -> Any:

@@ -20,8 +20,9 @@ namespace {
 constexpr size_t kSmallestChunk = size_t{64} << 10;
 // A tensor's block starts with the control block of its std::shared_ptr.
 constexpr size_t kHeader = kAlignment;
-// An arena that is oversized for this many runs in a row starts afresh. A mix of long and short requests stays warm.
-constexpr int kPatience = 16;
+// An oversized arena starts afresh after one small run. Each time that proves too soon, it waits twice as many runs, up
+// to this, so a steady mix of long and short requests stays warm.
+constexpr int kMostPatience = 64;
 constexpr size_t kOversizedFrom = size_t{16} << 20;
 
 size_t block_size(size_t bytes) { return align_up(std::max<size_t>(bytes, 1)); }
@@ -147,8 +148,15 @@ void Arena::end_run() noexcept {
   const std::lock_guard lock(mutex_);
   const bool oversized = total > kOversizedFrom && total / 16 > peak_;
   small_runs_ = oversized ? small_runs_ + 1 : 0;
-  if (small_runs_ >= kPatience) {
+  if (total > kOversizedFrom && runs_since_shrinking_ < kMostPatience && !oversized) {
+    patience_ = std::min(2 * patience_, kMostPatience);
+    runs_since_shrinking_ = kMostPatience;
+  }
+  runs_since_shrinking_ = std::min(runs_since_shrinking_ + 1, kMostPatience);
+  if (small_runs_ >= patience_) {
     release_idle_chunks();
+    next_chunk_ = 0;
+    runs_since_shrinking_ = 0;
   } else if (chunks_.size() > 1) {
     release_idle_chunks();
     next_chunk_ = total;

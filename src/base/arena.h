@@ -60,6 +60,8 @@ class Arena : public std::enable_shared_from_this<Arena> {
   size_t peak_ = 0;
   size_t next_chunk_ = 0;
   int small_runs_ = 0;
+  int patience_ = 1;
+  int runs_since_shrinking_ = INT16_MAX;
 };
 
 }  // namespace whimbrel

@@ -28,13 +28,17 @@ class HeapAllocator final : public Allocator {
   }
 };
 
+thread_local int64_t page_balance = 0;
+
 class PageAllocator final : public Allocator {
  public:
   void* allocate(size_t bytes, size_t alignment) override {
+    page_balance += static_cast<int64_t>(bytes);
     return bytes >= kOwnPagesFrom ? platform::allocate_pages(bytes) : heap_.allocate(bytes, alignment);
   }
 
   void deallocate(void* data, size_t bytes, size_t alignment) noexcept override {
+    page_balance -= static_cast<int64_t>(bytes);
     if (bytes >= kOwnPagesFrom) {
       platform::free_pages(data, bytes);
     } else {
@@ -71,6 +75,8 @@ Allocator::~Allocator() = default;
 
 const std::shared_ptr<Allocator>& heap_allocator() { return immortal<HeapAllocator>(); }
 const std::shared_ptr<Allocator>& page_allocator() { return immortal<PageAllocator>(); }
+
+int64_t page_bytes_held() { return page_balance; }
 
 void* allocate_from(Allocator& allocator, size_t bytes) {
   void* data = nullptr;

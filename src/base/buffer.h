@@ -58,6 +58,10 @@ const std::shared_ptr<Allocator>& heap_allocator();
 // The memory that Buffer uses.
 const std::shared_ptr<Allocator>& page_allocator();
 
+// The bytes that this thread has taken from page_allocator(), less those that it has given back. Across a load, the
+// difference is the weights.
+int64_t page_bytes_held();
+
 // A tensor whose numbers are uninitialised. Strings are empty.
 Tensor allocate_tensor(ElementType type, Shape shape, const std::shared_ptr<Allocator>& allocator = heap_allocator());
 

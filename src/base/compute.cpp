@@ -41,12 +41,15 @@ ScratchBytes::~ScratchBytes() {
 
 Compute::Compute(int threads) : Compute(threads, std::make_shared<Arena>(), nullptr) {}
 
-Compute::Compute(int threads, std::shared_ptr<Arena> arena, const StopSource* stop)
-    : threads_(std::clamp(threads, 1, kMaxThreads)), arena_(std::move(arena)), stop_(stop) {}
+Compute::Compute(int threads, std::shared_ptr<Arena> arena, const StopSource* stop, ThreadPool* pool)
+    : threads_(std::clamp(threads, 1, kMaxThreads)),
+      arena_(std::move(arena)),
+      stop_(stop),
+      pool_(pool != nullptr ? pool : &ThreadPool::shared()) {}
 
-Compute Compute::serial() const { return {1, arena_, stop_}; }
+Compute Compute::serial() const { return {1, arena_, stop_, pool_}; }
 
-void Compute::throw_cancelled() { fail(ErrorCode::Cancelled, "the run was cancelled"); }
+void Compute::throw_cancelled() const { fail(ErrorCode::Cancelled, "the run was cancelled: {}", stop_->reason()); }
 
 void Compute::parallel_for(int64_t count, FunctionRef<void(int64_t, int)> body) const {
   if (threads_ > 1 && count > 1 && !in_parallel_loop) {
@@ -66,7 +69,7 @@ void Compute::share_out(int64_t count, int threads, FunctionRef<void(int64_t, in
 
   std::atomic<bool> failed{false};
   std::exception_ptr error;
-  run_on_pool(threads, [&](int worker) {
+  pool_->run(threads, [&](int worker) {
     in_parallel_loop = true;
     try {
       for (int turn = 0; turn < threads; ++turn) {

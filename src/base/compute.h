@@ -11,12 +11,14 @@
 namespace whimbrel {
 
 class Arena;
+class ThreadPool;
 
 // Tells a run to stop. Any of the run's threads may ask it.
 class StopSource {
  public:
   virtual ~StopSource() = default;
   virtual bool stop_requested() const noexcept = 0;
+  virtual const char* reason() const noexcept { return "it was asked to stop"; }
 };
 
 // Uninitialised, 64-byte aligned memory that goes back to the arena.
@@ -53,10 +55,12 @@ class Compute {
  public:
   // With an arena of its own.
   explicit Compute(int threads = 1);
-  Compute(int threads, std::shared_ptr<Arena> arena, const StopSource* stop);
+  // Without a pool it uses the one that the process shares.
+  Compute(int threads, std::shared_ptr<Arena> arena, const StopSource* stop, ThreadPool* pool = nullptr);
 
   int threads() const { return threads_; }
   Arena& arena() const { return *arena_; }
+  ThreadPool& pool() const { return *pool_; }
 
   // The same run on one thread, for a kernel that is called from inside a parallel loop.
   Compute serial() const;
@@ -81,12 +85,13 @@ class Compute {
   }
 
  private:
-  [[noreturn]] static void throw_cancelled();
+  [[noreturn]] void throw_cancelled() const;
   void share_out(int64_t count, int threads, FunctionRef<void(int64_t, int)> body) const;
 
   int threads_;
   std::shared_ptr<Arena> arena_;
-  const StopSource* stop_ = nullptr;
+  const StopSource* stop_;
+  ThreadPool* pool_;
 };
 
 }  // namespace whimbrel

@@ -34,7 +34,7 @@ bool spin_until(Predicate done) {
 
 // Idle -> Reserved -> Offered -> Running -> Done -> Idle. The caller that reserves a worker makes every step but the
 // two into Running and Done, and may take an offer back.
-enum class Phase : int { Idle, Reserved, Offered, Running, Done };
+enum class Phase : int { Idle, Reserved, Offered, Running, Done, Retired };
 
 class alignas(64) Worker {
  public:
@@ -52,8 +52,16 @@ class alignas(64) Worker {
     phase_.store(Phase::Idle, std::memory_order_release);
   }
 
-  [[noreturn]] void serve() {
-    for (;;) {
+  void start() { thread_ = std::thread(&Worker::serve, this); }
+
+  void retire() {
+    announce(Phase::Retired);
+    thread_.join();
+  }
+
+ private:
+  void serve() {
+    while (phase_.load() != Phase::Retired) {
       await(Phase::Offered);
       if (!advance(Phase::Offered, Phase::Running)) continue;
       (*task_)(index_);
@@ -61,7 +69,6 @@ class alignas(64) Worker {
     }
   }
 
- private:
   bool advance(Phase from, Phase to) { return phase_.compare_exchange_strong(from, to); }
 
   void announce(Phase phase) {
@@ -69,11 +76,11 @@ class alignas(64) Worker {
     if (sleepers_.load() > 0) platform::wake_all(&phase_);
   }
 
-  // Returns at `wanted`, or for Offered possibly after the offer has been taken back.
+  // Returns at `wanted`. For Offered it may also return for a retirement, or for an offer that has been taken back.
   void await(Phase wanted) {
     if (spin_until([&] { return phase_.load(std::memory_order_acquire) == wanted; })) return;
     sleepers_.fetch_add(1);
-    for (Phase seen = phase_.load(); seen != wanted; seen = phase_.load()) {
+    for (Phase seen = phase_.load(); seen != wanted && seen != Phase::Retired; seen = phase_.load()) {
       platform::sleep_while_equal(&phase_, static_cast<int>(seen));
       // A worker that woke too late for one offer spins for the next, or it would miss every short one.
       if (wanted == Phase::Offered) break;
@@ -85,52 +92,59 @@ class alignas(64) Worker {
   std::atomic<int> sleepers_{0};
   const FunctionRef<void(int)>* task_ = nullptr;
   int index_ = 0;
+  std::thread thread_;
 };
 
-// Workers start when first needed and live as long as the process.
-class Pool {
+}  // namespace
+
+class ThreadPool::Crew {
  public:
-  static Pool& instance() {
-    static Pool* const pool = [] {
-      platform::on_fork_in_child([] { new (&instance()) Pool; });  // A child has none of its parent's threads.
-      return new Pool;
-    }();
-    return *pool;
+  ~Crew() {
+    for (int i = 0; i < size_; ++i) workers_[i]->retire();
   }
 
   void run(int threads, const FunctionRef<void(int)>& task) {
-    const int size = grow_to(threads - 1);
-    detail::InlineVector<Worker*, 64> team;
-    team.resize(threads - 1);
+    detail::InlineVector<Worker*, 64> team(threads - 1);
     int hired = 0;
-    for (int i = 0; i < size && hired < threads - 1; ++i) {
-      if (workers_[i].offer(task, hired + 1)) team[hired++] = &workers_[i];
+    // Concurrent callers share the cores, and only a call that asks for more gets more.
+    const int most = std::max(threads, cores_) - 1;
+    for (int i = 0; hired < threads - 1 && (i < size_.load(std::memory_order_acquire) || (i < most && start(i))); ++i) {
+      if (workers_[i]->offer(task, hired + 1)) team[hired++] = workers_[i].get();
     }
     task(0);
     for (int i = 0; i < hired; ++i) team[i]->dismiss();
   }
 
  private:
-  int grow_to(int wanted) {
-    if (const int size = size_.load(std::memory_order_acquire); size >= wanted) return size;
+  bool start(int index) noexcept {
     const std::lock_guard lock(growth_);
+    if (index < size_) return true;
     try {
-      for (int i = size_; i < wanted; i = ++size_) std::thread(&Worker::serve, &workers_[i]).detach();
-    } catch (const std::system_error&) {
-      // The system has no more threads to give. Results do not depend on how many there are.
+      workers_[index] = std::make_unique<Worker>();
+      workers_[index]->start();
+    } catch (const std::exception&) {
+      return false;  // The system has no more threads to give. Results do not depend on how many there are.
     }
-    return size_;
+    ++size_;
+    return true;
   }
 
-  std::array<Worker, kMaxThreads - 1> workers_;
+  const int cores_ = std::min(platform::usable_cores(), kMaxThreads);
+  std::array<std::unique_ptr<Worker>, kMaxThreads - 1> workers_;
   std::atomic<int> size_{0};
   std::mutex growth_;
 };
 
-}  // namespace
+ThreadPool::ThreadPool() = default;
+ThreadPool::~ThreadPool() = default;
 
-void run_on_pool(int threads, FunctionRef<void(int)> task) {
-  Pool::instance().run(std::clamp(threads, 1, kMaxThreads), task);
+ThreadPool& ThreadPool::shared() {
+  static auto* const pool = new ThreadPool;
+  return *pool;
+}
+
+void ThreadPool::run(int threads, FunctionRef<void(int)> task) {
+  crew_.get().run(std::clamp(threads, 1, kMaxThreads), task);
 }
 
 }  // namespace whimbrel

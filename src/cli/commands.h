@@ -13,6 +13,9 @@ struct Arguments {
   bool json = false;
   SessionOptions session;
   RunOptions run;
+  SaveOptions save;
+  std::string target;
+  double timeout = 0;
 
   /// NAME=FILE, or FILE.
   std::vector<std::string> inputs;
@@ -32,6 +35,7 @@ struct Arguments {
 };
 
 void inspect_command(const Arguments& arguments);
+void save_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 

@@ -34,7 +34,7 @@ Json values_to_json(const std::vector<ValueInfo>& values) {
   return list;
 }
 
-Json info_to_json(const Arguments& arguments, const ModelInfo& info) {
+Json info_to_json(const Arguments& arguments, const ModelInfo& info, const Json& diagnostics) {
   const ModelMetadata& metadata = info.metadata;
   Json opsets = Json::object();
   for (const auto& [domain, version] : metadata.opsets) opsets[domain_name(domain)] = version;
@@ -50,7 +50,9 @@ Json info_to_json(const Arguments& arguments, const ModelInfo& info) {
             {"inputs", values_to_json(info.inputs)},
             {"outputs", values_to_json(info.outputs)},
             {"operators", info.operator_counts},
-            {"unsupported", info.unsupported}};
+            {"unsupported", info.unsupported},
+            {"sha256", diagnostics["model"]["sha256"]},
+            {"diagnostics", diagnostics}};
   if (arguments.infer_shapes) json["values"] = values_to_json(info.values);
   return json;
 }
@@ -74,7 +76,7 @@ Rows operator_rows(const std::map<std::string, int64_t>& counts) {
   return rows;
 }
 
-void print_info(const Arguments& arguments, const ModelInfo& info) {
+void print_info(const Arguments& arguments, const ModelInfo& info, const Json& digest) {
   const ModelMetadata& metadata = info.metadata;
   Rows facts{
       {"size", fmt::format("{} bytes ({:.1f} MiB)", info.file_bytes, static_cast<double>(info.file_bytes) / 0x1p20)},
@@ -84,6 +86,7 @@ void print_info(const Arguments& arguments, const ModelInfo& info) {
   for (const auto& [domain, version] : metadata.opsets) {
     facts.push_back({"opset", fmt::format("{} {}", domain_name(domain), version)});
   }
+  if (digest.is_string()) facts.push_back({"SHA-256", digest.get<std::string>()});
   Rows unsupported;
   for (const std::string& name : info.unsupported) unsupported.push_back({name});
 
@@ -99,12 +102,15 @@ void print_info(const Arguments& arguments, const ModelInfo& info) {
 }  // namespace
 
 void inspect_command(const Arguments& arguments) {
+  SessionOptions options = arguments.session;
+  options.load_mode = LoadMode::MetadataOnly;
+  const Json diagnostics = Json::parse(Session(arguments.model, options).diagnostics());
   const ModelInfo info =
       inspect_model(arguments.model, {.infer_shapes = arguments.infer_shapes, .limits = arguments.session.limits});
   if (arguments.json) {
-    fmt::print("{}", json_text(info_to_json(arguments, info)));
+    fmt::print("{}", json_text(info_to_json(arguments, info, diagnostics)));
   } else {
-    print_info(arguments, info);
+    print_info(arguments, info, diagnostics["model"]["sha256"]);
   }
 }
 

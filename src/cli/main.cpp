@@ -37,6 +37,23 @@ CLI::Validator at_least(int lowest) {
   return {check, ""};
 }
 
+void add_io_options(CLI::App& command, SessionOptions& session) {
+  command.add_option("--io-threads", session.io.threads, "Workers for reading or writing (default: automatic)");
+  command.add_option("--io-block-bytes", session.io.block_bytes, "Their smallest block (default: automatic)")
+      ->check(at_least(0));
+  command.add_flag("--trace-io", session.trace_io, "Report the storage, the policy and the bytes moved");
+}
+
+void add_session_options(CLI::App& command, SessionOptions& session) {
+  command.add_option("-t,--threads", session.intra_op_threads, "Threads (default: all cores)")->check(at_least(0));
+  command.add_option("--inter-op-threads", session.inter_op_threads, "Nodes side by side (default: 1)")
+      ->check(at_least(0));
+  command.add_option("--provider", session.provider, "The execution provider")->capture_default_str();
+  command.add_option("--device", session.device_id, "The provider's device")->capture_default_str();
+  command.add_option("--sha256", session.expected_sha256, "Refuse a model with another digest")->type_name("HEX");
+  command.add_flag("!--no-sha256", session.compute_sha256, "Do not compute the model's digest");
+}
+
 void add_running_options(CLI::App& command, Arguments& arguments) {
   SessionOptions& session = arguments.session;
   const auto set_optimization = [&session](const std::string& level) {
@@ -46,8 +63,13 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
   };
   add_list(command, "-i,--input", "[NAME=]FILE", arguments.inputs, "An input from a .npy, .npz or .pb file");
   add_list(command, "--output", "NAME", arguments.outputs, "Compute this output or inner value (default: all outputs)");
-  command.add_option("-t,--threads", session.intra_op_threads, "Threads (default: all cores)")->check(at_least(0));
-  command.add_option("--provider", session.provider, "The execution provider")->capture_default_str();
+  add_session_options(command, session);
+  add_io_options(command, session);
+  const auto set_load_mode = [&session](const std::string& mode) {
+    session.load_mode = mode == "copy" ? LoadMode::Copy : mode == "mapped" ? LoadMode::Mapped : LoadMode::Default;
+  };
+  command.add_option_function<std::string>("--load-mode", set_load_mode, "How the files are read")
+      ->check(CLI::IsMember({"default", "copy", "mapped"}));
   command.add_option_function<std::string>("--optimization", set_optimization, "The passes to run (default: all)")
       ->check(CLI::IsMember({"none", "basic", "all"}));
   add_list(command, "--disable-pass", "NAME", session.disabled_passes, "Leave out a pass");
@@ -63,10 +85,18 @@ void define(CLI::App& app, Arguments& arguments) {
 
   CLI::App* inspect = add_command(app, "inspect", "Describe a model", inspect_command, arguments);
   inspect->add_flag("--shapes", arguments.infer_shapes, "Infer the type and shape of every value");
+  add_session_options(*inspect, arguments.session);
+
+  CLI::App* save = add_command(app, "save", "Write a model again as standard ONNX", save_command, arguments);
+  save->add_option("out", arguments.target, "The file to write or replace")->required();
+  save->add_flag("--external-data", arguments.save.external_data, "Put the weights in OUT.data");
+  save->add_flag("--optimize", arguments.save.optimize, "Fold constants, and remove needless nodes");
+  add_io_options(*save, arguments.session);
 
   CLI::App* run = add_command(app, "run", "Run a model on inputs from files", run_command, arguments);
   add_running_options(*run, arguments);
   run->add_option("-o,--output-dir", arguments.output_dir, "Write the outputs to this folder")->type_name("DIR");
+  run->add_option("--timeout", arguments.timeout, "Cancel the run after so many seconds")->check(at_least(0));
 
   CLI::App* bench = add_command(app, "bench", "Time a model", bench_command, arguments);
   add_running_options(*bench, arguments);

@@ -11,6 +11,8 @@ namespace whimbrel::cli {
 namespace {
 
 constexpr int64_t kElementsShown = 6;
+// In seconds; the clock counts to about nine times as many.
+constexpr double kLongestTimeout = 1e9;
 
 std::string preview(const Tensor& tensor) {
   const Json elements = first_elements(tensor, kElementsShown);
@@ -24,7 +26,12 @@ std::string preview(const Tensor& tensor) {
 void run_command(const Arguments& arguments) {
   const Session session(arguments.model, arguments.session);
   const Inputs inputs = read_inputs(session, arguments.inputs);
-  const std::vector<Value> values = session.run(inputs, arguments.outputs, arguments.run);
+  RunOptions options = arguments.run;
+  if (arguments.timeout > 0) {
+    const std::chrono::duration<double> timeout(std::min(arguments.timeout, kLongestTimeout));
+    options.deadline = std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(timeout);
+  }
+  const std::vector<Value> values = session.run(inputs, arguments.outputs, options);
   std::optional<OutputFolder> folder;
   if (!arguments.output_dir.empty()) folder.emplace(arguments.output_dir);
 
@@ -43,10 +50,12 @@ void run_command(const Arguments& arguments) {
       if (files.empty()) row.push_back(preview(value.tensor()));
     }
   }
+  const Json diagnostics = Json::parse(session.diagnostics());
   if (arguments.json) {
-    fmt::print("{}", json_text({{"model", arguments.model}, {"outputs", outputs}}));
+    fmt::print("{}", json_text({{"model", arguments.model}, {"outputs", outputs}, {"diagnostics", diagnostics}}));
   } else {
     print_table(rows);
+    if (arguments.session.trace_io) fmt::print("{}\n", diagnostics["io_trace"].dump());
   }
 }
 

@@ -25,7 +25,7 @@ class PlannedSubgraph final : public Subgraph {
 
   void run(Call& owner, std::span<Value> inputs, std::span<Value> outputs) const override {
     static_cast<Run&>(owner.context()).execute(schedule_, inputs, owner.captures(), outputs, [&](int result) {
-      return is_owners_result_ && owner.output_leaves_run(result);
+      return is_owners_result_ ? owner.output_port(result) : Port();
     });
   }
 

@@ -12,47 +12,6 @@ namespace {
 
 int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-// A schedule's variables and working space, in the run's arena.
-class Frame {
- public:
-  Frame(const Schedule& schedule, const Compute& compute)
-      : constants_(schedule.plan.constants),
-        memory_(compute.scratch<std::byte>(schedule.slots * sizeof(Value) + schedule.most_outputs * sizeof(Facts) +
-                                           schedule.most_operands * sizeof(Port))) {
-    std::byte* next = memory_.data();
-    slots_ = construct<Value>(next, schedule.slots);
-    inferred = construct<Facts>(next, schedule.most_outputs);
-    ports = construct<Port>(next, schedule.most_operands);
-  }
-  Frame(const Frame&) = delete;
-  Frame& operator=(const Frame&) = delete;
-  ~Frame() {
-    std::destroy(slots_.begin(), slots_.end());
-    std::destroy(inferred.begin(), inferred.end());
-  }
-
-  // A constant is never marked as last, so nothing writes through the pointer to one.
-  Value* find(ValueId slot) const {
-    if (slot >= 0) return &slots_[slot];
-    return slot == kNoValue ? nullptr : const_cast<Value*>(&constants_[constant_index(slot)]);
-  }
-
-  std::span<Facts> inferred;
-  std::span<Port> ports;
-
- private:
-  template <class T>
-  static std::span<T> construct(std::byte*& next, size_t count) {
-    T* first = reinterpret_cast<T*>(std::exchange(next, next + count * sizeof(T)));
-    std::uninitialized_default_construct_n(first, count);
-    return {first, count};
-  }
-
-  const std::vector<Value>& constants_;
-  Scratch<std::byte> memory_;
-  std::span<Value> slots_;
-};
-
 }  // namespace
 
 Run::Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
@@ -63,18 +22,22 @@ Run::Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Al
       start_ns_(watched_ ? now_ns() : 0),
       seed_(options.seed) {}
 
-std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs) {
+std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> homes) {
   if (!schedule.unsupported.empty()) {
     fail(ErrorCode::UnsupportedOperator, "the run needs operators that are not supported: {}", schedule.unsupported);
   }
   std::vector<Value> results(schedule.results.size());
-  execute(schedule, inputs, {}, results, [](int) { return true; });
-  for (Value& result : results) result = detach(std::move(result));
+  execute(schedule, inputs, {}, results, [&](int result) {
+    return Port{nullptr, true, homes.empty() ? nullptr : &homes[result]};
+  });
+  if (homes.empty()) {
+    for (Value& result : results) result = detach(std::move(result));
+  }
   return results;
 }
 
 void Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Port> captures,
-                  std::span<Value> results, FunctionRef<bool(int)> leaves_run) {
+                  std::span<Value> results, Destination destination) {
   if (inputs.size() + captures.size() != schedule.inputs.size() || results.size() != schedule.results.size()) {
     fail(ErrorCode::InvalidArgument, "graph '{}' takes {} inputs and has {} outputs, not {} and {}",
          schedule.plan.owner_attribute, schedule.inputs.size() - captures.size(), schedule.results.size(),
@@ -87,24 +50,7 @@ void Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<c
     if (slot != nullptr) *slot = i < inputs.size() ? std::move(inputs[i]) : Value(*captures[i - inputs.size()].value);
   }
 
-  for (const Action& action : schedule.actions) {
-    const Step& step = *action.step;
-    const size_t reads = step.inputs.size();
-    const size_t writes = step.outputs.size();
-    const Operand* operands = &schedule.operands[action.first_operand];
-    for (size_t i = 0; i < reads + writes; ++i) {
-      const Operand& operand = operands[i];
-      frame.ports[i] = {frame.find(operand.slot), operand.last || (operand.result >= 0 && leaves_run(operand.result))};
-    }
-    const Call::Site site{.inputs = frame.ports.first(reads - step.captures),
-                          .captures = frame.ports.subspan(reads - step.captures, step.captures),
-                          .outputs = frame.ports.subspan(reads, writes),
-                          .in_place = step.entry->in_place_inputs,
-                          .random_stream = step.random_stream};
-    perform(schedule.plan, step, site, frame.inferred.first(writes));
-    for (uint32_t i = action.first_release; i < action.end_release; ++i) *frame.find(schedule.releases[i]) = {};
-    compute.check_stop();
-  }
+  schedule.lanes > 1 ? run_side_by_side(schedule, frame, destination) : run_in_order(schedule, frame, destination);
 
   for (size_t i = 0; i < results.size(); ++i) {
     Value& result = *frame.find(schedule.results[i].slot);
@@ -112,13 +58,29 @@ void Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<c
   }
 }
 
-void Run::perform(const Plan& plan, const Step& step, const Call::Site& site, std::span<Facts> inferred) {
+void Run::run_in_order(const Schedule& schedule, const Frame& frame, Destination destination) {
+  const Desk desk = frame.desk(0);
+  for (const Action& action : schedule.actions) {
+    frame.connect(action, desk, destination);
+    perform(schedule.plan, *action.step, desk);
+    for (uint32_t i = action.first_release; i < action.end_release; ++i) *frame.find(schedule.releases[i]) = {};
+    compute.check_stop();
+  }
+}
+
+void Run::perform(const Plan& plan, const Step& step, const Desk& desk) {
+  const size_t reads = step.inputs.size();
+  const Call::Site site{.inputs = desk.ports.first(reads - step.captures),
+                        .captures = desk.ports.subspan(reads - step.captures, step.captures),
+                        .outputs = desk.ports.subspan(reads, step.outputs.size()),
+                        .in_place = step.entry->in_place_inputs,
+                        .random_stream = step.random_stream};
   const auto label = [&] { return step.origins.front()->label(); };
   try {
     if (limits.max_steps != Limits::kNone && ++steps_ > limits.max_steps) {
       fail(ErrorCode::LimitExceeded, "the run passes the limit of {} steps (max_steps)", limits.max_steps);
     }
-    Call call(*this, site, inferred);
+    Call call(*this, site, desk.inferred.first(step.outputs.size()));
     watched_ ? perform_watched(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
   } catch (const Error& cause) {
     fail(cause.code(), "{}: {}", label(), cause.what());

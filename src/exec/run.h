@@ -5,8 +5,9 @@
 #include <span>
 #include <unordered_map>
 
+#include "exec/frame.h"
 #include "exec/schedule.h"
-#include "whimbrel/session.h"
+#include "whimbrel/options.h"
 
 namespace whimbrel {
 
@@ -16,18 +17,22 @@ class Run final : public RunContext {
   Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
       const RunOptions& options);
 
-  // Runs a main graph. `inputs` go by the plan's, and are moved from. The results own their memory.
-  std::vector<Value> execute(const Schedule& schedule, std::span<Value> inputs);
+  // Runs a main graph. `inputs` go by the plan's, and are moved from. Without `homes` the results own their memory.
+  // With one for each result, a result may have been made there, or may share any memory.
+  std::vector<Value> execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> homes);
 
-  // Runs any graph. `leaves_run(i)` says whether result i will be handed to the caller, and so should be made in the
-  // caller's memory.
+  // Runs any graph. `destination(i)` says, as an output's Port does, where result i is bound for.
+  using Destination = FunctionRef<Port(int)>;
   void execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Port> captures,
-               std::span<Value> results, FunctionRef<bool(int)> leaves_run);
+               std::span<Value> results, Destination destination);
 
   uint64_t next_seed(uint64_t stream) override;
 
  private:
-  void perform(const Plan& plan, const Step& step, const Call::Site& site, std::span<Facts> inferred);
+  void run_in_order(const Schedule& schedule, const Frame& frame, Destination destination);
+  void run_side_by_side(const Schedule& schedule, const Frame& frame, Destination destination);
+  // The desk has the step's ports filled in.
+  void perform(const Plan& plan, const Step& step, const Desk& desk);
   void perform_watched(const Plan& plan, const Step& step, Call& call, const Call::Site& site);
   Value detach(Value value) const;
 

@@ -50,7 +50,8 @@ std::string list_unsupported(const std::vector<const Step*>& steps) {
 
 }  // namespace
 
-Schedule::Schedule(const Plan& whole, const std::vector<int>& requested) : plan(whole) {
+Schedule::Schedule(const Plan& whole, const std::vector<int>& requested, int most_lanes)
+    : plan(whole), lanes(most_lanes) {
   std::vector<Variable> variables(plan.variables);
   for (size_t i = 0; i < requested.size(); ++i) {
     const ValueId id = plan.outputs[requested[i]];
@@ -86,7 +87,7 @@ Schedule::Schedule(const Plan& whole, const std::vector<int>& requested) : plan(
       operands.push_back(id < 0 ? Operand{} : Operand{place(id), false, variables[id].result});
       if (id >= 0 && variables[id].reads == 0) releases.push_back(variables[id].slot);
     }
-    free_slots.insert(free_slots.end(), releases.begin() + action.first_release, releases.end());
+    if (lanes == 1) free_slots.insert(free_slots.end(), releases.begin() + action.first_release, releases.end());
     action.end_release = static_cast<uint32_t>(releases.size());
     actions.push_back(action);
     most_operands = std::max(most_operands, step->inputs.size() + step->outputs.size());

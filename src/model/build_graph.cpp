@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/function_ref.h"
 #include "model/node_order.h"
 
 namespace whimbrel {
@@ -50,7 +51,7 @@ std::unordered_set<std::string_view> initializer_names(const GraphProto& graph) 
   return names;
 }
 
-Facts declared_facts(const ValueInfo& input, Symbols& symbols, const Limits& limits) {
+Facts declared_facts(const ValueInfo& input, FunctionRef<Dim(const std::string&)> symbol_for, const Limits& limits) {
   Facts facts{input.kind, input.element_type};
   if (!input.shape) return facts;
   if (input.shape->size() > limits.max_rank) {
@@ -58,8 +59,7 @@ Facts declared_facts(const ValueInfo& input, Symbols& symbols, const Limits& lim
          input.shape->size(), limits.max_rank);
   }
   facts.shape.emplace();
-  for (const Dimension& size : *input.shape)
-    facts.shape->push_back(size.size >= 0 ? size.size : symbols.fresh(size.name));
+  for (const Dimension& size : *input.shape) facts.shape->push_back(size.size >= 0 ? size.size : symbol_for(size.name));
   return facts;
 }
 
@@ -78,11 +78,16 @@ class GraphBuilder {
     Scope scope{*graph, model_.metadata.opsets};
     InputSignature inputs = input_signature(model_);
     for (const std::string& name : request.overridden) {
-      const auto named = [&](const ValueInfo& input) { return input.name == name; };
-      inputs.required.push_back(*std::find_if(inputs.overridable.begin(), inputs.overridable.end(), named));
+      const auto has_name = [&](const ValueInfo& input) { return input.name == name; };
+      inputs.required.push_back(*std::find_if(inputs.overridable.begin(), inputs.overridable.end(), has_name));
     }
+    std::map<std::string, Dim> named;
+    const auto symbol_for = [&](const std::string& name) {
+      const Dim fresh = graph->symbols()->fresh(name);
+      return request.trust_dimension_names && !name.empty() ? named.emplace(name, fresh).first->second : fresh;
+    };
     for (const ValueInfo& input : inputs.required) {
-      add_input(input.name, scope)->facts = declared_facts(input, *graph->symbols(), limits_);
+      add_input(input.name, scope)->facts = declared_facts(input, symbol_for, limits_);
     }
     fill(model_.graph, scope);
     for (const std::string& name : request.exposed) graph->add_output(scope.find(name, "output"));

@@ -16,6 +16,8 @@ struct GraphRequest {
   Strings overridden;
   // Values between nodes, which become outputs after the declared ones.
   Strings exposed;
+  // Takes inputs' dimensions of one name to be equal. Nothing checks that, so it is only for showing shapes to people.
+  bool trust_dimension_names = false;
 
   auto operator<=>(const GraphRequest&) const = default;
 };

@@ -1,39 +1,40 @@
 #include "model/constant.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/buffer.h"
-#include "base/platform/mapped_file.h"
+#include "model/file_image.h"
 
 namespace whimbrel {
 namespace {
 
-// Copying in pieces keeps a large table from being resident twice.
-constexpr size_t kPiece = size_t{2} << 20;
+std::span<const std::byte> bytes_of(const Tensor& tensor) {
+  return {static_cast<const std::byte*>(tensor.raw_data()), tensor.byte_size()};
+}
+
+bool is_aligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.raw_data()) % std::max(1, bit_width(tensor.type()) / 8) == 0;
+}
 
 }  // namespace
 
-Constant::Constant(ElementType type, Shape shape, const std::byte* bytes,
-                   std::shared_ptr<const platform::MappedFile> file)
-    : tensor_(Tensor::view(type, std::move(shape), bytes)), borrowed_(true), file_(std::move(file)) {}
+Constant::Constant(ElementType type, Shape shape, const std::byte* bytes, std::shared_ptr<FileImage> image)
+    : tensor_(Tensor::view(type, std::move(shape), bytes)), image_(std::move(image)) {}
 
 Constant::~Constant() {
-  if (file_) file_->release({static_cast<const std::byte*>(tensor_.raw_data()), tensor_.byte_size()});
+  if (image_) image_->release(bytes_of(tensor_));
 }
 
 const Tensor& Constant::tensor() {
-  if (!borrowed_) return tensor_;
-  Tensor copy = allocate_tensor(type(), shape(), page_allocator());
-  const std::span source(static_cast<const std::byte*>(unaligned_data()), tensor_.byte_size());
-  for (size_t offset = 0; offset < source.size(); offset += kPiece) {
-    const auto piece = source.subspan(offset, std::min(kPiece, source.size() - offset));
-    std::memcpy(static_cast<std::byte*>(copy.raw_data()) + offset, piece.data(), piece.size());
-    if (file_) file_->release(piece);
+  if (!image_) return tensor_;
+  if (image_->stays_mapped() && is_aligned(tensor_)) {
+    tensor_ = Tensor::view(type(), shape(), unaligned_data(), image_);
+  } else {
+    Tensor copy = allocate_tensor(type(), shape(), page_allocator());
+    image_->move_out(bytes_of(tensor_), copy.raw_data());
+    tensor_ = std::move(copy);
   }
-  tensor_ = std::move(copy);
-  borrowed_ = false;
-  file_.reset();
+  image_.reset();
   return tensor_;
 }
 

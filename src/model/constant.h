@@ -11,17 +11,15 @@
 
 namespace whimbrel {
 
-namespace platform {
-class MappedFile;
-}
+class FileImage;
 
 // A weight, or any other tensor that is fixed at load. A large one stays in the model's bytes until it is packed or
 // copied, and its pages are then released, so a load holds about one copy of the weights. One thread at a time.
 class Constant {
  public:
   explicit Constant(Tensor tensor) : tensor_(std::move(tensor)) {}
-  // `file` is null for bytes in the caller's memory, which stay valid during the load.
-  Constant(ElementType type, Shape shape, const std::byte* bytes, std::shared_ptr<const platform::MappedFile> file);
+  // From bytes inside the image.
+  Constant(ElementType type, Shape shape, const std::byte* bytes, std::shared_ptr<FileImage> image);
   Constant(const Constant&) = delete;
   Constant& operator=(const Constant&) = delete;
   ~Constant();
@@ -30,7 +28,7 @@ class Constant {
   const Shape& shape() const { return tensor_.shape(); }
   int64_t size() const { return tensor_.size(); }
 
-  // The tensor, in memory of its own.
+  // The tensor, aligned and fit to keep.
   const Tensor& tensor();
 
   // The elements wherever they are now, for a packer that reads them once. They may have any alignment.
@@ -49,8 +47,8 @@ class Constant {
 
  private:
   Tensor tensor_;
-  bool borrowed_ = false;
-  std::shared_ptr<const platform::MappedFile> file_;
+  // Set while the tensor is still inside it.
+  std::shared_ptr<FileImage> image_;
   std::vector<std::pair<std::string, std::weak_ptr<const void>>> derived_;
 };
 

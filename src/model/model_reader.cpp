@@ -89,10 +89,10 @@ void read_opset(Message message, Opsets& opsets) {
 
 class ModelReader {
  public:
-  ModelReader(ModelFiles& files, const Limits& limits)
+  explicit ModelReader(ModelFiles& files)
       : files_(files),
-        limits_(limits),
-        sparse_budget_(std::min(limits.max_model_bytes, static_cast<int64_t>(platform::available_memory()))) {}
+        limits_(files.limits()),
+        sparse_budget_(std::min(limits_.max_model_bytes, static_cast<int64_t>(platform::available_memory()))) {}
 
   Model read() {
     ModelMetadata& metadata = model_.metadata;
@@ -142,14 +142,14 @@ class ModelReader {
     if (metadata.opsets.empty()) fail(ErrorCode::InvalidModel, "the model imports no opset; the file may be truncated");
     metadata.graph_name = model_.graph.name;
     metadata.graph_description = model_.graph.description;
+    files_.check_all_pins_used();
     model_.bytes = files_.total_bytes();
     return std::move(model_);
   }
 
  private:
   NamedConstant read_constant(Bytes proto, bool sparse) {
-    NamedConstant constant =
-        sparse ? read_sparse_tensor(proto, files_, limits_, sparse_budget_) : read_tensor(proto, files_, limits_);
+    NamedConstant constant = sparse ? read_sparse_tensor(proto, files_, sparse_budget_) : read_tensor(proto, files_);
     model_.constants.push_back(constant.second);
     return constant;
   }
@@ -335,14 +335,14 @@ void reject_if_recognised(Bytes bytes) {
 
 }  // namespace
 
-Model read_model(ModelFiles& files, const Limits& limits) {
+Model read_model(ModelFiles& files) {
   const Bytes bytes = files.model().bytes;
   if (bytes.empty()) fail(ErrorCode::InvalidModel, "this is not an ONNX model: it is empty (0 bytes)");
   // Writers put the IR version first, and no other format in use starts with that field's tag.
   const bool starts_like_onnx = bytes[0] == std::byte{0x08};
   if (!starts_like_onnx) reject_if_recognised(bytes);
   try {
-    return ModelReader(files, limits).read();
+    return ModelReader(files).read();
   } catch (const WireError& cause) {
     reject_if_recognised(bytes);
     if (starts_like_onnx && dynamic_cast<const protozero::end_of_buffer_exception*>(&cause) != nullptr) {
@@ -357,7 +357,7 @@ Model read_model(ModelFiles& files, const Limits& limits) {
 
 Tensor read_lone_tensor(ModelFiles& files) {
   try {
-    return read_tensor(files.model().bytes, files, {}).second->tensor();
+    return read_tensor(files.model().bytes, files).second->tensor();
   } catch (const WireError&) {
     fail(ErrorCode::InvalidModel, "it is truncated, or is not an ONNX tensor");
   }

@@ -6,7 +6,7 @@
 namespace whimbrel {
 
 // Parses a ModelProto. Large weights stay in the files' bytes. Errors do not name the model's path.
-Model read_model(ModelFiles& files, const Limits& limits);
+Model read_model(ModelFiles& files);
 
 // Parses a file that is one TensorProto.
 Tensor read_lone_tensor(ModelFiles& files);

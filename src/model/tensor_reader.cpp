@@ -109,17 +109,18 @@ FileBytes external_bytes(const TensorFields& fields, size_t needed, ModelFiles& 
                         length == 0 ? static_cast<int64_t>(needed) : length);
 }
 
-ConstantPtr from_bytes(ElementType type, const Shape& shape, const FileBytes& source, bool may_borrow) {
+ConstantPtr from_bytes(ElementType type, const Shape& shape, const FileBytes& source) {
   expect_amount(source.bytes.size(), storage_bytes(type, element_count(shape)), "bytes", type, shape);
-  auto constant = std::make_shared<Constant>(type, shape, source.bytes.data(),
-                                             source.bytes.size() >= kBorrowFrom ? source.file : nullptr);
-  if (may_borrow && source.bytes.size() >= kBorrowFrom && type != ElementType::Bool) return constant;
-  Tensor tensor = constant->tensor();
+  if (source.image && source.bytes.size() >= kBorrowFrom && type != ElementType::Bool) {
+    return std::make_shared<Constant>(type, shape, source.bytes.data(), source.image);
+  }
+  Tensor tensor = allocate_tensor(type, shape, page_allocator());
+  copy_elements(Tensor::view(type, shape, source.bytes.data()), tensor);
   if (type == ElementType::Bool) {
     // Any other byte in a bool is undefined behaviour.
     for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.raw_data()), tensor.size())) byte = byte != 0;
   }
-  return constant;
+  return std::make_shared<Constant>(std::move(tensor));
 }
 
 // Each integer holds one element, or one byte of packed ones; 6-bit elements come one to an integer.
@@ -140,27 +141,26 @@ std::vector<std::byte> narrow(const Ints& integers, ElementType type) {
   return bytes;
 }
 
-ConstantPtr to_constant(TensorFields& fields, ModelFiles& files, const Limits& limits) {
+ConstantPtr to_constant(TensorFields& fields, ModelFiles& files) {
   const auto type = static_cast<ElementType>(fields.type);
   if (fields.type != static_cast<int32_t>(type) || bit_width(type) == 0) {
     fail(ErrorCode::InvalidModel, "{} is no element type", fields.type);
   }
-  const Shape shape = checked_shape(fields.dims, limits);
+  const Shape shape = checked_shape(fields.dims, files.limits());
   const int64_t count = element_count(shape);
   if (type == ElementType::String) {
     expect_amount(fields.strings.size(), count, "strings", type, shape);
     return std::make_shared<Constant>(Tensor::from(shape, fields.strings));
   }
-  if (fields.is_external)
-    return from_bytes(type, shape, external_bytes(fields, storage_bytes(type, count), files), true);
-  if (fields.raw) return from_bytes(type, shape, {*fields.raw, files.model().file}, true);
+  if (fields.is_external) return from_bytes(type, shape, external_bytes(fields, storage_bytes(type, count), files));
+  if (fields.raw) return from_bytes(type, shape, {*fields.raw, files.model().image});
   if (type == ElementType::Float32 || type == ElementType::Complex64) {
-    return from_bytes(type, shape, {std::as_bytes(std::span(fields.floats)), nullptr}, false);
+    return from_bytes(type, shape, {std::as_bytes(std::span(fields.floats)), nullptr});
   }
   if (type == ElementType::Float64 || type == ElementType::Complex128) {
-    return from_bytes(type, shape, {std::as_bytes(std::span(fields.doubles)), nullptr}, false);
+    return from_bytes(type, shape, {std::as_bytes(std::span(fields.doubles)), nullptr});
   }
-  return from_bytes(type, shape, {narrow(fields.integers, type), nullptr}, false);
+  return from_bytes(type, shape, {narrow(fields.integers, type), nullptr});
 }
 
 Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) {
@@ -195,26 +195,27 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
 
 }  // namespace
 
-NamedConstant read_tensor(Bytes proto, ModelFiles& files, const Limits& limits) {
+NamedConstant read_tensor(Bytes proto, ModelFiles& files) {
   TensorFields fields = read_fields(Message(proto));
+  if (files.metadata_only()) return {fields.name, std::make_shared<Constant>(Tensor())};
   try {
-    return {fields.name, to_constant(fields, files, limits)};
+    return {fields.name, to_constant(fields, files)};
   } catch (const Error& cause) {
     blame(fields.name, cause);
   }
 }
 
-NamedConstant read_sparse_tensor(Bytes proto, ModelFiles& files, const Limits& limits, int64_t& budget) {
+NamedConstant read_sparse_tensor(Bytes proto, ModelFiles& files, int64_t& budget) {
   NamedConstant values;
   ConstantPtr indices;
   Ints dims;
   for (Message message(proto); message.next();) {
     switch (message.field()) {
       case 1:
-        values = read_tensor(message.bytes(), files, limits);
+        values = read_tensor(message.bytes(), files);
         break;
       case 2:
-        indices = read_tensor(message.bytes(), files, limits).second;
+        indices = read_tensor(message.bytes(), files).second;
         break;
       case 3:
         message.append(dims);
@@ -223,9 +224,10 @@ NamedConstant read_sparse_tensor(Bytes proto, ModelFiles& files, const Limits& l
         message.skip();
     }
   }
+  if (files.metadata_only() && values.second) return values;
   try {
     if (!values.second || !indices) fail(ErrorCode::InvalidModel, "it is sparse, but lacks values or indices");
-    const Shape shape = checked_shape(dims, limits);
+    const Shape shape = checked_shape(dims, files.limits());
     budget -= static_cast<int64_t>(storage_bytes(values.second->type(), element_count(shape)));
     if (budget < 0) fail(ErrorCode::LimitExceeded, "its dense shape {} passes the limit (max_model_bytes)", shape);
     return {values.first, std::make_shared<Constant>(densify(values.second->tensor(), indices->tensor(), shape))};

@@ -22,9 +22,18 @@ class Message {
  public:
   explicit Message(Bytes bytes) : reader_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
 
-  bool next() { return reader_.next(); }
+  bool next() {
+    field_start_ = reader_.data().data();
+    return reader_.next();
+  }
   uint32_t field() const { return reader_.tag(); }
   void skip() { reader_.skip(); }
+
+  // The field as it stands in the file, with its tag.
+  Bytes whole_field() {
+    skip();
+    return std::as_bytes(std::span(field_start_, reader_.data().data()));
+  }
 
   int64_t integer() { return expect(Wire::varint).get_int64(); }
   float real() { return expect(Wire::fixed32).get_float(); }
@@ -73,6 +82,7 @@ class Message {
   }
 
   protozero::pbf_reader reader_;
+  const char* field_start_ = nullptr;
 };
 
 }  // namespace whimbrel

@@ -77,6 +77,8 @@ Tensor& Call::allocate_output(int index, ElementType type, Shape shape) {
   const Port& port = site_.outputs[index];
   if (const Tensor* reusable = index == 0 ? reusable_input(type, shape, port.last) : nullptr) {
     *port.value = *reusable;
+  } else if (port.home != nullptr && port.home->type() == type && port.home->size() == element_count(shape)) {
+    *port.value = port.home->reshaped(std::move(shape));
   } else if (port.last) {
     check_limits(shape);
     compute().arena().charge(storage_bytes(type, element_count(shape)));

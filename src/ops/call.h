@@ -35,6 +35,8 @@ struct Port {
   Value* value = nullptr;
   // An input that nothing reads afterwards; an output that leaves the run.
   bool last = false;
+  // For an output that leaves the run: the caller's buffer, if there is one.
+  const Tensor* home = nullptr;
 };
 
 // One execution of a node. Errors thrown from it get the node's name from the executor.
@@ -104,7 +106,7 @@ class Call final : private Inference {
   int64_t flops() const { return flops_; }
   RunContext& context() const { return context_; }
   std::span<const Port> captures() const { return site_.captures; }
-  bool output_leaves_run(int index) const { return has_output(index) && site_.outputs[index].last; }
+  Port output_port(int index) const { return has_output(index) ? site_.outputs[index] : Port(); }
 
  private:
   Facts facts(int index) const override;

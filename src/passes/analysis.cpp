@@ -144,12 +144,14 @@ void Analysis::walk(Graph& graph, bool strict) {
 
 void Analysis::visit(Graph& graph, Node& node, bool strict) {
   const OperatorEntry* entry = operators_.find(node);
-  if (entry == nullptr) return infer(graph, node, nullptr, strict);
+  const bool stays_unexpanded =
+      entry != nullptr && entry->expansion != nullptr && adds_no_nodes_ && node.op != "Constant";
+  if (entry == nullptr || stays_unexpanded) return infer(graph, node, nullptr, strict);
   if (entry->expansion != nullptr) return expand(graph, node, *entry);
   const std::unique_ptr<Operator> op = make_operator(*entry, node);
-  if (fold_ && inline_known_branch(graph, node)) return;
+  if (fold_ && !adds_no_nodes_ && inline_known_branch(graph, node)) return;
   infer(graph, node, op.get(), strict);
-  if (widen_half(graph, node, entry->half_inputs)) return;
+  if (!adds_no_nodes_ && widen_half(graph, node, entry->half_inputs)) return;
   trace_shape_arithmetic(node, *op, *entry, evaluator_);
   if (fold_) fold(graph, node, *op, *entry);
 }

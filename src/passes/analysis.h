@@ -10,8 +10,12 @@ namespace whimbrel {
 // facts, widens half precision, and folds what is constant.
 class Analysis {
  public:
-  Analysis(const Registry& operators, const Limits& limits, bool fold_constants)
-      : operators_(operators), limits_(limits), evaluator_(limits), fold_(fold_constants) {}
+  Analysis(const Registry& operators, const Limits& limits, bool fold_constants, bool adds_no_nodes = false)
+      : operators_(operators),
+        limits_(limits),
+        evaluator_(limits),
+        fold_(fold_constants),
+        adds_no_nodes_(adds_no_nodes) {}
 
   // For a model's main graph. A node that no input could make valid is InvalidModel.
   void check(Graph& graph) { walk(graph, true); }
@@ -30,6 +34,7 @@ class Analysis {
   const Limits& limits_;
   Evaluator evaluator_;
   bool fold_;
+  bool adds_no_nodes_;
 };
 
 }  // namespace whimbrel

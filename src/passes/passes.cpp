@@ -60,7 +60,8 @@ void optimize(Graph& graph, const PassOptions& options) {
   const auto enabled = [&](std::string_view name, OptimizationLevel level) {
     return options.level >= level && !contains(options.disabled, name);
   };
-  Analysis analysis(options.operators, options.limits, enabled(kFolding, OptimizationLevel::Basic));
+  Analysis analysis(options.operators, options.limits, enabled(kFolding, OptimizationLevel::Basic),
+                    options.adds_no_nodes);
   analysis.check(graph);
   for_each_graph(graph, [&](Graph& part) {
     remove_dead_nodes(part, options.operators);

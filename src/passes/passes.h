@@ -5,7 +5,7 @@
 
 #include "model/graph.h"
 #include "ops/registry.h"
-#include "whimbrel/session.h"
+#include "whimbrel/options.h"
 
 namespace whimbrel {
 
@@ -14,6 +14,8 @@ struct PassOptions {
   const Limits& limits;
   OptimizationLevel level = OptimizationLevel::All;
   std::vector<std::string> disabled = {};
+  // For a graph that is written back to a file, at the Basic level: nodes may only go, or have their inputs replaced.
+  bool adds_no_nodes = false;
 };
 
 // Checks every node, works out the facts, and makes the graph and its subgraphs faster. At any level it also expands

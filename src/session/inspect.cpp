@@ -47,7 +47,8 @@ ModelInfo inspect(const Model& model, const InspectOptions& options) {
                  .outputs = model.graph.outputs,
                  .file_bytes = model.bytes,
                  .parameters = count_parameters(model.graph)};
-  const GraphRequest request{.exposed = options.infer_shapes ? node_output_names(model) : Strings()};
+  const GraphRequest request{.exposed = options.infer_shapes ? node_output_names(model) : Strings(),
+                             .trust_dimension_names = true};
   const std::unique_ptr<Graph> graph = build_graph(model, request, options.limits);
   for_each_node(*graph, [&](const Node& node) { ++info.operator_counts[node.op]; });
 
@@ -68,15 +69,17 @@ ModelInfo inspect(const Model& model, const InspectOptions& options) {
 }  // namespace
 
 ModelInfo inspect_model(const std::filesystem::path& path, const InspectOptions& options) {
+  const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped, .compute_sha256 = false};
   Source source(path);
   ModelInfo info;
-  source.naming_errors([&] { info = inspect(source.load(options.limits, false), options); });
+  source.naming_errors([&] { info = inspect(source.load(loading).model, options); });
   return info;
 }
 
 Tensor read_tensor_proto(const std::filesystem::path& path) {
   try {
-    ModelFiles files(path.string(), {});
+    const SessionOptions defaults;
+    ModelFiles files(path.string(), defaults);
     return read_lone_tensor(files);
   } catch (const Error& cause) {
     fail(cause.code() == ErrorCode::InvalidModel ? ErrorCode::InvalidArgument : cause.code(), "{}: {}", path.string(),

@@ -17,21 +17,44 @@ void expect_among(const std::string& name, const Strings& known, ErrorCode code,
   fail(code, "{} '{}' is not available; there is {}", what, name, list);
 }
 
+void settle_threads(int& threads, std::string_view name, int automatic) {
+  if (threads < 0 || threads > kMaxThreads)
+    fail(ErrorCode::InvalidArgument, "{} is {}, but must be from 0 to {}", name, threads, kMaxThreads);
+  if (threads == 0) threads = std::min(automatic, kMaxThreads);
+}
+
+void settle_digest(std::string& digest, std::string_view name) {
+  if (digest.size() != 64 || digest.find_first_not_of("0123456789abcdefABCDEF") != std::string::npos) {
+    fail(ErrorCode::InvalidArgument, "{} is '{}', but must be 64 hex digits", name, digest);
+  }
+  for (char& digit : digest) digit = static_cast<char>(std::tolower(digit));
+}
+
 }  // namespace
 
 std::vector<std::string> available_providers() { return {"CPUExecutionProvider"}; }
 
 std::vector<std::string> pass_names() { return optional_pass_names(); }
 
-SessionOptions resolve(SessionOptions options) {
+SessionOptions resolve(const SessionOptions& given) {
+  // Nothing else in it can be read until this holds.
+  if (given.header_version == nullptr || given.header_version != version()) {
+    fail(ErrorCode::RuntimeUnavailable, "the caller was built for Whimbrel {}, but the library is version {}",
+         given.header_version != nullptr ? given.header_version : "(none)", version());
+  }
+  SessionOptions options = given;
   expect_among(options.provider, available_providers(), ErrorCode::ProviderUnavailable, "provider");
+  if (options.device_id != 0)
+    fail(ErrorCode::ProviderUnavailable, "{} has no device {}; there is only 0", options.provider, options.device_id);
   for (const std::string& name : options.disabled_passes)
     expect_among(name, pass_names(), ErrorCode::InvalidArgument, "pass");
-  if (options.intra_op_threads < 0 || options.intra_op_threads > kMaxThreads) {
-    fail(ErrorCode::InvalidArgument, "intra_op_threads is {}, but must be from 0 to {}", options.intra_op_threads,
-         kMaxThreads);
-  }
-  if (options.intra_op_threads == 0) options.intra_op_threads = std::min(platform::usable_cores(), kMaxThreads);
+  settle_threads(options.intra_op_threads, "intra_op_threads",
+                 options.intra_op_threads == 0 ? platform::usable_cores() : 1);
+  settle_threads(options.inter_op_threads, "inter_op_threads", 1);
+  if (!options.expected_sha256.empty()) settle_digest(options.expected_sha256, "expected_sha256");
+  for (auto& pin : options.expected_external_sha256) settle_digest(pin.second, "a digest of expected_external_sha256");
+  const bool is_pinned = !options.expected_sha256.empty() || !options.expected_external_sha256.empty();
+  if (is_pinned && options.load_mode != LoadMode::MetadataOnly) options.load_mode = LoadMode::Copy;
 
   const Limits& limits = options.limits;
   for (const auto& [name, value] : {std::pair{"max_model_bytes", limits.max_model_bytes},

@@ -5,6 +5,6 @@
 namespace whimbrel {
 
 // The options with the automatic ones settled. Throws for one that cannot be honoured, and names it.
-SessionOptions resolve(SessionOptions options);
+SessionOptions resolve(const SessionOptions& given);
 
 }  // namespace whimbrel

@@ -1,151 +1,166 @@
 #include "whimbrel/session.h"
 
+#include <atomic>
+
 #include "base/platform/memory.h"
-#include "exec/run.h"
-#include "passes/passes.h"
-#include "session/custom_operators.h"
+#include "session/diagnostics.h"
 #include "session/options.h"
-#include "session/recent_cache.h"
-#include "session/signature.h"
-#include "session/source.h"
-#include "session/workspaces.h"
+#include "session/runner.h"
 
 namespace whimbrel {
 namespace {
 
-// Each further plan has its own packed weights; a schedule is small.
-constexpr size_t kExtraPlans = 2;
-constexpr size_t kSchedulesPerPlan = 32;
+std::atomic<bool> trimming_allowed{true};
 
-struct Program {
-  std::unique_ptr<const Plan> plan;
-  RecentCache<std::vector<int>, const Schedule> schedules{kSchedulesPerPlan};
-};
-
-class StopRequest final : public StopSource {
- public:
-  explicit StopRequest(const RunOptions& options) : options_(options) {}
-
-  // Null where nothing can stop the run.
-  const StopSource* if_possible() const { return options_.stop_token.stop_possible() ? this : nullptr; }
-  bool stop_requested() const noexcept override { return options_.stop_token.stop_requested(); }
-
- private:
-  const RunOptions& options_;
-};
+void trim_heap_if(bool wanted) noexcept {
+  if (wanted && trimming_allowed) platform::trim_heap();
+}
 
 }  // namespace
 
 class Session::State {
  public:
-  State(Source source, const SessionOptions& options)
-      : options_(resolve(options)),
-        operators_(options),
-        source_(std::move(source)),
-        result_allocator_(options.allocator ? options.allocator : heap_allocator()),
-        workspaces_(options.allocator ? options.allocator : page_allocator(), options.limits.max_live_bytes) {
-    source_.naming_errors([&] {
-      Model model = source_.load(options_.limits, options_.keep_model);
-      metadata_ = model.metadata;
-      signature_.emplace(model);
-      main_ = compile(std::move(model), {});
-    });
-    // The parsed model and the graph leave free pages in the heap.
-    platform::trim_heap();
+  State(std::shared_ptr<LoadedModel> model, SessionOptions options)
+      : options_(std::move(options)),
+        description_(model->description()),
+        runner_(new Runner(std::move(model), options_),
+                [trim = options_.trim_on_release](const Runner* runner) {
+                  delete runner;
+                  trim_heap_if(trim);
+                }),
+        wants_placement_(options_.capture_placement) {}
+
+  static std::shared_ptr<State> load(Source source, const SessionOptions& given) {
+    const SessionOptions options = resolve(given);
+    auto state = std::make_shared<State>(std::make_shared<LoadedModel>(std::move(source), options), options);
+    trim_heap_if(options.trim_after_load);
+    return state;
   }
 
   const SessionOptions& options() const { return options_; }
-  const Signature& signature() const { return *signature_; }
-  const ModelMetadata& metadata() const { return metadata_; }
+  const ModelDescription& description() const { return *description_; }
 
-  std::vector<Value> run(const Inputs& inputs, const Strings& names, const RunOptions& options) {
-    std::vector<Value> results;
-    source_.naming_errors([&] { results = execute(signature_->bind(inputs, names), options); });
+  // A run holds it, so it outlasts close() until the last run has finished.
+  std::shared_ptr<Runner> open_runner() const {
+    const std::lock_guard lock(mutex_);
+    if (!runner_)
+      fail(ErrorCode::Closed, "{}the session is closed", description_->path ? *description_->path + ": " : "");
+    return runner_;
+  }
+
+  std::vector<Value> run(const Inputs& inputs, const Strings& names, const RunOptions& options,
+                         const OutputBuffers* buffers) {
+    const std::shared_ptr<Runner> runner = open_runner();
+    std::vector<Value> results = wants_placement_ ? run_capturing(*runner, inputs, names, options, buffers)
+                                                  : runner->run(inputs, names, options, buffers);
+    trim_heap_if(options_.trim_after_run);
     return results;
   }
 
+  void close() {
+    std::shared_ptr<Runner> released;  // It goes after the lock, as a custom kernel's destructor may do anything.
+    const std::lock_guard lock(mutex_);
+    released.swap(runner_);
+  }
+
+  bool closed() const {
+    const std::lock_guard lock(mutex_);
+    return !runner_;
+  }
+
+  SessionStatus status() const {
+    std::unique_lock lock(mutex_);
+    SessionStatus status{.closed = !runner_, .trimming_allowed = trimming_allowed, .placement = placement_};
+    const std::shared_ptr<Runner> runner = runner_;
+    lock.unlock();
+    if (runner) status.arena_bytes = runner->arena_bytes();
+    return status;
+  }
+
  private:
-  std::shared_ptr<Program> compile(Model model, const GraphRequest& request) const {
-    const std::unique_ptr<Graph> graph = build_graph(model, request, options_.limits);
-    model = {};  // Each weight now goes as soon as the graph is done with it.
-    operators_.claim_nodes(*graph);
-    optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, options_.disabled_passes});
-    auto program = std::make_shared<Program>();
-    program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory});
-    return program;
-  }
-
-  std::shared_ptr<Program> program_for(const GraphRequest& request) {
-    if (request == GraphRequest()) return main_;
-    return others_.get(request, [&] { return compile(source_.load(options_.limits, options_.keep_model), request); });
-  }
-
-  std::vector<Value> execute(const Binding& binding, const RunOptions& options) {
-    const std::shared_ptr<Program> program = program_for(binding.graph);
-    const auto schedule = program->schedules.get(
-        binding.outputs, [&] { return std::make_shared<const Schedule>(*program->plan, binding.outputs); });
-
-    // A run for only some of the outputs may leave out the inputs that those do not need.
-    const bool wants_all = binding.graph.exposed.empty() && binding.outputs.size() >= signature_->outputs().size();
-    std::vector<Value> inputs(binding.inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (binding.inputs[i] != nullptr) {
-        inputs[i] = *binding.inputs[i];
-      } else if (wants_all || schedule->inputs[i] != kNoValue) {
-        signature_->check_missing(i);
-      }
-    }
-
-    const Workspaces::Lease workspace(workspaces_);
-    const StopRequest stop(options);
-    Run run(Compute(options_.intra_op_threads, workspace.arena(), stop.if_possible()), options_.limits,
-            result_allocator_, options);
-    return run.execute(*schedule, inputs);
+  std::vector<Value> run_capturing(Runner& runner, const Inputs& inputs, const Strings& names, RunOptions options,
+                                   const OutputBuffers* buffers) {
+    EventLog own_log;
+    if (options.events == nullptr) options.events = &own_log;
+    const auto earlier = static_cast<ptrdiff_t>(options.events->size());
+    std::vector<Value> results = runner.run(inputs, names, options, buffers);
+    const std::lock_guard lock(mutex_);
+    if (wants_placement_.exchange(false)) placement_.emplace(options.events->begin() + earlier, options.events->end());
+    return results;
   }
 
   const SessionOptions options_;
-  const SessionOperators operators_;
-  Source source_;
-  const std::shared_ptr<Allocator> result_allocator_;
-  Workspaces workspaces_;
-  ModelMetadata metadata_;
-  std::optional<Signature> signature_;
-  std::shared_ptr<Program> main_;
-  // For runs that feed a default or ask for a value between nodes.
-  RecentCache<GraphRequest, Program> others_{kExtraPlans};
+  const std::shared_ptr<const ModelDescription> description_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<Runner> runner_;
+  std::atomic<bool> wants_placement_;
+  std::optional<EventLog> placement_;
 };
 
 Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::filesystem::path& path, const SessionOptions& options)
-    : Session(std::make_shared<State>(Source(path), options)) {}
+    : Session(State::load(Source(path), options)) {}
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options,
                             std::shared_ptr<const void> owner) {
-  return Session(std::make_shared<State>(Source(bytes, std::move(owner)), options));
+  return Session(State::load(Source(bytes, std::move(owner)), options));
 }
 
-const std::vector<ValueInfo>& Session::inputs() const { return state_->signature().inputs(); }
-const std::vector<ValueInfo>& Session::overridable_initializers() const { return state_->signature().overridable(); }
-const std::vector<ValueInfo>& Session::outputs() const { return state_->signature().outputs(); }
-const ModelMetadata& Session::metadata() const { return state_->metadata(); }
+Session Session::share(const SessionOptions& options) const {
+  const SessionOptions given = resolve(options);
+  SessionOptions merged = state_->options();
+  merged.intra_op_threads = given.intra_op_threads;
+  merged.inter_op_threads = given.inter_op_threads;
+  merged.private_thread_pool = given.private_thread_pool;
+  merged.dedicated_run_threads = given.dedicated_run_threads;
+  merged.allocator = given.allocator;
+  merged.use_arena = given.use_arena;
+  merged.trim_on_release = given.trim_on_release;
+  merged.trim_after_run = given.trim_after_run;
+  merged.capture_placement = given.capture_placement;
+  return Session(std::make_shared<State>(state_->open_runner()->model(), std::move(merged)));
+}
+
+const std::vector<ValueInfo>& Session::inputs() const { return state_->description().signature.inputs(); }
+const std::vector<ValueInfo>& Session::overridable_initializers() const {
+  return state_->description().signature.overridable();
+}
+const std::vector<ValueInfo>& Session::outputs() const { return state_->description().signature.outputs(); }
+const ModelMetadata& Session::metadata() const { return state_->description().metadata; }
 int Session::intra_op_threads() const { return state_->options().intra_op_threads; }
 
 std::vector<Value> Session::run(const Inputs& inputs, const std::vector<std::string>& names,
                                 const RunOptions& options) const {
-  return state_->run(inputs, names, options);
+  return state_->run(inputs, names, options, nullptr);
+}
+
+void Session::run_into(const Inputs& inputs, const OutputBuffers& outputs, const RunOptions& options) const {
+  if (outputs.empty()) fail(ErrorCode::InvalidArgument, "run_into needs at least one output buffer");
+  Strings names;
+  for (const auto& output : outputs) names.push_back(output.first);
+  state_->run(inputs, names, options, &outputs);
 }
 
 std::map<std::string, Value> Session::run_keeping_all(const Inputs& inputs, const RunOptions& options) const {
-  const Strings& names = state_->signature().inner_names();
+  const Strings& names = state_->description().signature.inner_names();
   std::vector<Value> values = run(inputs, names, options);
   std::map<std::string, Value> results;
   for (size_t i = 0; i < names.size(); ++i) results.emplace(names[i], std::move(values[i]));
   return results;
 }
 
+std::string Session::diagnostics() const {
+  return describe_session(state_->description(), state_->options(), state_->status());
+}
+
+void Session::close() const { state_->close(); }
+bool Session::closed() const { return state_->closed(); }
+
 std::vector<Value> run_model(const std::filesystem::path& path, const Inputs& inputs, const SessionOptions& options) {
   return Session(path, options).run(inputs);
 }
+
+void set_heap_trimming(bool allowed) { trimming_allowed = allowed; }
 
 }  // namespace whimbrel

@@ -8,6 +8,20 @@ namespace {
 
 constexpr int64_t kAlwaysKeptBytes = int64_t{1} << 20;
 
+[[noreturn]] void lost(ErrorCode code, std::string_view why) {
+  fail(code, "values between nodes need the model as it was loaded, but {}; set keep_model in the session's options",
+       why);
+}
+
+std::future<std::string> start_digest(const std::shared_ptr<FileImage>& image, const SessionOptions& options) {
+  const auto known = [](std::string digest) { return std::async(std::launch::deferred, [=] { return digest; }); };
+  if (!options.expected_sha256.empty()) return known(options.expected_sha256);
+  if (!options.compute_sha256) return {};
+  // A copy gives its pages back as the load goes on, and a small file is not worth a thread.
+  if (image->is_copy() || image->bytes().size() <= kAlwaysKeptBytes) return known(image->digest());
+  return std::async(std::launch::async | std::launch::deferred, [image] { return image->digest(); });
+}
+
 }  // namespace
 
 Source::Source(const std::filesystem::path& path) : given_path_(path.string()) {
@@ -18,33 +32,36 @@ Source::Source(const std::filesystem::path& path) : given_path_(path.string()) {
 Source::Source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
     : bytes_(bytes), owner_(std::move(owner)) {}
 
-Model Source::load(const Limits& limits, bool keep) {
-  if (kept_) return *kept_;
-  const auto lost = [](ErrorCode code, std::string_view why) {
-    fail(code, "values between nodes need the model as it was loaded, but {}; set keep_model in the session's options",
-         why);
-  };
-  if (loaded_ && !given_path_ && !owner_) lost(ErrorCode::InvalidArgument, "its bytes were not kept");
+ModelFiles Source::open(const SessionOptions& options) const {
+  return given_path_ ? ModelFiles(absolute_path_, options) : ModelFiles(bytes_, options);
+}
 
-  Model model;
-  try {
-    ModelFiles files = given_path_ ? ModelFiles(absolute_path_, limits) : ModelFiles(bytes_, limits);
-    model = read_model(files, limits);
-    if (loaded_ && files.stamps() != stamps_) fail(ErrorCode::InvalidModel, "it has changed");
-    stamps_ = files.stamps();
-  } catch (const Error& cause) {
-    if (!loaded_ || cause.code() != ErrorCode::InvalidModel) throw;
-    lost(ErrorCode::IntegrityError, "its file has been changed or removed since");
-  }
-  loaded_ = true;
+Source::FirstLoad Source::load(const SessionOptions& options) {
+  ModelFiles files = open(options);
+  FirstLoad first{.sha256 = start_digest(files.model().image, options), .transfer = files.transfer()};
+  first.model = read_model(files);
+  stamps_ = files.stamps();
 
   // Feeding an input that has a default is ordinary use, which must not depend on the file.
-  if (keep || model.bytes <= kAlwaysKeptBytes || !input_signature(model).overridable.empty()) {
-    for (const ConstantPtr& constant : model.constants) constant->tensor();
-    kept_ = model;
-    owner_.reset();
+  if (options.keep_model || first.model.bytes <= kAlwaysKeptBytes ||
+      !input_signature(first.model).overridable.empty()) {
+    for (const ConstantPtr& constant : first.model.constants) constant->tensor();
+    kept_ = first.model;
   }
-  return model;
+  return first;
+}
+
+Model Source::reload(const SessionOptions& options) const {
+  if (kept_) return *kept_;
+  if (!given_path_ && !owner_) lost(ErrorCode::InvalidArgument, "its bytes were not kept");
+  try {
+    ModelFiles files = open(options);
+    Model model = read_model(files);
+    if (files.stamps() == stamps_) return model;
+  } catch (const Error& cause) {
+    if (cause.code() != ErrorCode::InvalidModel) throw;
+  }
+  lost(ErrorCode::IntegrityError, "its file has been changed or removed since");
 }
 
 void Source::naming_errors(FunctionRef<void()> action) const {

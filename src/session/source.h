@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,20 +20,33 @@ class Source {
   explicit Source(const std::filesystem::path& path);
   Source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
 
-  // The first call reads the model, and keeps it if `keep` or if that is cheap. A later call gives the same model, or
-  // throws where it has been lost.
-  Model load(const Limits& limits, bool keep);
+  // Empty for bytes.
+  const std::optional<std::string>& path() const { return given_path_; }
 
-  // Runs `action`, and puts the model's path before the message of any Error from it.
+  struct FirstLoad {
+    Model model;
+    // Not valid unless the options ask for a digest. It is computed on another thread, which reads the source.
+    std::future<std::string> sha256;
+    std::shared_ptr<const BlockTransfer> transfer;
+  };
+
+  // Reads the model, and keeps it if the options say so or if that is cheap.
+  FirstLoad load(const SessionOptions& options);
+
+  // The same model again. Throws where it has been lost.
+  Model reload(const SessionOptions& options) const;
+
+  // Runs `action`, and puts the model's path before the message of any Error from it. Any thread may call it.
   void naming_errors(FunctionRef<void()> action) const;
 
  private:
+  ModelFiles open(const SessionOptions& options) const;
+
   std::optional<std::string> given_path_;
   // The working directory may change.
   std::string absolute_path_;
   std::span<const std::byte> bytes_;
   std::shared_ptr<const void> owner_;
-  bool loaded_ = false;
   FileStamps stamps_;
   std::optional<Model> kept_;
 };

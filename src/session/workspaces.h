@@ -11,7 +11,17 @@ namespace whimbrel {
 // A session's arenas: one for each run under way, kept warm for the next. Any threads may call it at once.
 class Workspaces {
  public:
-  Workspaces(std::shared_ptr<Allocator> allocator, int64_t limit) : allocator_(std::move(allocator)), limit_(limit) {}
+  // Without `keep`, each run's memory goes back when it ends.
+  Workspaces(std::shared_ptr<Allocator> allocator, int64_t limit, bool keep)
+      : allocator_(std::move(allocator)), limit_(limit), keep_(keep) {}
+
+  // The address space that idle arenas hold. Only the part that runs have touched is resident.
+  size_t idle_bytes() const {
+    const std::lock_guard lock(mutex_);
+    size_t total = 0;
+    for (const auto& arena : idle_) total += arena->capacity();
+    return total;
+  }
 
   class Lease {
    public:
@@ -31,7 +41,7 @@ class Workspaces {
   std::shared_ptr<Arena> take() {
     const std::lock_guard lock(mutex_);
     if (idle_.empty()) {
-      idle_.reserve(++made_);  // So that giving one back cannot fail.
+      if (keep_) idle_.reserve(++made_);  // So that giving one back cannot fail.
       return std::make_shared<Arena>(allocator_, limit_);
     }
     std::shared_ptr<Arena> arena = std::move(idle_.back());
@@ -40,6 +50,7 @@ class Workspaces {
   }
 
   void give_back(std::shared_ptr<Arena> arena) noexcept {
+    if (!keep_) return;
     arena->end_run();
     const std::lock_guard lock(mutex_);
     idle_.push_back(std::move(arena));
@@ -47,7 +58,8 @@ class Workspaces {
 
   const std::shared_ptr<Allocator> allocator_;
   const int64_t limit_;
-  std::mutex mutex_;
+  const bool keep_;
+  mutable std::mutex mutex_;
   size_t made_ = 0;
   std::vector<std::shared_ptr<Arena>> idle_;
 };

@@ -45,16 +45,19 @@ TEST(Arena, RefusesToPassItsLimitAndStaysUsable) {
   EXPECT_EQ(arena->tensor(ElementType::UInt8, {100}).size(), 100);
 }
 
-TEST(Arena, ShrinksSomeRunsAfterAnOversizedOne) {
+TEST(Arena, ShrinksAfterOneOversizedRunButNotInASteadyMix) {
   const auto arena = std::make_shared<Arena>();
-  arena->tensor(ElementType::UInt8, {64 << 20});
-  arena->end_run();
-  EXPECT_GE(arena->capacity(), 64 << 20);
-  for (int run = 0; run < 20; ++run) {
-    arena->tensor(ElementType::UInt8, {100});
+  const auto capacity_after = [&](int64_t bytes) {
+    arena->tensor(ElementType::UInt8, {bytes});
     arena->end_run();
+    return arena->capacity();
+  };
+  EXPECT_GE(capacity_after(64 << 20), 64 << 20);
+  EXPECT_LT(capacity_after(100), 1 << 20);
+  for (int round = 0; round < 3; ++round) {
+    capacity_after(64 << 20);
+    EXPECT_GE(capacity_after(100), 64 << 20);
   }
-  EXPECT_LT(arena->capacity(), 1 << 20);
 }
 
 TEST(Arena, ATensorKeepsItAlive) {

@@ -22,8 +22,9 @@ std::string sample() {
 // The copy has no spare capacity, so the address sanitizer sees any read past its end.
 std::unique_ptr<Graph> load(const std::string& text) {
   const std::vector<std::byte> copy(bytes(text).begin(), bytes(text).end());
-  ModelFiles files(copy, {});
-  return build_graph(read_model(files, {}), {}, {});
+  const SessionOptions options;
+  ModelFiles files(copy, options);
+  return build_graph(read_model(files), {}, {});
 }
 
 TEST(Reader, ANodeComesAfterTheValuesThatItsSubgraphsCapture) {

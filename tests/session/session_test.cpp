@@ -125,6 +125,70 @@ TEST(Session, AStopFromAnotherThreadCancelsARunUnderWay) {
   EXPECT_EQ(last_of(session.run(inputs)[0]), 3);
 }
 
+TEST(Session, RunsRacingWithCancelAndCloseEachEndInOneOfThreeWays) {
+  const std::string wide = layer(64);
+  for (int round = 0; round < 24; ++round) {
+    const Session session = Session::from_bytes(bytes(wide), {.intra_op_threads = 2,
+                                                              .inter_op_threads = 1 + round % 2,
+                                                              .private_thread_pool = round % 3 == 0,
+                                                              .dedicated_run_threads = round % 4 >= 2,
+                                                              .capture_placement = true});
+    std::stop_source stop;
+    std::latch warm(3);
+    std::vector<std::jthread> callers;
+    for (int caller = 0; caller < 3; ++caller) {
+      callers.emplace_back([&, caller] {
+        const Inputs inputs{{"x", filled({40, 64}, 1)}};
+        EXPECT_EQ(last_of(session.run(inputs)[0]), 65);
+        warm.count_down();
+        try {
+          for (;;)
+            EXPECT_EQ(
+                last_of(session.run(inputs, {}, {.stop_token = caller == 0 ? std::stop_token() : stop.get_token()})[0]),
+                65);
+        } catch (const Error& error) {
+          EXPECT_TRUE(error.code() == ErrorCode::Closed || (caller > 0 && error.code() == ErrorCode::Cancelled));
+        }
+      });
+    }
+    warm.wait();
+    EXPECT_NE(session.diagnostics().find("product_node"), std::string::npos);
+    stop.request_stop();
+    session.close();
+  }
+}
+
+TEST(Session, BranchesSideBySideGiveTheResultOfRunningInOrder) {
+  std::string nodes = node("Neg", {"x"}, "shared");
+  std::vector<std::string> ends;
+  for (const char* op : {"Abs", "Relu", "Exp", "Sin"}) {
+    ends.push_back(op);
+    nodes += node(op, {"shared"}, ends.back() + "1") + node("Add", {ends.back() + "1", "shared"}, ends.back());
+  }
+  const std::string graph = model(nodes + node("Sum", ends, "y") + input("x", kFloat, {-1}) + output("y"));
+  const Inputs inputs{{"x", filled({40000}, 0.5)}};
+  const float expected = last_of(Session::from_bytes(bytes(graph)).run(inputs)[0]);
+  const Session session = Session::from_bytes(bytes(graph), {.inter_op_threads = 3});
+  for (int run = 0; run < 20; ++run) EXPECT_EQ(last_of(session.run(inputs)[0]), expected);
+}
+
+TEST(Session, AResultIsMadeStraightInTheCallersBuffer) {
+  const auto allocator = std::make_shared<CountingAllocator>();
+  const Session session = Session::from_bytes(bytes(layer(8)), {.allocator = allocator});
+  const Inputs inputs{{"x", filled({2, 8}, 1)}};
+  session.run(inputs);
+  const int before = allocator->calls;
+  const Tensor buffer(kFloat, {2, 8});
+  session.run_into(inputs, {{"y", buffer}});
+  EXPECT_EQ(last_of(buffer), 9);
+  EXPECT_EQ(allocator->calls, before);
+}
+
+TEST(Session, HeadersOfAnotherVersionAreRefused) {
+  expect_error(ErrorCode::RuntimeUnavailable, "Whimbrel 9.9.9, but the library is version " WHIMBREL_VERSION,
+               [] { Session::from_bytes(bytes(layer(1)), {.header_version = "9.9.9"}); });
+}
+
 TEST(CustomKernel, RunsAGraphAttributeThatWasPreparedOnce) {
   const std::string body = node("Add", {"v", "x"}, "sum") + input("v", kFloat, {-1}) + output("sum");
   int made = 0;

@@ -8,19 +8,18 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <vector>
 
 #include "base/buffer.h"
 #include "base/fail.h"
+#include "base/platform/memory.h"
 
 namespace whimbrel::platform {
 namespace {
 
-struct Descriptor {
-  int number;
-  ~Descriptor() {
-    if (number >= 0) close(number);
-  }
-};
+constexpr size_t kProbedBytes = size_t{64} << 20;
+
+size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
 [[noreturn]] void fail_with_errno(const char* action) {
   const int cause = errno;
@@ -30,11 +29,14 @@ struct Descriptor {
 
 }  // namespace
 
-MappedFile::MappedFile(const std::string& path) {
-  // Without O_NONBLOCK, opening a named pipe waits for a writer.
-  const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+MappedFile::Descriptor::~Descriptor() {
+  if (number >= 0) close(number);
+}
+
+// Without O_NONBLOCK, opening a named pipe waits for a writer.
+MappedFile::MappedFile(const std::string& path) : file_{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
   struct stat status {};
-  if (file.number < 0 || fstat(file.number, &status) != 0) fail_with_errno("open");
+  if (file_.number < 0 || fstat(file_.number, &status) != 0) fail_with_errno("open");
   if (!S_ISREG(status.st_mode)) {
     fail(ErrorCode::InvalidModel, "it is {}, not a regular file",
          S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
@@ -43,7 +45,7 @@ MappedFile::MappedFile(const std::string& path) {
             .size = status.st_size,
             .modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
   if (status.st_size == 0) return;
-  void* data = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  void* data = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file_.number, 0);
   if (data == MAP_FAILED) fail_with_errno("map");
   bytes_ = {static_cast<const std::byte*>(data), static_cast<size_t>(status.st_size)};
 }
@@ -52,13 +54,42 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
-void MappedFile::release(std::span<const std::byte> part) const noexcept {
-  // A page fault maps the whole 64 KiB around it, which is also a multiple of every page size.
-  constexpr size_t kWindow = size_t{64} << 10;
+Storage MappedFile::probe() const {
+  const size_t length = std::min(bytes_.size(), kProbedBytes);
+  std::vector<unsigned char> pages(align_up(length, page_size()) / page_size());
+  if (pages.empty() || mincore(const_cast<std::byte*>(bytes_.data()), length, pages.data()) != 0)
+    return Storage::Unknown;
+  const size_t resident = std::count_if(pages.begin(), pages.end(), [](unsigned char page) { return (page & 1) != 0; });
+  return 2 * resident > pages.size() ? Storage::Warm : Storage::Cold;
+}
+
+void MappedFile::read(int64_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t count = pread(file_.number, target.data(), target.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno("read");
+    if (count == 0) fail(ErrorCode::InvalidModel, "the file was truncated while it was being read");
+    target = target.subspan(count);
+    offset += count;
+  }
+}
+
+int64_t MappedFile::touch() const {
+  int64_t pages = 0;
+  const volatile std::byte* data = bytes_.data();
+  for (size_t offset = 0, step = page_size(); offset < bytes_.size(); offset += step, ++pages) {
+    [[maybe_unused]] const std::byte first = data[offset];
+  }
+  return pages;
+}
+
+void MappedFile::release(std::span<const std::byte> part, bool with_neighbours) const noexcept {
+  // A page fault maps the whole 64 KiB around it.
+  const size_t margin = with_neighbours ? size_t{64} << 10 : 0;
   const auto offset = static_cast<size_t>(part.data() - bytes_.data());
-  const size_t begin = (offset - std::min(offset, kWindow)) / kWindow * kWindow;
-  const size_t end = std::min(bytes_.size(), offset + part.size() + kWindow);
-  madvise(const_cast<std::byte*>(bytes_.data()) + begin, end - begin, MADV_DONTNEED);
+  const size_t begin = offset - std::min(offset, margin);
+  discard_pages(const_cast<std::byte*>(bytes_.data()) + begin,
+                std::min(bytes_.size(), offset + part.size() + margin) - begin);
 }
 
 }  // namespace whimbrel::platform

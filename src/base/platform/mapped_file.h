@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 
+#include "whimbrel/io.h"
+
 namespace whimbrel::platform {
 
 // Changes when a file is written or replaced.
@@ -28,10 +30,25 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return bytes_; }
   const FileStamp& stamp() const { return stamp_; }
 
-  // Takes a part's pages out of the process's resident memory. They come back if they are read again.
-  void release(std::span<const std::byte> part) const noexcept;
+  Storage probe() const;
+
+  // Copies without the mapping. Throws InvalidModel if the file has become shorter.
+  void read(int64_t offset, std::span<std::byte> target) const;
+
+  // Faults every page in, and returns how many there are.
+  int64_t touch() const;
+
+  // Takes a part's pages out of the process's resident memory, with or without those that the system mapped around
+  // them. They come back if they are read again.
+  void release(std::span<const std::byte> part, bool with_neighbours) const noexcept;
 
  private:
+  struct Descriptor {
+    int number;
+    ~Descriptor();
+  };
+
+  Descriptor file_;
   std::span<const std::byte> bytes_;
   FileStamp stamp_;
 };

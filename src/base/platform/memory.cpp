@@ -42,6 +42,13 @@ void* allocate_pages(size_t bytes) {
 
 void free_pages(void* data, size_t bytes) noexcept { munmap(data, bytes); }
 
+void discard_pages(void* data, size_t bytes) noexcept {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const size_t lead = align_up(address, page) - address;
+  if (bytes >= lead + page) madvise(static_cast<std::byte*>(data) + lead, (bytes - lead) / page * page, MADV_DONTNEED);
+}
+
 size_t available_memory() {
   static const size_t bytes = [] {
     const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));

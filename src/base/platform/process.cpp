@@ -46,7 +46,17 @@ std::optional<size_t> data_cache_bytes(int level) {
   return bytes > 0 ? std::optional<size_t>(bytes) : std::nullopt;
 }
 
-void on_fork_in_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+int fork_count() {
+  static int forks = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks;
+}
+
+int64_t coarse_milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
 
 void sleep_while_equal(const void* word, int value) {
   syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);

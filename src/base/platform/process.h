@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 
 namespace whimbrel::platform {
@@ -10,7 +11,11 @@ int usable_cores();
 
 std::optional<size_t> data_cache_bytes(int level);
 
-void on_fork_in_child(void (*handler)());
+// How many forks lie between this process and the one that first called this.
+int fork_count();
+
+// A monotonic clock that is only good to a few milliseconds, and much cheaper to read than the precise one.
+int64_t coarse_milliseconds();
 
 // Sleeps if the 32-bit atomic at `word` holds `value`, until wake_all. It may return early.
 void sleep_while_equal(const void* word, int value);

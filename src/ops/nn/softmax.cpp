@@ -14,7 +14,10 @@ class Softmax final : public Operator {
   Softmax(Attributes& attributes, Kind kind)
       : kind_(kind), flattens_(attributes.opset() < 13), axis_(attributes.get<int64_t>("axis", flattens_ ? 1 : -1)) {}
 
-  void infer(Inference& io) const override { infer_like_input(io); }
+  void infer(Inference& io) const override {
+    infer_like_input(io);
+    attribute_axis(axis_, io.rank(0));
+  }
 
   void run(Call& io) const override {
     const Tensor& in = io.input(0);

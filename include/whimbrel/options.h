@@ -1,0 +1,109 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "whimbrel/allocator.h"
+#include "whimbrel/custom_operator.h"
+#include "whimbrel/events.h"
+#include "whimbrel/io.h"
+#include "whimbrel/limits.h"
+#include "whimbrel/version.h"
+
+namespace whimbrel {
+
+enum class OptimizationLevel {
+  None,   ///< Every node runs as written.
+  Basic,  ///< Rewrites that stay standard ONNX, such as constant folding.
+  All,    ///< Also fusions and layouts of the engine's own.
+};
+
+enum class LoadMode {
+  Default,       ///< Maps the files while loading. They may be overwritten afterwards.
+  Copy,          ///< Reads them into memory first, so they may change even during the load.
+  Mapped,        ///< Weights that need no packing stay in the mapping. The files must not change while it is open.
+  MetadataOnly,  ///< Reads no weights. The session describes the model, but cannot run it.
+};
+
+struct SessionOptions {
+  /// Leave it as it is: a library of another version refuses the rest with RuntimeUnavailable.
+  const char* header_version = WHIMBREL_VERSION;
+
+  /// One of available_providers(), and one of its devices. Anything else is ProviderUnavailable.
+  std::string provider = "CPUExecutionProvider";
+  int device_id = 0;
+
+  /// The most threads that one node uses, the caller's included. 0: the cores that the process may use.
+  int intra_op_threads = 0;
+  /// The most nodes of one run that execute side by side. 0 means 1.
+  int inter_op_threads = 1;
+  /// Workers of its own, instead of those that all sessions share.
+  bool private_thread_pool = false;
+  /// Runs execute on a few long-lived threads, so that callers that come and go leave no heaps behind.
+  bool dedicated_run_threads = false;
+
+  OptimizationLevel optimization = OptimizationLevel::All;
+  /// Passes to leave out, from pass_names().
+  std::vector<std::string> disabled_passes = {};
+  /// Turns off the transforms that enlarge weights to save arithmetic.
+  bool low_memory = false;
+  /// Keeps the unoptimised weights in memory. A run that asks for a value between nodes needs them, and otherwise reads
+  /// the model again, which fails if the file has been overwritten or the bytes had no owner.
+  bool keep_model = false;
+  Limits limits = {};
+
+  /// Where runs get their memory; null for the engine's own.
+  std::shared_ptr<Allocator> allocator = nullptr;
+  /// With an allocator: a custom kernel's output that is not from it, nor one of the kernel's inputs, is an error.
+  bool check_allocator = true;
+  std::vector<CustomOperator> custom_operators = {};
+
+  /// Keeps a run's working memory for the next.
+  bool use_arena = true;
+  /// When to give the heap's free pages back to the system. See also set_heap_trimming().
+  bool trim_on_release = true;
+  bool trim_after_load = false;
+  bool trim_after_run = false;
+
+  LoadMode load_mode = LoadMode::Default;
+  /// With LoadMode::Mapped: faults the pages in at load, and not in the first run.
+  bool touch_pages = false;
+  IoOptions io = {};
+  /// Puts an IoTrace of the load in the diagnostics.
+  bool trace_io = false;
+
+  /// In hex of either case. The model is then loaded in copy mode, and other bytes are an IntegrityError.
+  std::string expected_sha256 = {};
+  /// The same for external data, by the location that the model gives. If it has any, it must have them all.
+  std::map<std::string, std::string> expected_external_sha256 = {};
+  /// Puts the model's digest in the diagnostics. It is computed beside the load.
+  bool compute_sha256 = true;
+  /// Puts the nodes that each provider executed in the first run in the diagnostics.
+  bool capture_placement = false;
+};
+
+struct RunOptions {
+  /// With a seed, random operators repeat exactly.
+  std::optional<std::uint64_t> seed = std::nullopt;
+  /// Stops with InvalidArgument at the first node that makes a NaN or an infinity, and names it.
+  bool require_finite = false;
+  /// Prints each node to standard error as it finishes.
+  bool verbose = false;
+  /// If set, an event for each node is appended to it.
+  EventLog* events = nullptr;
+
+  /// Each of these ends the run with Cancelled.
+  std::stop_token stop_token = {};
+  std::optional<std::chrono::steady_clock::time_point> deadline = std::nullopt;
+  /// Asked about every 50 ms, on the caller's thread only, as an interpreter needs for its signals. It must not throw.
+  std::function<bool()> interrupted = nullptr;
+};
+
+}  // namespace whimbrel

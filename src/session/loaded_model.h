@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "exec/schedule.h"
+#include "session/custom_operators.h"
+#include "session/recent_cache.h"
+#include "session/signature.h"
+#include "session/source.h"
+
+namespace whimbrel {
+
+// What a session can tell about its model, even after it has been closed.
+struct ModelDescription {
+  Signature signature;
+  ModelMetadata metadata;
+  // Empty for bytes.
+  std::optional<std::string> path;
+  int64_t bytes = 0;
+  std::optional<std::string> sha256 = std::nullopt;
+  // Packed or as they came, and not counting those that stay mapped.
+  int64_t weight_bytes = 0;
+  IoTrace trace = {};
+};
+
+// A model's plans and weights, which several sessions may share. Any threads may call it at once.
+class LoadedModel {
+ public:
+  // The options have been resolved.
+  LoadedModel(Source source, const SessionOptions& options);
+
+  const std::shared_ptr<const ModelDescription>& description() const { return description_; }
+  const Source& source() const { return source_; }
+
+  // It keeps its plan alive. Making one for a new request may take as long as a load.
+  std::shared_ptr<const Schedule> schedule(const Binding& binding, int lanes);
+
+ private:
+  struct Program;
+  void load();
+  std::shared_ptr<Program> compile(Model model, const GraphRequest& request) const;
+
+  const SessionOptions options_;
+  const SessionOperators operators_;
+  Source source_;
+  std::shared_ptr<const ModelDescription> description_;
+  // Null for metadata only.
+  std::shared_ptr<Program> main_;
+  // For runs that feed a default or ask for a value between nodes.
+  RecentCache<GraphRequest, Program> others_;
+};
+
+}  // namespace whimbrel

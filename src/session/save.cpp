@@ -1,0 +1,98 @@
+#include <climits>
+
+#include "base/platform/new_file.h"
+#include "model/build_graph.h"
+#include "model/model_reader.h"
+#include "session/graph_edit.h"
+#include "session/source.h"
+
+namespace whimbrel {
+namespace {
+
+namespace fs = std::filesystem;
+using platform::NewFile;
+
+// Protocol buffer libraries read no more.
+constexpr int64_t kLargestModel = INT_MAX;
+
+class Saver {
+ public:
+  Saver(ModelFiles& files, GraphEdit edit, const IoOptions& io)
+      : files_(files), edit_(std::move(edit)), transfer_(io) {}
+
+  IoTrace save(const fs::path& target, bool external_data) {
+    const Rope whole = external_data ? Rope() : write_model(files_, edit_, std::nullopt).model;
+    if (external_data || whole.size() > kLargestModel) {
+      save_with_data(target);
+    } else {
+      NewFile file(target);
+      write(whole, file);
+      file.publish(target);
+    }
+    return transfer_.trace;
+  }
+
+ private:
+  void write(const Rope& rope, NewFile& file) {
+    // What is written has not been near the page cache before.
+    transfer_.run(transfer_.plan(Storage::Cold, rope.size()), rope.size(), [&](int64_t offset, int64_t length) {
+      rope.for_each_in(offset, length, [&](int64_t at, Bytes bytes) { file.write(at, bytes); });
+    });
+    file.flush();
+  }
+
+  WrittenModel write_for(const fs::path& data_path) const {
+    WrittenModel written = write_model(files_, edit_, data_path.filename().string());
+    if (written.model.size() > kLargestModel)
+      fail(ErrorCode::LimitExceeded, "even without its weights the model is over 2 GiB");
+    return written;
+  }
+
+  // Two files cannot be replaced in one step. So the model first switches to the new data under a name of its own,
+  // which frees the usual name, and then to the same data under that. Whenever it stops, the model has its data.
+  void save_with_data(const fs::path& target) {
+    const std::string data_path = target.string() + ".data";
+    const WrittenModel written = write_for(data_path);
+    NewFile model(target);
+    write(written.model, model);
+    if (written.external_data.size() == 0) return model.publish(target);
+    NewFile data(data_path);
+    write(written.external_data, data);
+
+    std::error_code ignored;
+    if (!fs::exists(data_path, ignored)) {
+      data.publish(data_path);
+      return model.publish(target);
+    }
+    const std::string interim_path = NewFile::unique_name(data_path);
+    NewFile interim(target);
+    write(write_for(interim_path).model, interim);
+    data.publish(interim_path);
+    interim.publish(target);
+    if (!data.can_have_two_names()) return;
+    data.publish(data_path);
+    model.publish(target);
+    fs::remove(interim_path, ignored);
+  }
+
+  ModelFiles& files_;
+  const GraphEdit edit_;
+  BlockTransfer transfer_;
+};
+
+}  // namespace
+
+IoTrace save_model(const fs::path& source, const fs::path& target, const SaveOptions& options) {
+  const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped};
+  IoTrace trace;
+  Source(source).naming_errors([&] {
+    ModelFiles files(source.string(), loading);
+    const Model model = read_model(files);
+    build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.
+    GraphEdit edit = options.optimize ? optimizing_edit(model, options.limits) : ordering_edit(model);
+    trace = Saver(files, std::move(edit), options.io).save(target, options.external_data);
+  });
+  return trace;
+}
+
+}  // namespace whimbrel
