@@ -65,7 +65,7 @@ void fuse_products(Graph& graph) {
                        {"scale", factor},
                        {"fill", match.value(fill)},
                        {"invert_keep", match[filled] != nullptr},
-                       {"zero_masked_rows", match[guarded] != nullptr}});
+                       {"guarded", match[guarded] != nullptr}});
   });
 }
 

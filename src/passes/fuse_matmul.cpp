@@ -41,7 +41,9 @@ std::optional<Floats> gemm_bias(const Node& gemm, int64_t columns) {
 void fuse(Graph& graph, Node& node) {
   const bool is_gemm = is(&node, "Gemm");
   if ((!is_gemm && !is(&node, "MatMul")) || !is_float(node.input(0)) || !is_float(node.input(1))) return;
-  if (is_gemm && (node.input(0)->rank() != 2 || node.input(1)->rank() != 2)) return;
+  if (is_gemm &&
+      ((node.opset < 29 ? node.input(0)->rank() != 2 : node.input(0)->rank() < 2) || node.input(1)->rank() != 2))
+    return;
   const Factor a = read_factor(node, 0, "transA");
   const Factor b = read_factor(node, 1, "transB");
 

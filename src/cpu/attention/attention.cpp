@@ -71,19 +71,6 @@ class AttentionRun {
   }
 
  private:
-  int64_t key_length(int64_t batch) const {
-    return p_.key_lengths != nullptr ? std::clamp<int64_t>(p_.key_lengths[batch], 0, p_.keys) : p_.keys;
-  }
-
-  int64_t kv_head(const QueryBlock& block) const { return block.head / (p_.heads / p_.kv_heads); }
-
-  KeyRange visible_keys(int64_t batch, int64_t query) const {
-    const int64_t length = key_length(batch);
-    const int64_t next = query + 1 + p_.causal_offset + (p_.causal_offsets != nullptr ? p_.causal_offsets[batch] : 0);
-    return {p_.window > 0 && next > p_.window ? std::min(next - p_.window, length) : 0,
-            p_.causal ? std::clamp<int64_t>(next, 0, length) : length};
-  }
-
   void run_block(int64_t task, Workspace& workspace) const {
     KeyRange visible[kBlockRows];
     const int64_t first_query = task % blocks_ * block_rows_;
@@ -93,7 +80,7 @@ class AttentionRun {
                            first_query,
                            std::min(block_rows_, p_.queries - first_query),
                            visible};
-    for (int64_t row = 0; row < block.rows; ++row) visible[row] = visible_keys(block.batch, first_query + row);
+    for (int64_t row = 0; row < block.rows; ++row) visible[row] = p_.visible_keys(block.batch, first_query + row);
 
     if (query_stride_ != p_.key_depth) std::fill_n(workspace.queries, block.rows * query_stride_, 0.0F);
     copy_scaled({p_.q.at(block.batch, block.head, first_query), p_.q.row_stride, p_.q.column_stride}, block.rows,
@@ -119,11 +106,11 @@ class AttentionRun {
   }
 
   void pack_head(const QueryBlock& block, Workspace& workspace) const {
-    const int64_t head = kv_head(block);
+    const int64_t head = p_.kv_head(block.head);
     if (std::exchange(workspace.packed_head, block.batch * p_.kv_heads + head) == block.batch * p_.kv_heads + head)
       return;
     workspace.measured = false;
-    const int64_t length = key_length(block.batch);
+    const int64_t length = p_.key_length(block.batch);
     pack_panels({.source = {p_.k.at(block.batch, head), p_.k.column_stride, p_.k.row_stride},
                  .depth = p_.key_depth,
                  .columns = length,
@@ -159,7 +146,7 @@ class AttentionRun {
   // in the result even at weight zero, so then nothing is dropped.
   KeyRange trim_keys(const QueryBlock& block, KeyRange keys, Workspace& workspace) const {
     if (!std::exchange(workspace.measured, true)) {
-      const int64_t length = key_length(block.batch);
+      const int64_t length = p_.key_length(block.batch);
       workspace.key_magnitude = kernels_.largest_magnitude(workspace.keys, packed_floats(p_.key_depth, length)) +
                                 0 * kernels_.largest_magnitude(workspace.values, length * value_stride_);
     }
@@ -182,7 +169,7 @@ class AttentionRun {
     if (!packs_) {
       return multiply_unpacked({.a = workspace.queries,
                                 .a_stride = query_stride_,
-                                .b = p_.k.at(block.batch, kv_head(block), keys.begin),
+                                .b = p_.k.at(block.batch, p_.kv_head(block.head), keys.begin),
                                 .b_row_stride = p_.k.column_stride,
                                 .b_column_stride = p_.k.row_stride,
                                 .rows = block.rows,
@@ -191,7 +178,8 @@ class AttentionRun {
                                 .out = workspace.scores,
                                 .out_stride = score_stride_});
     }
-    const int64_t end = std::min(round_up(keys.end, panel_width()), round_up(key_length(block.batch), vector_lanes()));
+    const int64_t end =
+        std::min(round_up(keys.end, panel_width()), round_up(p_.key_length(block.batch), vector_lanes()));
     multiply_block({.a = {.data = workspace.queries, .stride = query_stride_, .depth = p_.key_depth},
                     .rows = block.rows,
                     .columns = end - keys.begin,
@@ -205,7 +193,7 @@ class AttentionRun {
     if (!packs_) {
       return multiply_unpacked({.a = workspace.scores,
                                 .a_stride = score_stride_,
-                                .b = p_.v.at(block.batch, kv_head(block), keys.begin),
+                                .b = p_.v.at(block.batch, p_.kv_head(block.head), keys.begin),
                                 .b_row_stride = p_.v.row_stride,
                                 .b_column_stride = p_.v.column_stride,
                                 .rows = block.rows,
@@ -220,7 +208,7 @@ class AttentionRun {
          .rows = block.rows,
          .columns = value_stride_,
          .panels = workspace.values,
-         .panel_depth = key_length(block.batch),
+         .panel_depth = p_.key_length(block.batch),
          .first_row = keys.begin,
          .out = workspace.weighted,
          .out_stride = value_stride_,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/compute.h"
@@ -20,6 +21,13 @@ struct HeadView {
   }
 };
 
+struct KeyRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  bool operator==(const KeyRange&) const = default;
+};
+
 // out = softmax(scores) * v, where the score of a query and a key is made in this order:
 //
 //   s = scale * dot(q, k)
@@ -28,7 +36,8 @@ struct HeadView {
 //   s = s + mask                      if `mask` is given
 //
 // Keys that `causal`, `window` or `key_lengths` rule out take no part at all.
-struct Attention {
+template <typename T>
+struct AttentionOf {
   int64_t batches = 0;
   int64_t heads = 0;
   int64_t kv_heads = 0;  // Divides `heads`; query head h reads head h / (heads / kv_heads) of k and v.
@@ -37,31 +46,59 @@ struct Attention {
   int64_t key_depth = 0;
   int64_t value_depth = 0;
 
-  HeadView<const float> q = {};  // [batches, heads, queries, key_depth]
-  HeadView<const float> k = {};  // [batches, kv_heads, keys, key_depth]; swap two strides for a transposed K.
-  HeadView<const float> v = {};  // [batches, kv_heads, keys, value_depth]
-  HeadView<float> out = {};      // [batches, heads, queries, value_depth]; overlaps no input.
+  HeadView<const T> q = {};  // [batches, heads, queries, key_depth]
+  HeadView<const T> k = {};  // [batches, kv_heads, keys, key_depth]; swap two strides for a transposed K.
+  HeadView<const T> v = {};  // [batches, kv_heads, keys, value_depth]
+  HeadView<T> out = {};      // [batches, heads, queries, value_depth]; overlaps no input.
 
-  float scale = 1;
+  T scale = 1;
   float softcap = 0;
   HeadView<const uint8_t> keep = {};  // [batches, heads, queries, keys]
   bool invert_keep = false;           // Keep where the byte is zero, as in masked_fill.
   float fill = 0;
-  HeadView<const float> mask = {};  // [batches, heads, queries, keys]
+  HeadView<const T> mask = {};  // [batches, heads, queries, keys]
 
   // Query i stands at position i + causal_offset (+ causal_offsets[batch], where given) among the keys. With `causal`
-  // it sees no later key, and with a `window` no key that is `window` or more positions earlier.
+  // it sees no key more than `lookahead` positions later, and with a `window` none that is `window` or more earlier.
   bool causal = false;
+  int64_t lookahead = 0;
   int64_t causal_offset = 0;
   const int64_t* causal_offsets = nullptr;
   int64_t window = 0;
   const int64_t* key_lengths = nullptr;  // One a batch: the keys from there on are never read.
 
-  // A query whose scores are all -inf gives zeros with this, and otherwise NaN, as a plain softmax does.
+  // A query whose scores are all -inf gives every key a weight of zero with this, and otherwise NaN, as a plain softmax
+  // does.
   bool zero_masked_rows = false;
+  // The same for a query whose softmax is NaN for another reason.
+  bool zero_nan_rows = false;
+  // One a head: a score that joins the softmax and has no value.
+  const T* sinks = nullptr;
+
+  int64_t key_length(int64_t batch) const {
+    return key_lengths != nullptr ? std::clamp<int64_t>(key_lengths[batch], 0, keys) : keys;
+  }
+
+  int64_t kv_head(int64_t head) const { return head / (heads / kv_heads); }
+
+  KeyRange visible_keys(int64_t batch, int64_t query) const {
+    const int64_t length = key_length(batch);
+    const int64_t next = query + 1 + causal_offset + (causal_offsets != nullptr ? causal_offsets[batch] : 0);
+    return {window > 0 && next > window ? std::min(next - window, length) : 0,
+            causal ? std::clamp<int64_t>(next + lookahead, 0, length) : length};
+  }
 };
+
+using Attention = AttentionOf<float>;
 
 // Never holds a whole score matrix. Results are the same bit for bit at every thread count.
 void attention(const Attention& problem, Compute& compute);
+
+enum class ScoreStage { Product, Capped, Masked, Weights };
+
+// The same a row at a time, for float and double. Unless `scores` is null it gets the dense [batches, heads, queries,
+// keys] scores of that stage. It takes no `keep`.
+template <typename T>
+void plain_attention(const AttentionOf<T>& problem, ScoreStage stage, T* scores, Compute& compute);
 
 }  // namespace whimbrel::cpu

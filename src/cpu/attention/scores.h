@@ -7,13 +7,6 @@
 
 namespace whimbrel::cpu {
 
-struct KeyRange {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  bool operator==(const KeyRange&) const = default;
-};
-
 struct QueryBlock {
   const Attention* problem;
   int64_t batch;

@@ -168,19 +168,37 @@ KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* 
   return {visible.begin + begin, visible.begin + end};
 }
 
+// Weights of zero still let through a value that is not finite.
+void weigh_by_zero(const QueryBlock& block, int64_t row, float* sums) {
+  const Attention& p = *block.problem;
+  std::fill_n(sums, p.value_depth, 0.0F);
+  for (int64_t key = block.visible[row].begin; key < block.visible[row].end; ++key) {
+    const float* value = p.v.at(block.batch, p.kv_head(block.head), key);
+    for (int64_t i = 0; i < p.value_depth; ++i) sums[i] += 0 * value[i * p.v.column_stride];
+  }
+}
+
 void write_rows(const QueryBlock& block, const RunningSoftmax& running) {
   const Attention& p = *block.problem;
-  const float masked = p.zero_masked_rows ? 0 : std::numeric_limits<float>::quiet_NaN();
   float* out = p.out.at(block.batch, block.head, block.first_query);
   for (int64_t row = 0; row < block.rows; ++row, out += p.out.row_stride) {
-    const float* values = running.values + row * running.value_stride;
+    float* values = running.values + row * running.value_stride;
     const float sum = running.sums[row];
-    const float factor = 1 / sum;
-    if (sum != 0 && p.out.column_stride == 1) {
+    float factor = 1 / sum;
+    if (sum == 0) {
+      if (!running.started) std::fill_n(values, p.value_depth, 0.0F);
+      factor = p.zero_masked_rows ? 1 : std::numeric_limits<float>::quiet_NaN();
+    } else if (std::isnan(sum) && p.zero_nan_rows) {
+      weigh_by_zero(block, row, values);
+      factor = 1;
+    } else if (p.sinks != nullptr) {
+      factor = 1 / (sum + std::exp(p.sinks[block.head] - running.largest[row]));
+    }
+    if (p.out.column_stride == 1) {
       transform(values, out, p.value_depth, [=](Vec value) { return value * factor; });
       continue;
     }
-    for (int64_t i = 0; i < p.value_depth; ++i) out[i * p.out.column_stride] = sum != 0 ? values[i] * factor : masked;
+    for (int64_t i = 0; i < p.value_depth; ++i) out[i * p.out.column_stride] = values[i] * factor;
   }
 }
 

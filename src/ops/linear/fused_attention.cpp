@@ -45,7 +45,8 @@ class FusedAttention final : public Operator {
         settings_{.scale = attributes.require<float>("scale"),
                   .invert_keep = attributes.require<bool>("invert_keep"),
                   .fill = attributes.require<float>("fill"),
-                  .zero_masked_rows = attributes.require<bool>("zero_masked_rows")} {
+                  .zero_masked_rows = attributes.require<bool>("guarded"),
+                  .zero_nan_rows = attributes.require<bool>("guarded")} {
     for (size_t i = 0; i < output_order_.size(); ++i) inverse_output_order_[output_order_[i]] = static_cast<int64_t>(i);
   }
 

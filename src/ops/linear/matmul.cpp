@@ -31,14 +31,15 @@ class Gemm final : public Operator {
   explicit Gemm(Attributes& attributes)
       : alpha_(attributes.get("alpha", 1.0F)),
         beta_(attributes.get("beta", 1.0F)),
-        product_(attributes.get("transA", false), attributes.get("transB", false), alpha_) {
+        product_(attributes.get("transA", false), attributes.get("transB", false), alpha_),
+        any_rank_(attributes.opset() >= 29) {
     if (attributes.opset() < 7) attributes.ignore({"broadcast"});
   }
 
   void infer(Inference& io) const override {
     io.set_type(0, common_type(io, 0, 2));
-    io.set_shape(0, {Dim::unknown(), Dim::unknown()});
-    const Dims shape = product_.shape(shape_of_rank(io, 0, 2), shape_of_rank(io, 1, 2));
+    if (!any_rank_) io.set_shape(0, {Dim::unknown(), Dim::unknown()});
+    const Dims shape = product_.shape(any_rank_ ? io.shape(0) : shape_of_rank(io, 0, 2), shape_of_rank(io, 1, 2));
     io.set_shape(0, shape);
     if (io.has_input(2)) expect_broadcasts_to(io.shape(2), shape, "C");
   }
@@ -71,6 +72,7 @@ class Gemm final : public Operator {
   float alpha_;
   float beta_;
   MatrixProduct product_;
+  bool any_rank_;
 };
 
 MatrixProduct read_product(Attributes& attributes, const std::string& suffix = {}) {

@@ -1,0 +1,141 @@
+// The standard's Attention.
+#include <algorithm>
+#include <limits>
+
+#include "cpu/vector/binary.h"
+#include "ops/registry.h"
+#include "ops/tensor/as_type.h"
+#include "ops/transformer/heads.h"
+
+namespace whimbrel {
+namespace {
+
+int64_t read_window(Attributes& attributes, std::string_view name) {
+  const auto size = attributes.get<int64_t>(name, -1);
+  if (size < -1) fail(ErrorCode::InvalidModel, "attribute '{}' is {}, but must be at least -1", name, size);
+  // No tensor is longer, and positions can be added to it.
+  return std::min<int64_t>(size, INT64_MAX / 4);
+}
+
+class Attention final : public Operator {
+ public:
+  explicit Attention(Attributes& attributes)
+      : heads_(read_head_count(attributes, "q_num_heads", false)),
+        kv_heads_(read_head_count(attributes, "kv_num_heads", false)),
+        scale_(attributes.find<float>("scale")),
+        softcap_(attributes.get("softcap", 0.0F)),
+        causal_(attributes.get("is_causal", false)),
+        left_(read_window(attributes, "left_window_size")),
+        right_(read_window(attributes, "right_window_size")),
+        stage_(attributes.get<int64_t>("qk_matmul_output_mode", 0)) {
+    // The softmax runs in float32, or in the double of its inputs.
+    attributes.ignore({"softmax_precision"});
+    if (stage_ < 0 || stage_ > 3) {
+      fail(ErrorCode::InvalidModel, "attribute 'qk_matmul_output_mode' is {}, but must be from 0 to 3", stage_);
+    }
+    if (attributes.has_input(kPastKey) != attributes.has_input(kPastValue)) {
+      fail(ErrorCode::InvalidModel, "past_key and past_value must be given together");
+    }
+    if (attributes.has_input(kPastKey) && attributes.has_input(kLengths)) {
+      fail(ErrorCode::InvalidModel, "nonpad_kv_seqlen cannot be combined with past_key");
+    }
+  }
+
+  void infer(Inference& io) const override {
+    for (const int i : {0, 1, 3}) io.set_type(i, common_type(io, 0, 1));
+    io.set_type(2, io.type(2));
+    const Dims q = head_shape(io, 0, heads_);
+    Dims k = head_shape(io, 1, kv_heads_);
+    Dims v = head_shape(io, 2, kv_heads_);
+    if (io.has_input(kPastKey)) {
+      k = appended_shape(io.shape(kPastKey), k);
+      v = appended_shape(io.shape(kPastValue), v);
+    }
+    expect_attendable(q, k, v);
+    Dims scores{q[0], q[1], q[2], k[2]};
+    io.set_shape(0, io.rank(0) == 3 ? Dims{q[0], q[2], q[1] * v[3]} : Dims{q[0], q[1], q[2], v[3]});
+    io.set_shape(1, k);
+    io.set_shape(2, v);
+    io.set_shape(3, scores);
+    if (io.has_input(kLengths)) unify(shape_of_rank(io, kLengths, 1)[0], q[0], "the numbers of lengths and of batches");
+    if (!io.has_input(kMask)) return;
+    const Dims mask = shape_of_rank(io, kMask, 1, 4);
+    if (mask.back().number() < k[2].number()) scores.back() = mask.back();
+    expect_broadcasts_to(mask, scores, "the mask");
+  }
+
+  void run(Call& io) const override {
+    if (io.input(2).type() != io.input(0).type()) {
+      fail(ErrorCode::UnsupportedOperator, "queries of type {} cannot attend to values of type {}", io.input(0).type(),
+           io.input(2).type());
+    }
+    with_type<float, double>(io.input(0).type(), [&]<class T>() { run_as<T>(io); });
+  }
+
+ private:
+  static constexpr int kMask = 3;
+  static constexpr int kPastKey = 4;
+  static constexpr int kPastValue = 5;
+  static constexpr int kLengths = 6;
+
+  template <class T>
+  void run_as(Call& io) const {
+    Tensor caches[2];
+    const Heads<T> k = with_cache(io, Heads<T>(io.input(1), kv_heads_), kPastKey, 1, caches[0]);
+    const Heads<T> v = with_cache(io, Heads<T>(io.input(2), kv_heads_), kPastValue, 2, caches[1]);
+    cpu::AttentionOf<T> problem = attention_problem(io, Heads<T>(io.input(0), heads_), k, v, 0);
+    if (scale_) problem.scale = *scale_;
+    problem.softcap = softcap_;
+    problem.zero_masked_rows = true;
+    problem.causal = causal_ || right_ >= 0;
+    problem.lookahead = causal_ ? 0 : right_;
+    problem.window = left_ + 1;
+    if (io.has_input(kPastKey)) problem.causal_offset = io.input(kPastKey).shape()[2];
+
+    // A mask that is too short hides the keys beyond it.
+    Shape lengths(problem.batches, io.has_input(kMask) ? io.input(kMask).shape().back() : problem.keys);
+    problem.key_lengths = lengths.data();
+    if (io.has_input(kLengths)) {
+      problem.causal_offsets = io.input<int64_t>(kLengths);
+      problem.causal_offset = -problem.queries;
+      for (int64_t batch = 0; batch < problem.batches; ++batch) {
+        const int64_t length = problem.causal_offsets[batch];
+        if (length < 0 || length > problem.keys) {
+          fail(ErrorCode::InvalidArgument, "nonpad_kv_seqlen holds {}, but there are {} keys", length, problem.keys);
+        }
+        lengths[batch] = std::min(lengths[batch], length);
+      }
+    }
+    const Tensor mask = io.has_input(kMask) ? additive_mask<T>(io) : Tensor();
+    if (io.has_input(kMask)) problem.mask = broadcast_view<T>(mask);
+    attend(io, problem, static_cast<cpu::ScoreStage>(stage_));
+  }
+
+  template <class T>
+  static Tensor additive_mask(const Call& io) {
+    const Tensor& mask = io.input(kMask);
+    if (mask.type() != ElementType::Bool) return as_type(io, mask, kElementType<T>);
+    Tensor terms = io.temporary(kElementType<T>, mask.shape());
+    cpu::select(mask, Tensor::from<T>({}, {0}), Tensor::from<T>({}, {-std::numeric_limits<T>::infinity()}), terms,
+                io.compute());
+    return terms;
+  }
+
+  int64_t heads_;
+  int64_t kv_heads_;
+  std::optional<float> scale_;
+  float softcap_;
+  bool causal_;
+  int64_t left_;
+  int64_t right_;
+  int64_t stage_;
+};
+
+}  // namespace
+
+void add_attention_ops(Registry& ops) {
+  ops.add<Attention>("Attention", since(23)).inputs(3, 6);
+  ops.add<Attention>("Attention", since(24)).inputs(3, 7);
+}
+
+}  // namespace whimbrel

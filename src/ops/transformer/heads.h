@@ -1,0 +1,74 @@
+// What the attention operators share: tensors seen as heads, their caches, and the call of the kernel.
+#pragma once
+
+#include <string_view>
+
+#include "cpu/attention/attention.h"
+#include "ops/operator.h"
+#include "ops/shape_rules.h"
+
+namespace whimbrel {
+
+// A positive number of heads. Without `required` it is 0 where the attribute is absent.
+int64_t read_head_count(Attributes& attributes, std::string_view name, bool required = true);
+
+// The size of each of `heads` equal parts of a width.
+Dim head_depth(Dim width, int64_t heads);
+
+// [batch, heads, length, depth] for an input of that shape, or of shape [batch, length, heads * depth].
+Dims head_shape(const Inference& io, int index, int64_t heads);
+
+// Throws unless queries, keys and values of these head shapes go together.
+void expect_attendable(const Dims& q, const Dims& k, const Dims& v);
+
+// The head shape of a past cache with new rows appended.
+Dims appended_shape(const Dims& past, const Dims& fresh);
+
+// Throws UnsupportedOperator unless the input is float32, or a half type that runs as such.
+ElementType single_or_half(const Inference& io, int index);
+
+// Elements in the order [batch, heads, length, depth], wherever they lie.
+template <class T>
+struct Heads {
+  // A tensor that head_shape() accepts.
+  Heads(const Tensor& tensor, int64_t heads);
+  // `width` of the columns of [batch, length, columns], from `first` on.
+  Heads(const Tensor& tensor, int64_t heads, int64_t first, int64_t width);
+  Heads(const T* dense, const Shape& sizes);
+
+  int64_t length() const { return shape[2]; }
+  cpu::HeadView<T> writable() const {
+    return {const_cast<T*>(view.data), view.batch_stride, view.head_stride, view.row_stride, 1};
+  }
+  // Copies the first `count` rows of each head of one batch to the rows of `target` from `first` on.
+  void copy_rows(int64_t batch, int64_t count, const Heads& target, int64_t first) const;
+
+  Shape shape;
+  cpu::HeadView<const T> view;
+};
+
+// Fills `present` with the rows of `past`, a dense cache that may be null, and then those of `fresh`.
+template <class T>
+Heads<T> append_rows(const T* past, const Heads<T>& fresh, const Heads<T>& present);
+
+// Keys or values after those of input `past`, where that is given. They also go to output `present`, if it exists.
+// `storage` keeps them otherwise.
+template <class T>
+Heads<T> with_cache(Call& io, const Heads<T>& fresh, int past, int present, Tensor& storage);
+
+// A tensor of rank 4 at most, broadcast over [batch, head, row, column].
+template <class T>
+cpu::HeadView<const T> broadcast_view(const Tensor& tensor) {
+  const Shape strides = broadcast_strides(tensor.shape(), 4);
+  return {tensor.data<T>(), strides[0], strides[1], strides[2], strides[3]};
+}
+
+// The sizes and views of attention into output 0. A `scale` of 0 stands for the inverse root of the depth.
+template <class T>
+cpu::AttentionOf<T> attention_problem(Call& io, const Heads<T>& q, const Heads<T>& k, const Heads<T>& v, float scale);
+
+// Runs it, and gives output 3, where that exists, the scores of `stage`.
+template <class T>
+void attend(Call& io, const cpu::AttentionOf<T>& problem, cpu::ScoreStage stage);
+
+}  // namespace whimbrel

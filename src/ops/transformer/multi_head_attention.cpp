@@ -1,0 +1,246 @@
+// com.microsoft's Attention and MultiHeadAttention, which differ in how their inputs are laid out.
+#include <algorithm>
+#include <array>
+
+#include "cpu/vector/binary.h"
+#include "ops/registry.h"
+#include "ops/transformer/heads.h"
+#include "ops/transformer/packed_attention.h"
+
+namespace whimbrel {
+namespace {
+
+// The attributes and masks that the two share.
+class PaddedAttention {
+ public:
+  PaddedAttention(Attributes& attributes, int mask, int bias)
+      : heads_(read_head_count(attributes, "num_heads")),
+        scale_(attributes.get("scale", 0.0F)),
+        filter_(attributes.get("mask_filter_value", -10000.0F)),
+        causal_(attributes.get("unidirectional", false)),
+        mask_(mask),
+        bias_(bias) {}
+
+  int64_t heads() const { return heads_; }
+
+  void check_masks(const Inference& io, const Dims& scores) const {
+    if (io.has_input(bias_)) expect_broadcasts_to(shape_of_rank(io, bias_, 4), scores, "attention_bias");
+    if (!io.has_input(mask_)) return;
+    if (io.type(mask_) != ElementType::Int32) {
+      fail(ErrorCode::InvalidModel, "the mask has type {}, but must be int32", io.type(mask_));
+    }
+    const Dims mask = shape_of_rank(io, mask_, 1, 3);
+    const Dim batch = scores[0];
+    if (mask.size() > 1) {
+      expect_broadcasts_to(mask, mask.size() == 2 ? Dims{batch, scores[3]} : Dims{batch, scores[2], scores[3]},
+                           "the mask");
+    } else if (differ(mask[0], batch) && differ(mask[0], 2 * batch) && differ(mask[0], 3 * batch + 2)) {
+      fail(ErrorCode::InvalidArgument, "the mask has {} positions, which does not fit a batch of {}", mask[0], batch);
+    }
+  }
+
+  void run(Call& io, const Heads<float>& q, const Heads<float>& k, const Heads<float>& v, int64_t past) const {
+    cpu::Attention problem = attention_problem(io, q, k, v, scale_);
+    problem.causal = causal_ && problem.queries > 1;
+    problem.causal_offset = past;
+    Tensor terms = io.has_input(mask_) ? padding_terms(io, problem.batches, problem.keys) : Tensor();
+    if (io.has_input(bias_)) terms = io.has_input(mask_) ? sum(io, terms, io.input(bias_)) : io.input(bias_);
+    if (terms.size() > 0) problem.mask = broadcast_view<float>(terms);
+    attend(io, problem, cpu::ScoreStage::Masked);
+  }
+
+ private:
+  static Tensor sum(const Call& io, const Tensor& a, const Tensor& b) {
+    Tensor result = io.temporary(a.type(), to_shape(broadcast(to_dims(a.shape()), to_dims(b.shape()))));
+    cpu::binary(cpu::BinaryOp::Add, a, b, result, io.compute());
+    return result;
+  }
+
+  // The mask has a flag for each key, or for each batch where its keys end, perhaps followed by where they start.
+  Tensor padding_terms(const Call& io, int64_t batches, int64_t keys) const {
+    const Shape& shape = io.input(mask_).shape();
+    const std::span mask = io.input(mask_).values<int32_t>();
+    // Exporters write a single column where there is no mask.
+    if (shape.size() == 2 && shape[1] == 1) return Tensor::from<float>({}, {0});
+    if (shape.size() > 1) {
+      Tensor terms = io.temporary(ElementType::Float32, {shape[0], 1, shape.size() == 3 ? shape[1] : 1, shape.back()});
+      std::transform(mask.begin(), mask.end(), terms.data<float>(),
+                     [&](int32_t flag) { return flag > 0 ? 0 : filter_; });
+      return terms;
+    }
+    Tensor terms = io.temporary(ElementType::Float32, {batches, 1, 1, keys});
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      const int64_t end = mask[batch];
+      const int64_t start = shape[0] == 2 * batches ? mask[batches + batch] : 0;
+      if (std::min(start, end) < 0 || std::max(start, end) > keys) {
+        fail(ErrorCode::InvalidArgument, "the mask keeps the keys from {} to {}, but there are {}", start, end, keys);
+      }
+      float* row = terms.data<float>() + batch * keys;
+      for (int64_t key = 0; key < keys; ++key) row[key] = key >= start && key < end ? 0 : filter_;
+    }
+    return terms;
+  }
+
+  int64_t heads_;
+  float scale_;
+  float filter_;
+  bool causal_;
+  int mask_;
+  int bias_;
+};
+
+// Inputs: the projected Q, K and V side by side, mask_index, past and attention_bias.
+class PackedAttention final : public Operator {
+ public:
+  explicit PackedAttention(Attributes& attributes)
+      : attention_(attributes, 1, 3), widths_(attributes.get("qkv_hidden_sizes", Ints())) {
+    if (!widths_.empty() && (widths_.size() != 3 || *std::min_element(widths_.begin(), widths_.end()) < 1)) {
+      fail(ErrorCode::InvalidModel, "attribute 'qkv_hidden_sizes' must hold three positive sizes");
+    }
+    for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
+      if (attributes.get(name, false)) fail(ErrorCode::UnsupportedOperator, "attribute '{}' is not supported", name);
+    }
+    attributes.ignore({"rotary_embedding_dim"});
+  }
+
+  void infer(Inference& io) const override {
+    for (const int i : {0, 1}) io.set_type(i, single_or_half(io, 0));
+    const Dims qkv = shape_of_rank(io, 0, 3);
+    const Dims width = widths(qkv[2]);
+    unify(width[0] + width[1] + width[2], qkv[2], "the widths of Q, K and V together and of the projection");
+    io.set_shape(0, {qkv[0], qkv[1], width[2]});
+    const int64_t heads = attention_.heads();
+    const auto part = [&](int i) { return Dims{qkv[0], heads, qkv[1], head_depth(width[i], heads)}; };
+    Dims keys = part(1);
+    expect_attendable(part(0), keys, part(2));
+    if (io.has_input(kPast) || io.outputs() > 1) unify(width[1], width[2], "with a cache, the widths of K and V");
+    if (io.has_input(kPast)) {
+      const Dims past = shape_of_rank(io, kPast, 5);
+      unify(past[0], 2, "the first size of the cache and the number of its parts");
+      keys = appended_shape({past.begin() + 1, past.end()}, keys);
+    }
+    io.set_shape(1, {2, keys[0], keys[1], keys[2], keys[3]});
+    attention_.check_masks(io, {qkv[0], heads, qkv[1], keys[2]});
+  }
+
+  void run(Call& io) const override {
+    const Tensor& qkv = io.input(0);
+    const Shape width = to_shape(widths(qkv.shape()[2]));
+    const Heads<float> q(qkv, attention_.heads(), 0, width[0]);
+    std::array kv{Heads<float>(qkv, attention_.heads(), width[0], width[1]),
+                  Heads<float>(qkv, attention_.heads(), width[0] + width[1], width[2])};
+    Tensor present;
+    if (io.has_input(kPast) || io.has_output(1)) {
+      const Tensor past = io.has_input(kPast) ? io.input(kPast) : Tensor(ElementType::Float32, {2, 0, 0, 0, 0});
+      Shape sizes = kv[0].shape;
+      sizes[2] += past.shape()[3];
+      present = io.has_output(1) ? io.output(1) : io.temporary(ElementType::Float32, {2, element_count(sizes)});
+      for (const int i : {0, 1}) {
+        kv[i] = append_rows(past.data<float>() + i * past.size() / 2, kv[i],
+                            Heads<float>(present.data<float>() + i * present.size() / 2, sizes));
+      }
+    }
+    attention_.run(io, q, kv[0], kv[1], kv[0].length() - q.length());
+  }
+
+ private:
+  static constexpr int kPast = 2;
+
+  Dims widths(Dim total) const { return widths_.empty() ? Dims(3, total / 3) : Dims(widths_.begin(), widths_.end()); }
+
+  PaddedAttention attention_;
+  Ints widths_;
+};
+
+// Inputs: Q, K and V with their biases added, key_padding_mask, attention_bias, past_key and past_value.
+class MultiHeadAttention final : public Operator {
+ public:
+  explicit MultiHeadAttention(Attributes& attributes) : attention_(attributes, 3, 4) {
+    if (attributes.has_input(kPastKey) != attributes.has_input(kPastValue)) {
+      fail(ErrorCode::InvalidModel, "past_key and past_value must be given together");
+    }
+  }
+
+  void infer(Inference& io) const override {
+    for (const int i : {0, 1, 2, 3}) io.set_type(i, single_or_half(io, 0));
+    common_type(io, 0, 2);
+    shape_of_rank(io, 0, 3);
+    const Dims q = head_shape(io, 0, attention_.heads());
+    Dims k = head_shape(io, 1, attention_.heads());
+    Dims v = head_shape(io, 2, attention_.heads());
+    io.set_shape(0, {q[0], q[2], q[1] * v[3]});
+    if (io.has_input(kPastKey)) {
+      k = appended_shape(io.shape(kPastKey), k);
+      v = appended_shape(io.shape(kPastValue), v);
+    }
+    expect_attendable(q, k, v);
+    const Dims scores{q[0], q[1], q[2], k[2]};
+    io.set_shape(1, k);
+    io.set_shape(2, v);
+    io.set_shape(3, scores);
+    attention_.check_masks(io, scores);
+  }
+
+  void run(Call& io) const override {
+    const auto heads = [&](int index) { return Heads<float>(io.input(index), attention_.heads()); };
+    Tensor caches[2];
+    attention_.run(io, heads(0), with_cache(io, heads(1), kPastKey, 1, caches[0]),
+                   with_cache(io, heads(2), kPastValue, 2, caches[1]),
+                   io.has_input(kPastKey) ? io.input(kPastKey).shape()[2] : 0);
+  }
+
+ private:
+  static constexpr int kPastKey = 5;
+  static constexpr int kPastValue = 6;
+
+  PaddedAttention attention_;
+};
+
+// A private node with the attributes of the one that it stands for, and no output that that one omits.
+std::vector<Edge*> hand_over(Attributes& attributes, std::string op, const std::vector<Edge*>& inputs, Builder& graph) {
+  int outputs = attributes.outputs();
+  while (outputs > 1 && !attributes.has_output(outputs - 1)) --outputs;
+  return graph.node(std::move(op), inputs, attributes.whole_node().attributes, outputs).outputs();
+}
+
+std::vector<Edge*> expand_attention(Attributes& attributes, const std::vector<Edge*>& in, Builder& graph) {
+  Edge* qkv = graph.add("MatMul", {in[0], in[1]});
+  if (in[2] != nullptr) qkv = graph.add("Add", {qkv, in[2]});
+  return attend_to_packed(attributes, qkv, in[3], in[4], in[5], graph);
+}
+
+// The biases become nodes of their own, which the projections take into their epilogues.
+std::vector<Edge*> expand_multi_head(Attributes& attributes, const std::vector<Edge*>& in, Builder& graph) {
+  if (in[1] == nullptr || in[2] == nullptr)
+    fail(ErrorCode::UnsupportedOperator, "packed keys and values are not supported");
+  if (in[8] != nullptr || in[9] != nullptr) {
+    fail(ErrorCode::UnsupportedOperator, "past_sequence_length and cache_indirection are not supported");
+  }
+  std::vector<Edge*> inputs{in[0], in[1], in[2], in[4], in[5], in[6], in[7]};
+  if (in[3] != nullptr) {
+    if (in[1]->rank() < 0) throw Undecided();
+    Edge* width = graph.add("Shape", {in[0]}, {{"start", -1}});
+    const std::array bounds{graph.ints({0}), width, graph.add("Add", {width, width}), graph.ints({INT64_MAX})};
+    // Keys and values that come as heads have their biases already.
+    for (int i = 0; i < (in[1]->rank() == 4 ? 1 : 3); ++i) {
+      inputs[i] = graph.add("Add", {in[i], graph.add("Slice", {in[3], bounds[i], bounds[i + 1]})});
+    }
+  }
+  return hand_over(attributes, "whimbrel.MultiHeadAttention", inputs, graph);
+}
+
+}  // namespace
+
+std::vector<Edge*> attend_to_packed(Attributes& attributes, Edge* qkv, Edge* mask_index, Edge* past,
+                                    Edge* attention_bias, Builder& graph) {
+  return hand_over(attributes, "whimbrel.PackedAttention", {qkv, mask_index, past, attention_bias}, graph);
+}
+
+void add_multi_head_attention_ops(Registry& ops) {
+  ops.expand("com.microsoft.Attention", since(1), expand_attention).inputs(2, 7);
+  ops.expand("com.microsoft.MultiHeadAttention", since(1), expand_multi_head).inputs(1, 10);
+  ops.add<PackedAttention>("whimbrel.PackedAttention", since(1)).inputs(1, 4);
+  ops.add<MultiHeadAttention>("whimbrel.MultiHeadAttention", since(1)).inputs(3, 7);
+}
+
+}  // namespace whimbrel

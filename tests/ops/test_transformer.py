@@ -1,0 +1,183 @@
+"""The com.microsoft operators of transformers against ONNX Runtime, and bad input to every attention operator."""
+
+import numpy as np
+import pytest
+
+import whimbrel
+from graphs import assert_close, assert_matches_ort, declare, normal, operators_run, run, run_op, run_ort, single
+
+
+def case(op, *arrays, **arguments):
+    return pytest.param(op, arrays, arguments, id=f"{op}-{'-'.join(arguments)}")
+
+
+def ms(op, *arrays, **arguments):
+    return case(f"com.microsoft.{op}", *arrays, **arguments)
+
+
+def i32(values):
+    return np.array(values, np.int32)
+
+
+def flags(*shape):
+    mask = (normal(*shape) > -0.5).astype(np.int32)
+    mask[..., 0] = 1
+    return mask
+
+
+X, Y, Z = (normal(2, 5, 32, seed=seed) for seed in range(3))
+ROW, ROW2, ROW3 = (normal(32, seed=seed) for seed in range(3))
+PROJECTION = (X, normal(32, 96) / 6, normal(96))
+COS, SIN = np.cos(normal(20, 8)), np.sin(normal(20, 8))
+PAST = (normal(2, 2, 3, 16), normal(2, 2, 3, 16, seed=1))
+BUFFER = (normal(2, 2, 12, 16), normal(2, 2, 12, 16, seed=1))
+LONG = normal(2, 7, 32)
+IDS = i32([[1, 2, 3], [9, 0, 4]])
+TABLES = (normal(10, 32), normal(4, 32), normal(2, 32), ROW, ROW2)
+FIXED = {"constant": range(2, 7)}
+IMAGE = (normal(1, 3, 6, 6), normal(4, 3, 3, 3), normal(4))
+
+
+def gqa(length, lasts, total, *rest, past=(None, None), packed=False, outputs=3, **attributes):
+    parts = [normal(len(lasts), length, 64), normal(len(lasts), length, 32), normal(len(lasts), length, 32, seed=1)]
+    qkv = (np.concatenate(parts, -1), None, None) if packed else parts
+    arrays = (*qkv, *past, i32(lasts), i32(total), *rest)
+    return ms("GroupQueryAttention", *arrays, outputs=outputs, num_heads=4, kv_num_heads=2, **attributes)
+
+
+VALID = [
+    ms("Attention", *PROJECTION, num_heads=2),
+    ms("Attention", *PROJECTION, num_heads=4, unidirectional=1, scale=0.1, constant=(1, 2)),
+    ms("Attention", *PROJECTION, i32([5, 2]), num_heads=2),
+    ms("Attention", *PROJECTION, i32([5, 4, 1, 2]), num_heads=2, mask_filter_value=-3.0),
+    ms("Attention", *PROJECTION, flags(2, 5), None, normal(1, 2, 5, 5), num_heads=2),
+    ms("Attention", *PROJECTION, flags(2, 5, 5), num_heads=2, unidirectional=1),
+    ms("Attention", *PROJECTION, i32([[0], [1]]), num_heads=2),
+    ms("Attention", *PROJECTION, flags(2, 8), np.stack(PAST), num_heads=2, unidirectional=1, outputs=2),
+    ms("Attention", *PROJECTION, num_heads=2, outputs=2),
+    ms("Attention", *PROJECTION, num_heads=2, qkv_hidden_sizes=[24, 24, 48]),
+    ms("MultiHeadAttention", X, Y, Z, num_heads=2),
+    ms("MultiHeadAttention", X, LONG, normal(2, 7, 16), normal(80), flags(2, 7), num_heads=2, constant=(3,)),
+    ms("MultiHeadAttention", X, Y, Z, normal(96), i32([5, 3]), normal(2, 1, 5, 5), num_heads=2, scale=0.2),
+    ms("MultiHeadAttention", X, *PAST, normal(96), num_heads=2),
+    ms("MultiHeadAttention", X, Y, Z, None, flags(2, 5, 5), num_heads=2, outputs=3),
+    ms("MultiHeadAttention", X, Y, Z, normal(96), flags(2, 8), None, *PAST, num_heads=2, unidirectional=1, outputs=3),
+    ms("MultiHeadAttention", X[:, :1], Y[:, :1], Z[:, :1], None, None, None, *PAST, num_heads=2, outputs=3),
+    ms("MultiHeadAttention", X, Y, Z, None, None, normal(2, 2, 5, 8), *PAST, num_heads=2, outputs=4),
+    gqa(5, [4, 4], 5),
+    gqa(5, [4, 4], 5, packed=True, softcap=1.5, scale=0.3),
+    gqa(9, [8, 8], 9, local_window_size=3),
+    gqa(5, [4, 4], 5, causal=0),
+    gqa(5, [4, 2], 5, COS, SIN, do_rotary=1),
+    gqa(5, [4, 4], 5, COS, SIN, np.tile(np.arange(3, 8), (2, 1)), do_rotary=1, rotary_interleaved=1),
+    gqa(5, [4, 4], 5, COS, SIN, np.arange(10).reshape(2, 5)[:, ::-1].copy(), do_rotary=1),
+    gqa(1, [3, 3], 4, COS, SIN, past=PAST, packed=True, do_rotary=1),
+    gqa(1, [3, 1], 4, COS, SIN, np.array([[7], [2]]), past=PAST, do_rotary=1),
+    gqa(1, [6, 4], 7, past=BUFFER, local_window_size=2),
+    gqa(3, [7], 8, COS, SIN, past=[part[:1] for part in BUFFER], do_rotary=1),
+    gqa(1, [3, 3], 4, None, None, None, normal(1, 4, 1, 4), past=PAST),
+    gqa(5, [4, 4], 5, None, None, None, None, normal(4)),
+    gqa(5, [4, 4], 5, smooth_softmax=1),
+    gqa(5, [4, 4], 5, outputs=4, qk_output=2),
+    gqa(5, [4, 4], 5, outputs=4, qk_output=1),
+    gqa(5, [4, 4], 5, None, None, None, normal(2, 1, 5, 5), outputs=4, qk_output=1, softcap=1.0),
+    ms("RotaryEmbedding", X, np.array([3]), COS, SIN),
+    ms("RotaryEmbedding", X, np.arange(10).reshape(2, 5), COS, SIN, interleaved=1),
+    ms("RotaryEmbedding", PAST[0], np.arange(6).reshape(2, 3), COS, SIN),
+    ms("RotaryEmbedding", X, np.array([0]), COS[:, :3], SIN[:, :3], num_heads=2, rotary_embedding_dim=6),
+    ms("EmbedLayerNormalization", IDS, IDS % 2, *TABLES, i32([[1, 1, 1], [1, 0, 0]]), outputs=2, **FIXED),
+    ms("EmbedLayerNormalization", IDS, None, *TABLES[:2], None, ROW, ROW2, None, i32([[3, 1, 0]]), outputs=3, **FIXED),
+    ms("SkipLayerNormalization", X, Y, ROW),
+    ms("SkipLayerNormalization", X, Y[0], ROW, ROW2, ROW3, epsilon=0.1),
+    ms("SkipSimplifiedLayerNormalization", X, Y[:1], ROW, ROW2, epsilon=0.1),
+    case("SimplifiedLayerNormalization", X, ROW, outputs=2, epsilon=0.1),
+    case("SimplifiedLayerNormalization", X, Y[0], axis=1),
+    ms("Gelu", X),
+    ms("BiasGelu", X, ROW),
+    ms("FastGelu", X),
+    ms("FastGelu", X, ROW),
+    ms("QuickGelu", X),
+    ms("QuickGelu", X, alpha=1.0),
+    ms("FusedMatMul", X, Y, transB=1, alpha=0.5),
+    ms("FusedMatMul", X, Y, transA=1),
+    ms("FusedMatMul", X, ROW, transB=1),
+    ms("FusedMatMul", X, Y, transBatchA=1, transBatchB=1, transB=1),
+    ms("FusedGemm", X[0], Y[0], normal(5), transB=1, activation="Relu"),
+    ms("FusedGemm", X[0], Y[0], transA=1, alpha=0.5, activation="LeakyRelu", activation_alpha=0.2),
+    ms("FusedGemm", X[0], Y[0], transA=1, activation="Selu", activation_alpha=0.2, activation_gamma=2.0),
+    ms("FusedGemm", X[0], Y[0], transA=1, activation="ScaledTanh", activation_alpha=0.2, activation_beta=0.3),
+    ms("FusedConv", *IMAGE, activation="Relu", pads=[1, 1, 1, 1]),
+    ms("FusedConv", *IMAGE, normal(1, 4, 4, 4), activation="Clip", activation_params=[-1.0, 2.0], constant=(1, 2)),
+    ms("FusedConv", *IMAGE[:2], activation="HardSigmoid", activation_params=[0.1, 0.4], strides=[2, 2]),
+]
+
+
+@pytest.mark.parametrize(("op", "arrays", "arguments"), VALID)
+def test_matches_onnxruntime(op, arrays, arguments):
+    proto, feeds = single(op, *arrays, **arguments)
+    if len(proto.graph.output) == 4:  # ONNX Runtime cannot infer the type of the scores.
+        proto.graph.output[3].CopyFrom(declare("y3", (np.float32, None)))
+    assert_matches_ort(proto, feeds)
+
+
+@pytest.mark.parametrize("op", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_a_skip_normalization_also_gives_its_sum(op):
+    proto, feeds = single(f"com.microsoft.{op}", X, Y, ROW, ROW2, outputs=4)
+    proto.graph.node[0].output[1:3] = ["", ""]
+    del proto.graph.output[1:3]
+    assert_close(run(proto, feeds), run_ort(proto, feeds))
+
+
+def test_the_projection_of_attention_takes_its_bias():
+    proto, feeds = single("com.microsoft.Attention", *PROJECTION, num_heads=2, constant=(1, 2))
+    assert len(operators_run(proto, feeds)) == 2
+
+
+def test_attention_in_double_keeps_its_precision():
+    q, k, v = (normal(1, 2, 3, 4, seed=seed, dtype=np.float64) for seed in range(3))
+    weights = np.exp(q @ k.swapaxes(2, 3) / 2)
+    assert_close(run_op("Attention", q, k, v, opset=23), weights / weights.sum(-1, keepdims=True) @ v, 1e-14)
+
+
+HEADS = PAST[0]
+BAD = {
+    "does not divide into 5 heads": ms("Attention", *PROJECTION, num_heads=5),
+    "no number of heads": ms("Attention", *PROJECTION, num_heads=0),
+    "widths of Q, K and V": ms("Attention", *PROJECTION, num_heads=2, qkv_hidden_sizes=[32, 32, 64]),
+    "keys from 0 to 6": ms("Attention", *PROJECTION, i32([6, 1]), num_heads=2),
+    "keys from -1 to 5": ms("Attention", *PROJECTION, i32([5, 5, -1, 0]), num_heads=2),
+    "3 positions": ms("Attention", *PROJECTION, i32([1, 1, 1]), num_heads=2),
+    "the mask has shape": ms("Attention", *PROJECTION, flags(2, 4), num_heads=2),
+    "a cache has shape": ms("Attention", *PROJECTION, None, np.stack(PAST), num_heads=4, outputs=2),
+    "attention_bias has shape": ms("MultiHeadAttention", X, Y, Z, None, None, normal(2, 2, 5, 4), num_heads=2),
+    "numbers of keys and of values": ms("MultiHeadAttention", X, Y, LONG, num_heads=2),
+    "given together": ms("MultiHeadAttention", X, Y, Z, None, None, None, HEADS, num_heads=2),
+    "seqlens_k holds -1": gqa(5, [4, -1], 5),
+    "seqlens_k holds 5": gqa(5, [5, 4], 5),
+    "seqlens_k holds 6": gqa(1, [6, 3], 7, past=PAST),
+    "seqlens_k holds 1": gqa(3, [1, 5], 6, past=PAST),
+    "total_sequence_length is": gqa(5, [1, 1], 2),
+    "position 20 is outside": gqa(1, [3, 3], 4, COS, SIN, np.array([[20], [0]]), past=PAST, do_rotary=1),
+    "16 pairs": gqa(5, [4, 4], 5, normal(9, 16), normal(9, 16), do_rotary=1),
+    "position 20": ms("RotaryEmbedding", X, np.array([16]), COS, SIN),
+    "position -1": case("RotaryEmbedding", HEADS, COS, SIN, np.full((2, 3), -1), opset=23),
+    "numbers of pairs": case("RotaryEmbedding", HEADS, COS[:, :4], SIN[:, :4], np.ones((2, 3), int), opset=23),
+    "word 10 is outside": ms("EmbedLayerNormalization", IDS + 1, IDS % 2, *TABLES),
+    "segment -1 is outside": ms("EmbedLayerNormalization", IDS, -(IDS % 2), *TABLES),
+    "position 4 is outside": ms("EmbedLayerNormalization", i32([[1] * 5]), i32([[1] * 5]), *TABLES),
+    "nonpad_kv_seqlen holds 4": case("Attention", HEADS, HEADS, HEADS, None, None, None, np.array([4, 1]), opset=24),
+    "3 query heads cannot share 2": case("Attention", normal(2, 3, 3, 16), HEADS, HEADS, opset=23),
+    "needs an attribute": case("Attention", X, Y, Z, opset=23),
+    "group_indices holds 2": case("GroupedMatMul", X[0], normal(2, 32, 3), np.full((5, 1), 2), opset=29),
+    "the key has shape": case(
+        "LinearAttention", X, LONG, Z, q_num_heads=2, kv_num_heads=2, update_rule="linear", outputs=2, opset=27
+    ),
+    "past_state has shape": case("CausalConvWithState", X, normal(5, 1, 3), None, normal(2, 5, 3), outputs=2, opset=27),
+}
+
+
+@pytest.mark.parametrize("words", BAD)
+def test_bad_input_is_an_error_that_names_the_node_and_the_cause(words):
+    op, arrays, arguments = BAD[words].values
+    with pytest.raises(whimbrel.Error, match=f"subject.*{words}"):
+        run_op(op, *arrays, **arguments)
