@@ -56,12 +56,13 @@ def exported(
     example: Callable[[], Mapping[str, Any]],
     *,
     outputs: Sequence[str],
-    dynamic: Mapping[int, str],
+    dynamic: Mapping[int, str] | Callable[[str], Mapping[int, str]],
     exporter: Literal["dynamo", "torchscript"],
 ) -> Source:
     """The PyTorch module from `build`, exported with that exporter's defaults.
 
-    `example` gives NumPy inputs by the names of the module's arguments, and `dynamic` names their free axes.
+    `example` gives NumPy inputs by the names of the module's arguments, and `dynamic` names their free axes: the same
+    for all, or by the input's name.
     """
 
     def export(target: Path) -> None:
@@ -77,11 +78,12 @@ def exported(
             return tuple(result[name] for name in outputs) if isinstance(result, Mapping) else (result,)
 
         wrapper.forward = forward
+        axes = {name: dict(dynamic(name) if callable(dynamic) else dynamic) for name in inputs}
         options: dict[str, Any]
         if exporter == "dynamo":
-            options = {"dynamo": True, "dynamic_shapes": (tuple(dict(dynamic) for _ in inputs),)}
+            options = {"dynamo": True, "dynamic_shapes": (tuple(axes.values()),)}
         else:
-            options = {"dynamo": False, "opset_version": 17, "dynamic_axes": {name: dict(dynamic) for name in inputs}}
+            options = {"dynamo": False, "opset_version": 17, "dynamic_axes": axes}
         arguments = tuple(inputs.values())
         torch.onnx.export(wrapper.eval(), arguments, target, input_names=list(inputs), output_names=outputs, **options)
 
