@@ -10,21 +10,6 @@
 namespace whimbrel {
 namespace {
 
-template <class Sizes>
-Sizes channels_first(Sizes shape) {
-  if (shape.size() > 2) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
-  return shape;
-}
-
-template <class Sizes>
-Sizes channels_last(Sizes shape) {
-  std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
-  return shape;
-}
-
-// A channels-first tensor as [batch, channels, positions].
-Shape as_planes(const Shape& shape) { return {shape[0], shape[1], element_count({shape.begin() + 2, shape.end()})}; }
-
 // Conv and ConvTranspose. The private forms add the inputs of FusedTail, and may be channels-last.
 class Conv final : public Operator {
  public:

@@ -1,9 +1,28 @@
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/conv/conv.h"
 #include "ops/operator.h"
 
 namespace whimbrel {
+
+template <class Sizes>
+Sizes channels_first(Sizes shape) {
+  if (shape.size() > 2) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  return shape;
+}
+
+template <class Sizes>
+Sizes channels_last(Sizes shape) {
+  std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  return shape;
+}
+
+// A channels-first tensor as [batch, channels, positions].
+inline Shape as_planes(const Shape& shape) {
+  return {shape[0], shape[1], element_count({shape.begin() + 2, shape.end()})};
+}
 
 // The attributes that all convolutions share, and the sizes that follow from them. Shapes have their channels first.
 class ConvGeometry {

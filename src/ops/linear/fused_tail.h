@@ -29,6 +29,8 @@ class FusedTail {
 
   static Dims output_shape(const Inference& io, const Dims& sums);
 
+  const cpu::Activation& activation() const { return activation_; }
+
   // `compute` writes sums of that shape through an epilogue.
   void run(Call& io, const Shape& sums, FunctionRef<void(float*, const cpu::Epilogue&)> compute) const;
 

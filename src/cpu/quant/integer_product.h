@@ -1,0 +1,102 @@
+// Products and convolutions of 8-bit integers. Their sums are exact, or the call throws InvalidArgument; results are
+// the same bit for bit on every CPU and at every thread count, up to the rounding of an activation function.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/compute.h"
+#include "cpu/conv/conv.h"
+#include "cpu/quant/codes.h"
+
+namespace whimbrel::cpu {
+
+// The fastest that the active variant has on this CPU.
+Dot best_dot();
+
+// The weight of output channel n, input channel c (of its group) and tap t is at
+// n * column_stride + c * channel_stride + t.
+struct IntegerSource {
+  const void* data = nullptr;
+  bool is_signed = true;
+  int64_t column_stride = 0;
+  int64_t channel_stride = 0;
+};
+
+// Weights in the order in which the tiles read them, still one byte each. A matrix [depth, columns] is a convolution of
+// one tap. They are immutable, so any number of threads may multiply by them.
+//
+// A group's columns are cut into panels as in gemm/block.h. The depth is cut into runs that are contiguous in the
+// input, each padded with zeros to whole dot products, and a panel holds one dot product's bytes of each column in
+// turn.
+class IntegerWeights {
+ public:
+  IntegerWeights(const ConvSpec& spec, const IntegerSource& source, Dot dot = best_dot());
+
+  const ConvSpec& spec() const { return spec_; }
+  Dot dot() const { return dot_; }
+  // Then all channels are the columns of one group, and each tap is a run of one.
+  bool is_depthwise() const { return depthwise_; }
+  int64_t groups() const { return depthwise_ ? 1 : spec_.groups; }
+  int64_t group_columns() const { return spec_.out_channels / groups(); }
+  int64_t depth() const { return runs_ * run_length_; }
+  int64_t runs() const { return runs_; }
+  int64_t run_length() const { return run_length_; }
+  int64_t taps_in_run() const { return taps_in_run_; }
+  // The bytes of one column.
+  int64_t padded_depth() const;
+  const int8_t* panels(int64_t group) const { return panels_.data<int8_t>() + group_offset(group); }
+  // What was taken off each weight to make it signed.
+  int32_t shift() const { return shift_; }
+  // Of the signed weights.
+  std::span<const int32_t> column_sums() const { return column_sums_; }
+
+ private:
+  int64_t step_bytes() const { return depthwise_ ? 1 : static_cast<int64_t>(dot_); }
+  int64_t group_offset(int64_t group) const;
+  void pack_panel(const IntegerSource& source, int64_t first, int64_t columns, int8_t* panel);
+
+  ConvSpec spec_;
+  bool depthwise_;
+  Dot dot_;
+  int64_t taps_in_run_;
+  int64_t runs_;
+  int64_t run_length_;
+  int32_t shift_;
+  Buffer panels_;
+  std::vector<int32_t> column_sums_;
+};
+
+// sum = (x - x_zero) * (w - w_zero) + integer_bias, and
+// out = sum for Int32, epilogue(sum * (x_scale * scale)) for Float32, or the codes of that for UInt8 and Int8.
+//
+// Each list is empty (for 0, or a scale of 1), has one value, or has one for each row (of x) or column. Only a matrix
+// product can have one for each row. Tensors are dense and channels-last, and the residual has the output's shape.
+struct IntegerProduct {
+  const void* x = nullptr;
+  ElementType x_type = ElementType::UInt8;  // Float32 is quantized to uint8 on the way.
+  std::span<const float> x_scale = {};
+  std::span<const int32_t> x_zero = {};
+
+  std::span<const int32_t> w_zero = {};
+  std::span<const int32_t> integer_bias = {};
+  std::span<const float> scale = {};
+  Epilogue epilogue = {};
+
+  void* out = nullptr;
+  ElementType out_type = ElementType::Int32;
+  float out_scale = 1;
+  int32_t out_zero = 0;
+};
+
+void integer_conv(const IntegerWeights& weights, const ConvShape& shape, const IntegerProduct& product,
+                  const Compute& compute);
+
+inline void integer_gemm(const IntegerWeights& weights, int64_t rows, const IntegerProduct& product,
+                         const Compute& compute) {
+  integer_conv(weights, {.batch = 1, .input = {1, 1, rows}, .output = {1, 1, rows}}, product, compute);
+}
+
+}  // namespace whimbrel::cpu

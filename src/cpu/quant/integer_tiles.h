@@ -1,0 +1,145 @@
+// The register tiles of integer products. They leave raw sums in a small array, where integer_block.simd.cpp finishes
+// them.
+#pragma once
+
+#include <span>
+
+#include "cpu/gemm/block.h"
+#include "cpu/quant/integer_block.h"
+#include "cpu/quant/lanes.h"
+
+WHIMBREL_SIMD_BEGIN
+
+inline constexpr int kIntegerVectors = tile_vectors_of(kVariant);
+inline constexpr int64_t kIntegerPanel = kIntegerVectors * kLanes;
+
+struct IntegerTile {
+  const uint8_t* windows[kTileRows];
+  std::span<const Run> runs;
+  const int8_t* panel;
+  // The tiles of a panel share out the prefetching of the next one.
+  uintptr_t prefetch;
+  uintptr_t prefetch_step;
+  IntVec start[kIntegerVectors];
+  IntVec weight_zeros[kIntegerVectors];  // Read by the depthwise tile alone.
+  IntVec sums[kTileRows][kIntegerVectors];
+};
+
+template <Dot kDot, int kRows, int kVectors>
+WHIMBREL_INLINE void dot_step(IntVec (&sums)[kRows][kVectors], const uint8_t* const (&windows)[kRows], int64_t offset,
+                              const int8_t* panel) {
+  IntVec weights[kVectors];
+  WHIMBREL_UNROLL
+  for (int v = 0; v < kVectors; ++v)
+    weights[v] = kDot == Dot::Bytes ? load_ints(panel + v * 4 * kLanes) : load_byte_pairs(panel + v * 2 * kLanes);
+  WHIMBREL_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const IntVec activations = splat_four_bytes(windows[r] + offset);
+    WHIMBREL_UNROLL
+    for (int v = 0; v < kVectors; ++v) accumulate_dot<kDot>(sums[r][v], activations, weights[v]);
+  }
+}
+
+// Each lane takes its own channel. An activation's upper half is zero, so the dot product is one plain product.
+template <int kRows, int kVectors>
+WHIMBREL_INLINE void depthwise_step(IntVec (&sums)[kRows][kVectors], const uint8_t* const (&windows)[kRows],
+                                    int64_t offset, const int8_t* panel, const IntVec* zeros) {
+  WHIMBREL_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    const IntVec weights =
+        signed_part<8>(load_bytes(reinterpret_cast<const uint8_t*>(panel) + v * kLanes), 0) - zeros[v];
+    WHIMBREL_UNROLL
+    for (int r = 0; r < kRows; ++r)
+      accumulate_dot<Dot::Words>(sums[r][v], load_words(windows[r] + offset + v * 2 * kLanes), weights);
+  }
+}
+
+// `kStep` is the bytes of a column that one step takes: those of a Dot, or 1 for the depthwise tile.
+// Returns the weights that follow the runs.
+template <int kStep, int kRows, int kVectors>
+const int8_t* multiply_tile(IntegerTile& tile) {
+  constexpr int64_t kStepBytes = kStep * kVectors * kLanes;
+  IntVec sums[kRows][kVectors];
+  const uint8_t* windows[kRows];
+  WHIMBREL_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    windows[r] = tile.windows[r];
+    WHIMBREL_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = tile.start[v];
+  }
+  const int8_t* panel = tile.panel;
+  uintptr_t prefetch = tile.prefetch;
+  const uintptr_t prefetch_step = tile.prefetch_step;
+  for (const Run& run : tile.runs) {
+    int64_t offset = run.offset;
+    if constexpr (kStep == 1) {
+      depthwise_step(sums, windows, offset, panel, tile.weight_zeros);
+      panel += kStepBytes;
+    } else {
+      const int64_t end = offset + 4 * divide_up(run.length, kStep);
+      for (; offset + 4 < end; offset += 8, panel += 2 * kStepBytes) {
+        WHIMBREL_UNROLL
+        for (int i = 0; i < kVectors / 2 || i == 0; ++i, prefetch += prefetch_step)
+          __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+        dot_step<Dot{kStep}>(sums, windows, offset, panel);
+        dot_step<Dot{kStep}>(sums, windows, offset + 4, panel + kStepBytes);
+      }
+      if (offset < end) {
+        dot_step<Dot{kStep}>(sums, windows, offset, panel);
+        panel += kStepBytes;
+      }
+    }
+  }
+  tile.prefetch = prefetch;
+  WHIMBREL_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) tile.sums[i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
+  return panel;
+}
+
+using TileFunction = const int8_t* (*)(IntegerTile&);
+
+template <int kStep, int kVectors = kIntegerVectors>
+TileFunction tile_of_step(int64_t rows, int64_t vectors) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return tile_of_step<kStep, kVectors - 1>(rows, vectors);
+  }
+  // Only the common tiles have a copy for each height; the others repeat their last row.
+  if constexpr (kVectors == kIntegerVectors && kStep > 1) {
+    if (rows == 1) return multiply_tile<kStep, 1, kVectors>;
+    if (rows == 2) return multiply_tile<kStep, 2, kVectors>;
+    if (rows <= 4) return multiply_tile<kStep, 4, kVectors>;
+  }
+  return multiply_tile<kStep, kTileRows, kVectors>;
+}
+
+inline TileFunction pick_tile(const IntegerWeights& weights, int64_t rows, int64_t vectors) {
+  if (weights.is_depthwise()) return tile_of_step<1>(rows, vectors);
+  if constexpr (kLanes == 16) {
+    if (weights.dot() == Dot::Bytes) return tile_of_step<4>(rows, vectors);
+  }
+  return tile_of_step<2>(rows, vectors);
+}
+
+// The sum of the staged activations in a window.
+template <Dot kDot>
+int64_t sum_window(const uint8_t* window, std::span<const Run> runs) {
+  using Element = std::conditional_t<kDot == Dot::Bytes, uint8_t, int16_t>;
+  constexpr int64_t kInVector = sizeof(IntVec) / sizeof(Element);
+  const IntVec ones = splat_int(kDot == Dot::Bytes ? 0x01010101 : 0x00010001);
+  IntVec sums[2] = {};
+  int64_t total = 0;
+  for (const Run& run : runs) {
+    const auto* values = reinterpret_cast<const Element*>(window + run.offset);
+    int64_t i = 0;
+    for (; i + 2 * kInVector <= run.length; i += 2 * kInVector) {
+      accumulate_dot<kDot>(sums[0], load_ints(values + i), ones);
+      accumulate_dot<kDot>(sums[1], load_ints(values + i + kInVector), ones);
+    }
+    for (; i < run.length; ++i) total += values[i];
+  }
+  const IntVec both = sums[0] + sums[1];
+  for (int lane = 0; lane < kLanes; ++lane) total += both[lane];
+  return total;
+}
+
+WHIMBREL_SIMD_END

@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <cstring>
+
+#include "base/fail.h"
+#include "cpu/gemm/block.h"
+#include "cpu/quant/integer_product.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+// Keeps a column's sum within 32 bits.
+constexpr int64_t kDeepest = (int64_t{1} << 24) - 1;
+
+bool has_vnni() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
+Dot best_dot() {
+  const Variant variant = active_variant();
+  return variant == Variant::Wide || (variant == Variant::Avx512 && has_vnni()) ? Dot::Bytes : Dot::Words;
+}
+
+IntegerWeights::IntegerWeights(const ConvSpec& spec, const IntegerSource& source, Dot dot)
+    : spec_(spec),
+      depthwise_(spec.groups > 1 && spec.groups == spec.in_channels && spec.groups == spec.out_channels),
+      dot_(depthwise_ ? Dot::Words : dot),
+      taps_in_run_(spec.groups == 1 && spec.dilations[2] == 1 ? spec.kernel[2] : 1),
+      runs_(spec.kernel[0] * spec.kernel[1] * spec.kernel[2] / taps_in_run_),
+      run_length_(spec.in_channels / spec.groups * taps_in_run_),
+      shift_(source.is_signed ? 0 : 128),
+      panels_(group_offset(groups())),
+      column_sums_(spec.out_channels) {
+  if (depth() > kDeepest) {
+    fail(ErrorCode::LimitExceeded, "an integer product of depth {} could overflow int32; the most is {}", depth(),
+         kDeepest);
+  }
+  if (panels_.size() == 0) return;
+  std::memset(panels_.data(), 0, panels_.size());
+  for (int64_t group = 0; group < groups(); ++group) {
+    for (int64_t column = 0; column < group_columns(); column += panel_width()) {
+      pack_panel(source, group * group_columns() + column, std::min(panel_width(), group_columns() - column),
+                 panels_.data<int8_t>() + group_offset(group) + column * padded_depth());
+    }
+  }
+}
+
+int64_t IntegerWeights::padded_depth() const { return runs_ * round_up(run_length_, step_bytes()); }
+
+int64_t IntegerWeights::group_offset(int64_t group) const {
+  return group * round_up(group_columns(), vector_lanes()) * padded_depth();
+}
+
+void IntegerWeights::pack_panel(const IntegerSource& source, int64_t first, int64_t columns, int8_t* panel) {
+  const int64_t step = step_bytes();
+  const int64_t width = round_up(columns, vector_lanes());
+  const int64_t channels = spec_.in_channels / spec_.groups;
+  const int64_t column_stride = source.column_stride;
+  const auto flip = static_cast<uint8_t>(shift_);
+  int32_t* __restrict sums = column_sums_.data() + first;
+  for (int64_t run = 0; run < runs_; ++run, panel += round_up(run_length_, step) * width) {
+    for (int64_t tap = 0, k = 0; tap < taps_in_run_; ++tap) {
+      const uint8_t* __restrict from =
+          static_cast<const uint8_t*>(source.data) + first * column_stride + run * taps_in_run_ + tap;
+      for (int64_t channel = 0; channel < channels; ++channel, ++k, from += source.channel_stride) {
+        int8_t* __restrict to = panel + (k & -step) * width + (k & (step - 1));
+        for (int64_t column = 0; column < columns; ++column) {
+          const auto weight = static_cast<int8_t>(from[column * column_stride] ^ flip);
+          to[column * step] = weight;
+          sums[column] += weight;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace whimbrel::cpu

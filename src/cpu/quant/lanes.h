@@ -1,0 +1,124 @@
+// Narrow integers in 32-bit lanes, and the dot products over them.
+#pragma once
+
+#include "cpu/quant/codes.h"
+#include "cpu/simd/simd.h"
+
+#if WHIMBREL_SIMD_ONCE && defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
+WHIMBREL_SIMD_BEGIN
+
+WHIMBREL_INLINE IntVec load_ints(const void* from) { return as_int(load(from)); }
+WHIMBREL_INLINE void store_ints(void* to, IntVec v) { std::memcpy(to, &v, sizeof v); }
+
+WHIMBREL_INLINE IntVec splat_four_bytes(const void* from) {
+  int32_t word = 0;
+  std::memcpy(&word, from, sizeof word);
+  return splat_int(word);
+}
+
+// The nearest integers, plus `offset`, for magnitudes below 2^22.
+WHIMBREL_INLINE IntVec round_to_int(Vec v, int32_t offset) {
+  constexpr float kRounder = 12582912.0F;
+  constexpr int32_t kRounderBits = 0x4B400000;
+  return as_int(v + kRounder) + (offset - kRounderBits);
+}
+
+WHIMBREL_INLINE IntVec load_bytes_up_to(const uint8_t* from, int64_t available) {
+  if (available >= kLanes) return load_bytes(from);
+  uint8_t bytes[kLanes] = {};
+  std::memcpy(bytes, from, static_cast<size_t>(available));
+  return load_bytes(bytes);
+}
+
+// Zero-extends kLanes 16-bit numbers.
+WHIMBREL_INLINE IntVec load_words(const void* from) {
+#if defined(WHIMBREL_SIMD_AVX512)
+  return reinterpret_cast<IntVec>(
+      _mm512_maskz_cvtepu16_epi32(0xFFFF, _mm256_loadu_si256(static_cast<const __m256i*>(from))));
+#elif defined(WHIMBREL_SIMD_AVX2)
+  return reinterpret_cast<IntVec>(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+#else
+  uint16_t __attribute__((vector_size(2 * kLanes))) words;
+  std::memcpy(&words, from, sizeof words);
+  return __builtin_convertvector(words, IntVec);
+#endif
+}
+
+// Sign-extends 2 * kLanes bytes to 16 bits each.
+WHIMBREL_INLINE IntVec load_byte_pairs(const void* from) {
+#if defined(WHIMBREL_SIMD_AVX512)
+  return reinterpret_cast<IntVec>(_mm512_cvtepi8_epi16(_mm256_loadu_si256(static_cast<const __m256i*>(from))));
+#elif defined(WHIMBREL_SIMD_AVX2)
+  return reinterpret_cast<IntVec>(_mm256_cvtepi8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+#else
+  using Words = int16_t __attribute__((vector_size(4 * kLanes)));
+  int8_t __attribute__((vector_size(2 * kLanes))) bytes;
+  std::memcpy(&bytes, from, sizeof bytes);
+  return reinterpret_cast<IntVec>(__builtin_convertvector(bytes, Words));
+#endif
+}
+
+// Stores the first `available` lanes, or all, as T: uint8_t or int16_t. Each lane must fit.
+template <typename T>
+WHIMBREL_INLINE void store_narrow(T* to, IntVec v, int64_t available) {
+#if defined(WHIMBREL_SIMD_AVX2)
+  const auto all = reinterpret_cast<__m256i>(v);
+  __m128i narrow = _mm_packs_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
+  if constexpr (sizeof(T) == 1) narrow = _mm_packus_epi16(narrow, narrow);
+#else
+  typedef T Narrow __attribute__((vector_size(kLanes * sizeof(T))));  // NOLINT(modernize-use-using): GCC needs it.
+  const Narrow narrow = __builtin_convertvector(v, Narrow);
+#endif
+  if (available >= kLanes) {
+    std::memcpy(to, &narrow, kLanes * sizeof(T));
+  } else {
+    const auto copy = narrow;  // Keeps the whole vector's path off the stack.
+    std::memcpy(to, &copy, static_cast<size_t>(available) * sizeof(T));
+  }
+}
+
+// Byte or word `index` of each lane.
+template <int kBits>
+WHIMBREL_INLINE IntVec signed_part(IntVec v, int index) {
+  return reinterpret_cast<IntVec>(reinterpret_cast<UintVec>(v) << (32 - kBits * (index + 1))) >> (32 - kBits);
+}
+
+WHIMBREL_INLINE IntVec wrapping_add(IntVec a, IntVec b) {
+  return reinterpret_cast<IntVec>(reinterpret_cast<UintVec>(a) + reinterpret_cast<UintVec>(b));
+}
+
+WHIMBREL_INLINE IntVec wrapping_multiply(IntVec a, IntVec b) {
+  return reinterpret_cast<IntVec>(reinterpret_cast<UintVec>(a) * reinterpret_cast<UintVec>(b));
+}
+
+// Adds to each lane of `sum` the dot product of that lane's parts: int16 by int16, or uint8 (a) by int8 (b). It wraps.
+// The assembly pins the sums to their registers, as in `accumulate`, and lets one build serve CPUs without VNNI too.
+template <Dot kDot>
+WHIMBREL_INLINE void accumulate_dot(IntVec& sum, IntVec a, IntVec b) {
+#if defined(WHIMBREL_SIMD_AVX2) || defined(WHIMBREL_SIMD_AVX512)
+  IntVec pinned = sum;
+  if constexpr (kDot == Dot::Bytes) {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(pinned) : "v"(a), "v"(b));
+  } else {
+    IntVec products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(pinned), "=&v"(products) : "v"(a), "v"(b));
+  }
+  sum = pinned;
+#else
+  if constexpr (kDot == Dot::Bytes) {
+    for (int i = 0; i < 4; ++i) sum = wrapping_add(sum, (a >> (8 * i) & 255) * signed_part<8>(b, i));
+  } else {
+#if WHIMBREL_SIMD_ONCE && defined(__SSE2__)
+    const __m128i products = _mm_madd_epi16(reinterpret_cast<__m128i>(a), reinterpret_cast<__m128i>(b));
+    sum = wrapping_add(sum, reinterpret_cast<IntVec>(products));
+#else
+    for (int i = 0; i < 2; ++i) sum = wrapping_add(sum, signed_part<16>(a, i) * signed_part<16>(b, i));
+#endif
+  }
+#endif
+}
+
+WHIMBREL_SIMD_END

@@ -1,0 +1,262 @@
+// QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/vector/walk.h"
+#include "ops/quant/parameters.h"
+#include "ops/registry.h"
+#include "ops/shape_rules.h"
+#include "ops/tensor/as_type.h"
+
+namespace whimbrel {
+namespace {
+
+using enum ElementType;
+
+// A multiple of 8, so that a chunk of any type starts at a whole byte.
+constexpr int64_t kChunk = 256;
+
+bool is_float_or_half(ElementType type) { return type == Float32 || is_half(type); }
+
+bool is_code(ElementType type) {
+  if (is_integer(type)) return bit_width(type) <= 16;
+  return is_floating(type) && bit_width(type) <= 8 && type != Float8E8M0;
+}
+
+void expect_that(bool valid, std::string_view what, ElementType type) {
+  if (!valid) fail(ErrorCode::InvalidModel, "{} cannot have type {}", what, type);
+}
+
+void round_to(ElementType precision, float* values, int64_t count) {
+  if (!is_half(precision)) return;
+  uint16_t halves[kChunk];
+  cpu::convert_serially(values, Float32, halves, precision, count);
+  cpu::convert_serially(halves, precision, values, Float32, count);
+}
+
+// Some consecutive elements as floats, each with its scale and zero point.
+struct Chunk {
+  int64_t count;
+  float values[kChunk];
+  float scales[kChunk];
+  float zeros[kChunk];
+};
+
+// Which scale and zero point an element has: one for all, one for each index along an axis, or one for each block.
+class Granularity {
+ public:
+  explicit Granularity(Attributes& attributes)
+      : axis_(attributes.get<int64_t>("axis", 1)), block_(attributes.get<int64_t>("block_size", 0)) {
+    if (block_ < 0) fail(ErrorCode::InvalidModel, "attribute 'block_size' is {}, but must not be negative", block_);
+  }
+
+  void check(const Inference& io) const {
+    const Dims scale = io.shape(1);
+    if (io.has_input(2) && !may_equal(io.shape(2), scale) && !(may_be_single(scale) && may_be_single(io.shape(2))))
+      fail(ErrorCode::InvalidModel, "the zero point has shape {}, but the scale has shape {}", io.shape(2), scale);
+    if (may_be_single(scale)) return;
+    Dims wanted = io.shape(0);
+    Dim& length = wanted[attribute_axis(axis_, io.rank(0))];
+    if (block_ > 0) length = length.is_number() ? Dim(blocks(length.number())) : Dim::unknown();
+    if (block_ == 0) wanted = Dims(1, Dim(length));
+    expect_single_or(io, 1, wanted, wanted, "the scale");
+  }
+
+  // The general path: `work` turns a chunk's values into those that convert to the output's type.
+  void transform(Call& io, cpu::Rounding rounding, FunctionRef<void(Chunk&)> work) const {
+    const Tensor& in = io.input(0);
+    Tensor& out = io.output(0);
+    const Tensor scale_tensor = as_type(io, io.input(1), Float32);
+    const Tensor zero_tensor = io.has_input(2) ? as_type(io, io.input(2), Float32) : Tensor();
+    const auto* scales = scale_tensor.data<float>();
+    const float* zeros = io.has_input(2) ? zero_tensor.data<float>() : nullptr;
+    const bool single = scale_tensor.size() == 1;
+    const bool blocked = !single && block_ > 0;
+    const AxisSplit split =
+        single ? AxisSplit{1, 1, in.size()} : split_at(in.shape(), attribute_axis(axis_, in.rank()));
+    const Compute serial = io.compute().serial();
+    io.compute().parallel_ranges(in.size(), 16 * kChunk, [&](int64_t begin, int64_t end, int) {
+      for (Chunk chunk; begin < end; begin += kChunk) {
+        chunk.count = std::min(kChunk, end - begin);
+        for (int64_t i = 0; i < chunk.count;) {
+          const int64_t line = (begin + i) / split.inner;
+          const int64_t inner = begin + i - line * split.inner;
+          const int64_t position = line % split.length;
+          int64_t index = blocked
+                              ? (line / split.length * blocks(split.length) + position / block_) * split.inner + inner
+                              : position;
+          for (const int64_t stop = std::min(chunk.count, i + split.inner - inner); i < stop; ++i, index += blocked) {
+            chunk.scales[i] = scales[index];
+            chunk.zeros[i] = zeros != nullptr ? zeros[index] : 0;
+          }
+        }
+        cpu::convert(static_cast<const char*>(in.raw_data()) + begin * bit_width(in.type()) / 8, in.type(),
+                     chunk.values, Float32, chunk.count, serial);
+        work(chunk);
+        cpu::convert(chunk.values, Float32, static_cast<char*>(out.raw_data()) + begin * bit_width(out.type()) / 8,
+                     out.type(), chunk.count, serial, rounding);
+      }
+    });
+  }
+
+ private:
+  int64_t blocks(int64_t length) const { return length / block_ + (length % block_ != 0 ? 1 : 0); }
+
+  int64_t axis_;
+  int64_t block_;
+};
+
+// The format for the vector kernels, if they can take the node.
+std::optional<cpu::CodeFormat> simple_format(const Call& io, ElementType values, ElementType codes) {
+  if (values != Float32 || !is_byte(codes) || io.input(1).size() != 1) return std::nullopt;
+  return cpu::CodeFormat{scalar_of<float>(io.input(1), "the scale"),
+                         io.has_input(2) ? scalar_of<int32_t>(io.input(2), "the zero point") : 0, codes == Int8};
+}
+
+ElementType optional_type(Attributes& attributes, const char* name) {
+  return attributes.get<int64_t>(name, 0) == 0 ? Undefined : attributes.require<ElementType>(name);
+}
+
+class Quantize final : public Operator {
+ public:
+  explicit Quantize(Attributes& attributes)
+      : granularity_(attributes),
+        rounding_{attributes.get("saturate", true)},
+        type_(optional_type(attributes, "output_dtype")),
+        precision_(optional_type(attributes, "precision")) {}
+
+  void infer(Inference& io) const override {
+    const ElementType type = type_ != Undefined ? type_ : io.has_input(2) ? io.type(2) : UInt8;
+    io.set_type(0, type);
+    expect_that(is_code(type), "the zero point and the output", type);
+    expect_type(io, 2, type, "the zero point");
+    expect_that(is_float_or_half(io.type(0)) || io.type(0) == Int32, "the input", io.type(0));
+    expect_that(is_float_or_half(io.type(1)) || io.type(1) == Int32 || io.type(1) == Float8E8M0, "the scale",
+                io.type(1));
+    io.set_shape(0, io.shape(0));
+    granularity_.check(io);
+  }
+
+  void run(Call& io) const override {
+    const ElementType type = io.output_type(0);
+    const ElementType precision = precision_ != Undefined ? precision_ : io.input(1).type();
+    if (const auto format = simple_format(io, io.input(0).type(), type); format && !is_half(precision))
+      return quantize_tensor(io.input(0), io.output(0), *format, io.compute());
+    const bool is_signed = type == Int2 || type == Int4 || type == Int8 || type == Int16;
+    const auto codes = static_cast<float>(1 << bit_width(type));
+    const float lowest = is_signed ? -codes / 2 : 0;
+    const bool integers = is_integer(type);
+    granularity_.transform(io, rounding_, [&](Chunk& chunk) {
+      round_to(precision, chunk.values, chunk.count);
+      round_to(precision, chunk.scales, chunk.count);
+      for (int64_t i = 0; i < chunk.count; ++i) chunk.values[i] /= chunk.scales[i];
+      round_to(precision, chunk.values, chunk.count);
+      for (int64_t i = 0; i < chunk.count; ++i) {
+        float& value = chunk.values[i];
+        if (integers) {
+          value = std::min(std::max(lowest, std::nearbyint(value) + chunk.zeros[i]), lowest + codes - 1);
+        } else if (bit_width(type) < 8 && io.has_input(2)) {  // The 8-bit floats have no zero point but 0.
+          value += chunk.zeros[i];
+        }
+      }
+    });
+  }
+
+ private:
+  Granularity granularity_;
+  cpu::Rounding rounding_;
+  ElementType type_;
+  ElementType precision_;
+};
+
+class Dequantize final : public Operator {
+ public:
+  explicit Dequantize(Attributes& attributes)
+      : granularity_(attributes), type_(optional_type(attributes, "output_dtype")) {}
+
+  void infer(Inference& io) const override {
+    const ElementType type = type_ != Undefined ? type_ : io.type(1);
+    io.set_type(0, type);
+    expect_that(is_float_or_half(io.type(1)) || io.type(1) == Float8E8M0, "the scale", io.type(1));
+    expect_that(is_float_or_half(type), "the output", type);
+    expect_that(is_code(io.type(0)) || io.type(0) == Int32, "the input", io.type(0));
+    expect_type(io, 2, io.type(0), "the zero point");
+    io.set_shape(0, io.shape(0));
+    granularity_.check(io);
+  }
+
+  void run(Call& io) const override {
+    if (const auto format = simple_format(io, io.output_type(0), io.input(0).type()))
+      return dequantize_tensor(io.input(0), io.output(0), *format, io.compute());
+    granularity_.transform(io, {}, [](Chunk& chunk) {
+      for (int64_t i = 0; i < chunk.count; ++i) chunk.values[i] = (chunk.values[i] - chunk.zeros[i]) * chunk.scales[i];
+    });
+  }
+
+ private:
+  Granularity granularity_;
+  ElementType type_;
+};
+
+// The outputs are the codes, the scale and the zero point, or only the last two. The private forms may have a scale
+// and a zero point for each row.
+class DynamicQuantize final : public Operator {
+ public:
+  DynamicQuantize(Attributes& attributes, bool is_private, bool has_codes)
+      : per_row_(is_private && attributes.get("per_row", false)), scale_(has_codes ? 1 : 0) {}
+
+  void infer(Inference& io) const override {
+    for (int i = 0; i < io.outputs(); ++i) io.set_type(i, i == scale_ ? Float32 : UInt8);
+    expect_type(io, 0, Float32, "the input");
+    Dims shape = per_row_ ? io.shape(0) : Dims();
+    if (!shape.empty()) shape.back() = 1;
+    io.set_shape(scale_, shape);
+    io.set_shape(scale_ + 1, shape);
+    if (scale_ > 0) io.set_shape(0, io.shape(0));
+  }
+
+  void run(Call& io) const override {
+    const Tensor& in = io.input(0);
+    const int64_t rows = element_count(per_row_ ? io.output_shape(scale_) : Shape());
+    const int64_t length = in.size() / rows;
+    const bool has_codes = scale_ > 0 && io.has_output(0);
+    uint8_t* codes = has_codes ? io.output<uint8_t>(0) : nullptr;
+    float* scales = io.has_output(scale_) ? io.output<float>(scale_) : nullptr;
+    uint8_t* zeros = io.has_output(scale_ + 1) ? io.output<uint8_t>(scale_ + 1) : nullptr;
+    const auto record = [&](int64_t row, cpu::CodeFormat format) {
+      if (scales != nullptr) scales[row] = format.scale;
+      if (zeros != nullptr) zeros[row] = static_cast<uint8_t>(format.zero);
+    };
+    if (rows == 1) {
+      const cpu::CodeFormat format = dynamic_format(in.data<float>(), length, io.compute());
+      if (has_codes) quantize_tensor(in, io.output(0), format, io.compute());
+      return record(0, format);
+    }
+    io.compute().parallel_ranges(rows, cpu::kStreamGrain / (length + 1) + 1, [&](int64_t row, int64_t end, int) {
+      for (; row < end; ++row) {
+        const float* values = in.data<float>() + row * length;
+        const cpu::CodeFormat format = cpu::format_of_range(cpu::find_range(values, length));
+        if (has_codes) cpu::quantize(values, codes + row * length, length, format);
+        record(row, format);
+      }
+    });
+  }
+
+ private:
+  bool per_row_;
+  int scale_;  // The index of that output.
+};
+
+}  // namespace
+
+void add_quantize_ops(Registry& ops) {
+  for (const std::string domain : {"", "com.microsoft."}) {
+    ops.add<Quantize>(domain + "QuantizeLinear", since(domain.empty() ? 10 : 1)).inputs(2, 3).keeps_half();
+    ops.add<Dequantize>(domain + "DequantizeLinear", since(domain.empty() ? 10 : 1)).inputs(2, 3).keeps_half();
+  }
+  ops.add<DynamicQuantize>("DynamicQuantizeLinear", since(11), false, true);
+  ops.add<DynamicQuantize>("whimbrel.DynamicQuantize", since(1), true, true);
+  ops.add<DynamicQuantize>("whimbrel.QuantizationRange", since(1), true, false);
+}
+
+}  // namespace whimbrel
