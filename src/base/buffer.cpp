@@ -15,17 +15,23 @@ class HeapAllocator final : public Allocator {
  public:
   // Aligned by hand, because glibc's aligned allocation bypasses its fast paths and leaves splinters in the heap.
   void* allocate(size_t bytes, size_t alignment) override {
+    if (bytes >= kOwnPagesFrom) return platform::allocate_pages(bytes);
     auto* block = static_cast<std::byte*>(::operator new(bytes + alignment));
     std::byte* data = block + (alignment - reinterpret_cast<uintptr_t>(block) % alignment);
     std::memcpy(data - sizeof(block), &block, sizeof(block));
     return data;
   }
 
-  void deallocate(void* data, size_t /*bytes*/, size_t /*alignment*/) noexcept override {
+  void deallocate(void* data, size_t bytes, size_t /*alignment*/) noexcept override {
+    if (bytes >= kOwnPagesFrom) return platform::free_pages(data, bytes);
     void* block = nullptr;
     std::memcpy(&block, static_cast<std::byte*>(data) - sizeof(block), sizeof(block));
     ::operator delete(block);
   }
+
+ private:
+  // glibc maps a block this large anew each time, in small pages.
+  static constexpr size_t kOwnPagesFrom = size_t{32} << 20;
 };
 
 thread_local int64_t page_balance = 0;

@@ -46,4 +46,27 @@ std::optional<Ints> permutation_of(const Node& transpose) {
   return std::is_permutation(given->begin(), given->end(), reversed.begin()) ? std::optional(*given) : std::nullopt;
 }
 
+bool is_all_true(const Edge* edge) {
+  if (edge->facts.type != ElementType::Bool) return false;
+  if (edge->constant) return edge->constant->size() == 1 && *edge->constant->tensor().data<bool>();
+  const Node* compare = made_by(edge, "GreaterOrEqual");
+  if (compare == nullptr || constant_ints(compare->input(1)) != Ints{0}) return false;
+  const Edge* positions = compare->input(0);
+  while (made_by(positions, "Unsqueeze") != nullptr) positions = positions->producer->input(0);
+  const Node* range = made_by(positions, "Range");
+  return range != nullptr && constant_ints(range->input(0)) == Ints{0} && constant_ints(range->input(2)) == Ints{1};
+}
+
+bool broadcasts_into(const Edge* edge, const Dims& shape) {
+  if (edge->rank() < 0 || edge->facts.shape->size() > shape.size()) return false;
+  const Dims& own = *edge->facts.shape;
+  return std::equal(own.begin(), own.end(), shape.end() - own.size(), [](Dim a, Dim b) { return a == 1 || a == b; });
+}
+
+bool is_softmax_of_rows(const Node* node) {
+  if (!is(node, "Softmax")) return false;
+  const auto axis = node->attribute<int64_t>("axis", node->opset >= 13 ? -1 : 1);
+  return axis == -1 || axis == node->input(0)->rank() - 1;
+}
+
 }  // namespace whimbrel

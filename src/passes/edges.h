@@ -33,6 +33,14 @@ std::optional<Ints> ints_argument(const Node& node, std::string_view attribute, 
 // That of a Transpose, if it is valid and known.
 std::optional<Ints> permutation_of(const Node& transpose);
 
+// Whether every element is true in every run: a constant, or positions that are compared with 0.
+bool is_all_true(const Edge* edge);
+
+// Whether broadcasting a value against that shape leaves the shape as it is in every run.
+bool broadcasts_into(const Edge* edge, const Dims& shape);
+
+bool is_softmax_of_rows(const Node* node);
+
 // Of a node with two inputs.
 inline Edge* other_input(const Node& node, const Edge* edge) { return node.input(node.input(0) == edge ? 1 : 0); }
 

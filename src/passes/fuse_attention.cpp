@@ -8,6 +8,9 @@ namespace whimbrel {
 namespace {
 
 constexpr int kHighestRank = 4;
+// Inputs of the fused node.
+constexpr int kMask = 3;
+constexpr int kKeep = 4;
 
 // A factor of one of the two products, with the scalings and the transposition that lead up to it.
 struct Operand {
@@ -24,11 +27,6 @@ struct Operand {
     return node != nullptr ? permutation_of(*node) : Ints();
   }
 };
-
-bool is_over_last_axis(const Node& softmax, int rank) {
-  const auto axis = softmax.attribute<int64_t>("axis", softmax.opset >= 13 ? -1 : 1);
-  return axis == -1 || axis == rank - 1;
-}
 
 void fuse_products(Graph& graph) {
   const Operand q;
@@ -48,7 +46,7 @@ void fuse_products(Graph& graph) {
 
   rewrite(graph, op("MatMul", {guarded | softmax, v.whole}), [&](const Match& match) -> Edge* {
     const int rank = match[q.value]->rank();
-    if (rank < 2 || rank > kHighestRank || !is_over_last_axis(*match.node(softmax), rank)) return nullptr;
+    if (rank < 2 || rank > kHighestRank || !is_softmax_of_rows(match.node(softmax))) return nullptr;
     for (const Operand* operand : {&q, &k, &v}) {
       const Edge* value = match[operand->value];
       if (!is_float(value) || value->rank() != rank || !operand->order(match)) return nullptr;
@@ -69,6 +67,71 @@ void fuse_products(Graph& graph) {
   });
 }
 
+struct Repeat {
+  Edge* source = nullptr;
+  int64_t times = 1;
+};
+
+// Looks through the Unsqueeze, Expand and Reshape that repeat each head of an operand.
+Repeat find_repeat(const Node& attention, int input, const char* order_name) {
+  const Node* reshape = made_by(attention.input(input), "Reshape");
+  const Node* expand = reshape != nullptr ? made_by(reshape->input(0), "Expand") : nullptr;
+  const Node* unsqueeze = expand != nullptr ? made_by(expand->input(0), "Unsqueeze") : nullptr;
+  if (unsqueeze == nullptr || unsqueeze->input(0)->rank() != kHighestRank ||
+      expand->output()->rank() != kHighestRank + 1)
+    return {};
+  const Ints& order = *attention.attribute<Ints>(order_name);
+  const int64_t axis = order.empty() ? 1 : order[1];
+  const Dim times = (*expand->output()->facts.shape)[axis + 1];
+  Dims sizes = *unsqueeze->input(0)->facts.shape;
+  sizes.insert(sizes.begin() + axis + 1, 1);
+  if (!times.is_number() || times.number() < 2 || unsqueeze->output()->facts.shape != sizes) return {};
+  sizes[axis + 1] = times;
+  if (expand->output()->facts.shape != sizes) return {};
+  sizes.erase(sizes.begin() + axis + 1);
+  sizes[axis] = sizes[axis] * times;
+  return reshape->output()->facts.shape == sizes ? Repeat{unsqueeze->input(0), times.number()} : Repeat();
+}
+
+void share_repeated_heads(Graph& graph, Node& attention) {
+  const Repeat keys = find_repeat(attention, 1, "k_order");
+  const Repeat values = find_repeat(attention, 2, "v_order");
+  if (keys.source == nullptr || keys.times != values.times) return;
+  graph.set_input(attention, 1, keys.source);
+  graph.set_input(attention, 2, values.source);
+  attention.set("repeats", keys.times);
+}
+
+// A mask of Where(condition, 0, penalty) is read as its condition, which is a quarter of the size.
+void read_mask_as_condition(Graph& graph, Node& attention) {
+  const Node* where = made_by(attention.input(kMask), "Where");
+  if (where == nullptr || attention.input(kKeep) != nullptr || where->input(0)->rank() < 0) return;
+  const std::optional<float> if_true = scalar(where->input(1));
+  const std::optional<float> if_false = scalar(where->input(2));
+  if (!if_true || !if_false || (*if_true != 0 && *if_false != 0)) return;
+  attention.absorb(*where);
+  attention.set("invert_keep", *if_true != 0);
+  attention.set("fill", *if_true + *if_false);
+  attention.set("adds_fill", true);
+  graph.set_input(attention, kKeep, where->input(0));
+  graph.set_input(attention, kMask, nullptr);
+}
+
+// Exporters stretch a mask of the keys over all queries, which the kernel does by itself.
+void unstretch_condition(Graph& graph, Node& attention) {
+  const Node* stretch = attention.input(kKeep) != nullptr ? attention.input(kKeep)->producer : nullptr;
+  const Dims& q = *attention.input(0)->facts.shape;
+  const Ints& order = *attention.attribute<Ints>("q_order");
+  Dims rows;
+  for (size_t axis = 0; axis + 1 < q.size(); ++axis) rows.push_back(q[order.empty() ? axis : order[axis]]);
+  rows.push_back(1);
+  for (const int side : {0, 1}) {
+    if (!is(stretch, "And") || !is_all_true(stretch->input(side)) || !broadcasts_into(stretch->input(side), rows))
+      continue;
+    return graph.set_input(attention, kKeep, stretch->input(1 - side));
+  }
+}
+
 void absorb_output_transpose(Graph& graph) {
   const Pattern attention = op("whimbrel.Attention", {});
   const Pattern transpose = op("Transpose", {attention});
@@ -87,6 +150,12 @@ void absorb_output_transpose(Graph& graph) {
 void fuse_attention(Graph& graph, const Registry& /*operators*/) {
   fuse_products(graph);
   absorb_output_transpose(graph);
+  for (Node& node : graph.nodes()) {
+    if (!is(&node, "whimbrel.Attention")) continue;
+    share_repeated_heads(graph, node);
+    read_mask_as_condition(graph, node);
+    unstretch_condition(graph, node);
+  }
 }
 
 }  // namespace whimbrel

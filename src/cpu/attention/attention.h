@@ -55,6 +55,7 @@ struct AttentionOf {
   float softcap = 0;
   HeadView<const uint8_t> keep = {};  // [batches, heads, queries, keys]
   bool invert_keep = false;           // Keep where the byte is zero, as in masked_fill.
+  bool adds_fill = false;             // A score that is not kept becomes s + fill.
   float fill = 0;
   HeadView<const T> mask = {};  // [batches, heads, queries, keys]
 

@@ -9,6 +9,34 @@
 WHIMBREL_SIMD_BEGIN
 namespace {
 
+constexpr int64_t kFlagRun = 32;
+
+template <int64_t kCount>
+WHIMBREL_INLINE bool is_run_of(const uint8_t* flags, bool value) {
+  uint64_t words[kCount / 8];
+  std::memcpy(words, flags, sizeof words);
+  uint64_t different = 0;
+  for (const uint64_t word : words) different |= word ^ (value ? 0x0101010101010101 : 0);
+  return different == 0;
+}
+
+// The position of the first flag that is `wanted`, or `count`. Flags are 0 or, as a rule, 1.
+int64_t first_with(const uint8_t* flags, int64_t count, bool wanted) {
+  int64_t i = 0;
+  while (i + kFlagRun <= count && is_run_of<kFlagRun>(flags + i, !wanted)) i += kFlagRun;
+  while (i + 8 <= count && is_run_of<8>(flags + i, !wanted)) i += 8;
+  while (i < count && (flags[i] != 0) != wanted) ++i;
+  return i;
+}
+
+// The position after the last such flag, or 0.
+int64_t after_last_with(const uint8_t* flags, int64_t count, bool wanted) {
+  while (count >= kFlagRun && is_run_of<kFlagRun>(flags + count - kFlagRun, !wanted)) count -= kFlagRun;
+  while (count >= 8 && is_run_of<8>(flags + count - 8, !wanted)) count -= 8;
+  while (count > 0 && (flags[count - 1] != 0) != wanted) --count;
+  return count;
+}
+
 // Applies `keep` and `fill` to `count` scores of one row from `key` on.
 void apply_keep(const QueryBlock& block, int64_t row, int64_t key, int64_t count, float* scores) {
   const Attention& p = *block.problem;
@@ -16,12 +44,16 @@ void apply_keep(const QueryBlock& block, int64_t row, int64_t key, int64_t count
   const uint8_t* keep = p.keep.at(block.batch, block.head, block.first_query + row) + key * step;
   const IntVec invert = splat_int(p.invert_keep ? -1 : 0);
   const Vec fill = splat(p.fill);
-  int64_t i = 0;
+  const bool adds = p.adds_fill;
+  int64_t i = step == 1 ? first_with(keep, count, p.invert_keep) : 0;
+  if (i == count) return;
+  i &= -kLanes;
   for (; step == 1 && i + kLanes <= count; i += kLanes) {
-    store(scores + i, (load_bytes(keep + i) != 0) != invert ? load(scores + i) : fill);
+    const Vec score = load(scores + i);
+    store(scores + i, (load_bytes(keep + i) != 0) != invert ? score : adds ? score + fill : fill);
   }
   for (; i < count; ++i) {
-    if ((keep[i * step] != 0) == p.invert_keep) scores[i] = p.fill;
+    if ((keep[i * step] != 0) == p.invert_keep) scores[i] = adds ? scores[i] + p.fill : p.fill;
   }
 }
 
@@ -153,6 +185,13 @@ KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* 
   const KeyRange visible = block.visible[row];
   const int64_t count = visible.end - visible.begin;
   if (count <= 0) return visible;
+  // Beside a kept key, those that get a fill this low have no weight, so the flags alone tell.
+  const Attention& p = *block.problem;
+  if (p.mask.data == nullptr && p.keep.column_stride == 1 && p.fill < -(2.5F * bound + 128)) {
+    const uint8_t* keep = p.keep.at(block.batch, block.head, block.first_query + row) + visible.begin;
+    const int64_t first = first_with(keep, count, !p.invert_keep);
+    if (first < count) return {visible.begin + first, visible.begin + after_last_with(keep, count, !p.invert_keep)};
+  }
   // Every score is within `bound` of what the masks make of a dot product of 0.
   for (int64_t i = 0; i < count; i += kLanes) store(scratch + i, Vec{});
   apply_masks(block, row, visible.begin, count, scratch);

@@ -1,5 +1,6 @@
 #include "cpu/vector/binary.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <string>
@@ -93,6 +94,18 @@ void scalar_loop(const void* left, const void* right, void* result, const Block&
     Result* out = static_cast<Result*>(result) + block.row_start(0, row);
     const T* a = static_cast<const T*>(left) + block.row_start(1, row);
     const T* b = static_cast<const T*>(right) + block.row_start(2, row);
+    // Attention masks are large, and constant steps let the compiler vectorise their loops.
+    if constexpr (sizeof(T) == 1 && (kOp == BinaryOp::And || kOp == BinaryOp::Or)) {
+      if (columns.step[1] == 0) std::swap(a, b);
+      if (columns.step[1] + columns.step[2] == 2) {
+        std::transform(a, a + columns.size, b, out, [](T x, T y) { return apply<kOp>(x, y); });
+        continue;
+      }
+      if (columns.step[1] + columns.step[2] == 1) {
+        std::transform(a, a + columns.size, out, [fixed = *b](T x) { return apply<kOp>(x, fixed); });
+        continue;
+      }
+    }
     for (int64_t i = 0; i < columns.size; ++i) out[i] = apply<kOp>(a[i * columns.step[1]], b[i * columns.step[2]]);
   }
 }

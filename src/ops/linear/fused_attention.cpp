@@ -34,7 +34,8 @@ cpu::HeadView<T> head_view(T* data, const Shape& shape, const Ints& order) {
 
 // What fuse_attention makes of Softmax(scale * Q K + mask) V, with the broadcasting of the nodes that it replaces.
 // Inputs: Q, K (with the keys along its last axis) and V, all of one rank from 2 to 4, then the optional mask to add,
-// and the optional condition under which a score is kept. Each `order` is a Transpose that has been taken over.
+// and the optional condition under which a score is kept. Each `order` is a Transpose that has been taken over, and
+// each head of K and V counts `repeats` times.
 class FusedAttention final : public Operator {
  public:
   explicit FusedAttention(Attributes& attributes)
@@ -42,8 +43,10 @@ class FusedAttention final : public Operator {
                 attributes.require<Ints>("v_order")},
         output_order_(attributes.get<Ints>("output_order", {})),
         inverse_output_order_(output_order_.size()),
+        repeats_(attributes.get<int64_t>("repeats", 1)),
         settings_{.scale = attributes.require<float>("scale"),
                   .invert_keep = attributes.require<bool>("invert_keep"),
+                  .adds_fill = attributes.get("adds_fill", false),
                   .fill = attributes.require<float>("fill"),
                   .zero_masked_rows = attributes.require<bool>("guarded"),
                   .zero_nan_rows = attributes.require<bool>("guarded")} {
@@ -76,7 +79,8 @@ class FusedAttention final : public Operator {
 
     cpu::Attention problem = settings_;
     problem.batches = result[0];
-    problem.heads = problem.kv_heads = result[1];
+    problem.heads = result[1];
+    problem.kv_heads = result[1] / repeats_;
     problem.queries = result[2];
     problem.keys = permuted(io.input(2).shape(), orders_[2]).end()[-2];
     problem.key_depth = permuted(io.input(0).shape(), orders_[0]).back();
@@ -100,12 +104,16 @@ class FusedAttention final : public Operator {
 
   Dims operand(const Inference& io, int index) const {
     const auto rank = static_cast<int>(orders_[index].size());
-    return permuted(rank > 0 ? shape_of_rank(io, index, rank) : shape_of_rank(io, index, 2, kRank), orders_[index]);
+    Dims sizes =
+        permuted(rank > 0 ? shape_of_rank(io, index, rank) : shape_of_rank(io, index, 2, kRank), orders_[index]);
+    if (index > 0) sizes[1] = sizes[1] * repeats_;
+    return sizes;
   }
 
   std::array<Ints, 3> orders_;
   Ints output_order_;
   Ints inverse_output_order_;
+  int64_t repeats_;
   cpu::Attention settings_;
 };
 

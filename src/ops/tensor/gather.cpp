@@ -59,18 +59,25 @@ void check_element_indices(const Dims& data, const Dims& indices, int axis) {
   }
 }
 
-void visit_elements(const Shape& shape, const Tensor& indices, int axis, const Compute& compute, Visit visit) {
+template <class Visitor>
+void visit_elements(const Shape& shape, const Tensor& indices, int axis, const Compute& compute, Visitor visit) {
   const Shape strides = cpu::dense_strides(shape);
   const Shape dense = cpu::dense_strides(indices.shape());
   cpu::Walk walk;
   for (int i = 0; i < shape.size(); ++i) walk.add_axis(indices.shape()[i], {dense[i], i == axis ? 0 : strides[i]});
   const auto* index = indices.data<int64_t>();
   walk.for_each_block(compute, [&](const cpu::Block& block) {
+    // Copies, which no store of an element can change, stay in registers.
+    const Visitor own = visit;
+    const int64_t length = shape[axis];
+    const int64_t stride = strides[axis];
+    const cpu::Axis columns = block.columns;
     for (int64_t row = 0; row < block.rows.size; ++row) {
-      for (int64_t i = 0; i < block.columns.size; ++i) {
-        const int64_t at = block.row_start(0, row) + i;
-        const int64_t line = block.row_start(1, row) + i * block.columns.step[1];
-        visit(at, line + checked_index(index[at], shape[axis]) * strides[axis], 1);
+      const int64_t first = block.row_start(0, row);
+      const int64_t line = block.row_start(1, row);
+      const int64_t* picks = index + first;
+      for (int64_t i = 0; i < columns.size; ++i) {
+        own(first + i, line + i * columns.step[1] + checked_index(picks[i], length) * stride, 1);
       }
     }
   });
@@ -120,7 +127,7 @@ class GatherElements final : public Operator {
     const Mover mover(data, io.output(0));
     visit_elements(data.shape(), index_input(io, 1), attribute_axis(axis_, data.rank()),
                    bit_width(data.type()) < 8 ? io.compute().serial() : io.compute(),
-                   [&](int64_t to, int64_t from, int64_t) { mover.copy(from, to); });
+                   [mover](int64_t to, int64_t from, int64_t) { mover.copy(from, to); });
   }
 
  private:

@@ -1,0 +1,126 @@
+"""The spellings around attention are fused where that is valid, and give ONNX Runtime's result either way."""
+
+import numpy as np
+import pytest
+
+from graphs import Formula, assert_matches_ort, free_shapes, normal, operators_run
+
+LOWEST = float(np.finfo(np.float32).min)
+QKV = {"q": normal(2, 4, 70, 8), "k": normal(2, 4, 70, 8, seed=1), "v": normal(2, 4, 70, 8, seed=2)}
+
+
+def check(build, feeds, expected, inputs=None):
+    f = Formula(18)
+    proto = f.model(inputs or feeds, build(f))
+    assert_matches_ort(proto, feeds)
+    assert [op.removeprefix("whimbrel.") for op in operators_run(proto, feeds)] == expected.split()
+
+
+def attention(f, mask=None, k="k", v="v", guard=False):
+    scores = f.MatMul("q", f.Transpose(k, perm=[0, 1, 3, 2]))
+    weights = f.Softmax(scores if mask is None else f.Add(scores, mask))
+    return f.MatMul(f.Where(f.IsNaN(weights), 0.0, weights) if guard else weights, v)
+
+
+@pytest.mark.parametrize(("name", "value"), [("q", np.nan), ("k", np.nan), ("mask", np.inf), ("v", np.inf)])
+def test_the_guard_gives_weights_of_zero_to_every_row_that_is_nan(name, value):
+    feeds = {key: array.copy() for key, array in QKV.items()} | {"mask": normal(2, 1, 70, 70)}
+    feeds["mask"][:, :, 5] = -np.inf
+    feeds["q"][1, 0, 9] = np.nan
+    feeds[name][1, 0, 3, 2] = value
+    check(lambda f: attention(f, "mask", guard=True), feeds, "Attention")
+
+
+def test_attention_with_its_heads_flattened_into_the_batch_is_one_node():
+    def build(f):
+        q, k, v = (f.Reshape(name, [8, 70, 8]) for name in "qkv")
+        scores = f.Div(f.MatMul(q, f.Transpose(k, perm=[0, 2, 1])), 3.0)
+        masked = f.Reshape(f.Add(f.Reshape(scores, [2, 4, 70, 70]), "mask"), [8, 70, 70])
+        weights = f.Reshape(f.Reshape(f.Softmax(masked), [2, 4, 70, 70]), [8, 70, 70])
+        return f.Reshape(f.MatMul(weights, v), [2, 4, 70, 8])
+
+    check(build, QKV | {"mask": normal(2, 1, 70, 70)}, "Attention")
+
+
+def test_factors_that_were_flattened_from_other_sizes_stay_flat():
+    feeds = {"a": normal(2, 3, 4, 5), "b": normal(3, 2, 5, 4)}
+    check(lambda f: f.MatMul(f.Reshape("a", [6, 4, 5]), f.Reshape("b", [6, 5, 4])), feeds, "Reshape Reshape MatMul")
+
+
+@pytest.mark.parametrize(("shape", "expected"), [([2, 3, 6], "MatMul"), ([3, 2, 6], "Reshape MatMul Reshape Relu")])
+def test_a_product_of_flattened_rows_keeps_its_epilogue(shape, expected):
+    def build(f):
+        return f.Relu(f.Reshape(f.Gemm(f.Reshape("x", [-1, 5]), normal(5, 6), normal(6), alpha=0.5), shape))
+
+    check(build, {"x": normal(2, 3, 5)}, expected)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda f: f.Add(normal(96), f.MatMul("x", normal(5, 96))),
+        lambda f: f.Gemm("x", normal(96, 5), normal(96), transB=1, beta=2.0),
+    ],
+)
+def test_a_product_that_is_split_becomes_a_product_for_each_part(product):
+    def build(f):
+        gate, value, rest = f.Split(product(f), axis=-1, num_outputs=3, outputs=3)
+        return f.Sub(f.Mul(f.Relu(gate), value), rest)
+
+    check(build, {"x": normal(3, 5)}, "MatMulGroup Mul Sub")
+
+
+def repeated(f, name, axis):
+    sizes = [2, 2, 2, 70, 8]
+    return f.Reshape(f.Expand(f.Unsqueeze(name, [axis]), sizes), [2, 4, 70, 8])
+
+
+@pytest.mark.parametrize(("axis", "expected"), [(2, "Attention"), (1, "Unsqueeze Expand Reshape " * 2 + "Attention")])
+def test_repeated_heads_are_shared_and_tiled_ones_are_not(axis, expected):
+    feeds = QKV | {name: QKV[name][:, :2].copy() for name in "kv"}
+    check(lambda f: attention(f, k=repeated(f, "k", axis), v=repeated(f, "v", axis)), feeds, expected)
+
+
+@pytest.mark.parametrize("penalty", [LOWEST, -np.inf, -10000.0, -2.0])
+@pytest.mark.parametrize("inverted", [False, True])
+def test_a_mask_that_is_chosen_by_a_condition_is_read_as_that(penalty, inverted):
+    distance = np.arange(70)[:, None] - np.arange(70)
+    keep = np.stack([abs(distance) < 9, normal(70, 70) > 0])[:, None]
+    # A row without keys, where the rounding of scores beside a penalty of -10000 would decide the result.
+    keep[0, 0, 60] = penalty == -10000
+
+    def build(f):
+        return attention(f, f.Where("keep", penalty, 0.0) if inverted else f.Where("keep", 0.0, penalty))
+
+    check(build, QKV | {"keep": keep != inverted}, "Attention")
+
+
+@pytest.mark.parametrize(("start", "expected"), [(0, "Attention"), (-1, None)])
+def test_a_mask_of_the_keys_is_not_stretched_over_the_queries(start, expected):
+    def build(f):
+        length = f.Add(f.Gather(f.Shape("q"), 2), start)
+        always = f.GreaterOrEqual(f.Unsqueeze(f.Range(start, length, 1), [0, 1, 3]), 0)
+        return attention(f, f.Where(f.And(f.And(np.True_, always), "keep"), 0.0, LOWEST))
+
+    feeds = QKV | {"keep": normal(2, 1, 1, 70) > 0}
+    expected = expected or "Shape PickSizes Add Range Unsqueeze GreaterOrEqual And Attention"
+    check(build, feeds, expected, free_shapes(feeds))
+
+
+@pytest.mark.parametrize("compare", ["Less", "LessOrEqual"])
+def test_a_sliding_window_is_one_node(compare):
+    extremes = np.iinfo(np.int64)
+    positions = np.array([*range(-20, 20), extremes.min + 30, extremes.max - 30])
+    feeds = {"a": positions[:, None], "b": positions[:40]}
+    check(lambda f: getattr(f, compare)(f.Abs(f.Sub("a", "b")), 3), feeds, "Near")
+
+
+@pytest.mark.parametrize("table", [(2, 1, 5, 22), (22,), (1, 3, 5, 22)])
+@pytest.mark.parametrize(("cut", "expected"), [(11, "Rotary"), (10, "Transpose Slice Neg Slice Concat Mul Mul Add")])
+def test_a_rotary_embedding_is_one_node(cut, expected, table):
+    def build(f):
+        x = f.Transpose("x", perm=[0, 2, 1, 3])
+        turned = f.Concat(f.Neg(f.Slice(x, [cut], [2**62], [-1])), f.Slice(x, [0], [cut], [3], [1]), axis=-1)
+        return f.Add(f.Mul(x, "cos"), f.Mul("sin", turned))
+
+    check(build, {"x": normal(1, 5, 3, 22), "cos": normal(*table), "sin": normal(*table, seed=1)}, expected)
