@@ -15,3 +15,9 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 if(NOT PROTOZERO_INCLUDE_DIR)
   message(FATAL_ERROR "protozero is missing. Install it with: sudo apt-get install libprotozero-dev")
 endif()
+
+# ONNX defines its regular expressions as RE2's.
+find_library(RE2_LIBRARY re2)
+if(NOT RE2_LIBRARY)
+  message(FATAL_ERROR "RE2 is missing. Install it with: sudo apt-get install libre2-dev")
+endif()

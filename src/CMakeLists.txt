@@ -10,7 +10,7 @@ target_include_directories(whimbrel_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${
 add_subdirectory(cpu)
 whimbrel_layer(model whimbrel_base)
 target_include_directories(whimbrel_model SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR})
-whimbrel_layer(ops whimbrel_model whimbrel_cpu)
+whimbrel_layer(ops whimbrel_model whimbrel_cpu ${RE2_LIBRARY})
 
 # The operator table calls every add_NAME_ops that a file below ops/ defines, so a new family is one new file.
 get_target_property(operator_sources whimbrel_ops SOURCES)
