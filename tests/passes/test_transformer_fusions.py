@@ -95,6 +95,13 @@ def test_a_mask_that_is_chosen_by_a_condition_is_read_as_that(penalty, inverted)
     check(build, QKV | {"keep": keep != inverted}, "Attention")
 
 
+def test_a_long_window_that_the_heads_share_skips_only_keys_without_weight():
+    distance = np.arange(0, 700, 10)[:, None] - np.arange(700)
+    keep = np.stack([abs(distance) < 30, distance > 0])[:, None]
+    feeds = {"q": QKV["q"], "k": normal(2, 4, 700, 8), "v": normal(2, 4, 700, 3), "keep": keep}
+    check(lambda f: attention(f, f.Where("keep", 0.0, LOWEST)), feeds, "Attention")
+
+
 @pytest.mark.parametrize(("start", "expected"), [(0, "Attention"), (-1, None)])
 def test_a_mask_of_the_keys_is_not_stretched_over_the_queries(start, expected):
     def build(f):

@@ -62,24 +62,41 @@ class AttentionRun {
       workspace = {take(0), take(1), take(2), take(3), take(4), take(5), -1, false, 0};
     }
 
+    const Scratch<KeyRange> kept = find_kept_keys(compute);
     const int64_t work = std::max(block_rows_, kTileRows) * (p_.keys + 16) * (p_.key_depth + p_.value_depth + 16);
     compute.parallel_ranges(p_.batches * p_.heads * blocks_, divide_up(kLeastTaskWork, work),
                             [&](int64_t begin, int64_t end, int worker) {
                               const FlushDenormals flush;
-                              for (int64_t task = begin; task < end; ++task) run_block(task, workspaces[worker]);
+                              for (int64_t task = begin; task < end; ++task)
+                                run_block(task, kept.data(), workspaces[worker]);
                             });
   }
 
  private:
-  void run_block(int64_t task, Workspace& workspace) const {
+  // A long mask that all heads share is searched once, not once a head. Null for any other.
+  Scratch<KeyRange> find_kept_keys(Compute& compute) const {
+    const HeadView<const uint8_t>& keep = p_.keep;
+    if (!packs_ || p_.keys <= kKeysPerStep || p_.mask.data != nullptr || keep.data == nullptr) return {};
+    if (keep.head_stride != 0 || keep.row_stride == 0 || keep.column_stride != 1) return {};
+    auto kept = compute.scratch<KeyRange>(p_.batches * p_.queries);
+    compute.parallel_ranges(p_.batches * p_.queries, kBlockRows, [&](int64_t begin, int64_t end, int /*worker*/) {
+      for (int64_t row = begin; row < end; ++row)
+        kept[row] = kernels_.kept_keys(p_, row / p_.queries, 0, row % p_.queries);
+    });
+    return kept;
+  }
+
+  void run_block(int64_t task, const KeyRange* kept, Workspace& workspace) const {
     KeyRange visible[kBlockRows];
     const int64_t first_query = task % blocks_ * block_rows_;
+    const int64_t batch = task / blocks_ / p_.heads;
     const QueryBlock block{&p_,
-                           task / blocks_ / p_.heads,
+                           batch,
                            task / blocks_ % p_.heads,
                            first_query,
                            std::min(block_rows_, p_.queries - first_query),
-                           visible};
+                           visible,
+                           kept != nullptr ? kept + batch * p_.queries + first_query : nullptr};
     for (int64_t row = 0; row < block.rows; ++row) visible[row] = p_.visible_keys(block.batch, first_query + row);
 
     if (query_stride_ != p_.key_depth) std::fill_n(workspace.queries, block.rows * query_stride_, 0.0F);

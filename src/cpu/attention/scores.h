@@ -14,6 +14,7 @@ struct QueryBlock {
   int64_t first_query;
   int64_t rows;
   const KeyRange* visible;  // For each row, the keys that position and length allow.
+  const KeyRange* kept;     // Null, or for each row the span of the visible keys that `keep` keeps.
 };
 
 // The running softmax of a block: for each row the largest score so far, the sum of exp(score - largest), and the
@@ -33,6 +34,9 @@ struct ScoreKernels {
 
   // Divides the weighted values by their sums, into the output.
   void (*write_rows)(const QueryBlock& block, const RunningSoftmax& running);
+
+  // The span of a row's visible keys that `keep` keeps, whose columns must be adjacent. Empty if there are none.
+  KeyRange (*kept_keys)(const Attention& problem, int64_t batch, int64_t head, int64_t query);
 
   // Narrows a row's visible keys to those that its masks leave any weight, given that no dot product exceeds `bound` in
   // magnitude. `scratch` holds the keys and one more vector.

@@ -181,6 +181,14 @@ void weigh(const QueryBlock& block, KeyRange keys, float* scores, int64_t stride
   }
 }
 
+KeyRange kept_keys(const Attention& p, int64_t batch, int64_t head, int64_t query) {
+  const KeyRange visible = p.visible_keys(batch, query);
+  const uint8_t* keep = p.keep.at(batch, head, query) + visible.begin;
+  const int64_t count = visible.end - visible.begin;
+  return {visible.begin + first_with(keep, count, !p.invert_keep),
+          visible.begin + after_last_with(keep, count, !p.invert_keep)};
+}
+
 KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* scratch) {
   const KeyRange visible = block.visible[row];
   const int64_t count = visible.end - visible.begin;
@@ -188,9 +196,9 @@ KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* 
   // Beside a kept key, those that get a fill this low have no weight, so the flags alone tell.
   const Attention& p = *block.problem;
   if (p.mask.data == nullptr && p.keep.column_stride == 1 && p.fill < -(2.5F * bound + 128)) {
-    const uint8_t* keep = p.keep.at(block.batch, block.head, block.first_query + row) + visible.begin;
-    const int64_t first = first_with(keep, count, !p.invert_keep);
-    if (first < count) return {visible.begin + first, visible.begin + after_last_with(keep, count, !p.invert_keep)};
+    const KeyRange kept =
+        block.kept != nullptr ? block.kept[row] : kept_keys(p, block.batch, block.head, block.first_query + row);
+    if (kept.begin < kept.end) return kept;
   }
   // Every score is within `bound` of what the masks make of a dot product of 0.
   for (int64_t i = 0; i < count; i += kLanes) store(scratch + i, Vec{});
@@ -254,7 +262,7 @@ float largest_magnitude(const float* values, int64_t count) {
 }  // namespace
 
 const ScoreKernels& score_kernels() {
-  static constexpr ScoreKernels kKernels{weigh, write_rows, weighty_keys, largest_magnitude};
+  static constexpr ScoreKernels kKernels{weigh, write_rows, kept_keys, weighty_keys, largest_magnitude};
   return kKernels;
 }
 
