@@ -2,10 +2,10 @@
 
 from fnmatch import fnmatchcase
 
-from bench.zoo import decoders, encoders, packaged, text, vision
+from bench.zoo import decoders, encoders, packaged, quantized, text, vision
 from bench.zoo.row import Row
 
-ROWS: list[Row] = [*text.ROWS, *vision.ROWS, *packaged.ROWS, *encoders.ROWS, *decoders.ROWS]
+ROWS: list[Row] = [*text.ROWS, *vision.ROWS, *packaged.ROWS, *encoders.ROWS, *decoders.ROWS, *quantized.ROWS]
 
 
 def select(patterns: list[str]) -> list[Row]:

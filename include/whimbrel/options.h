@@ -54,6 +54,9 @@ struct SessionOptions {
   std::vector<std::string> disabled_passes = {};
   /// Turns off the transforms that enlarge weights to save arithmetic.
   bool low_memory = false;
+  /// Dynamically quantized matrix products take a range for each row and not for the whole tensor, so that a row's
+  /// result does not depend on the others in its batch.
+  bool per_row_quantization = false;
   /// Keeps the unoptimised weights in memory. A run that asks for a value between nodes needs them, and otherwise reads
   /// the model again, which fails if the file has been overwritten or the bytes had no owner.
   bool keep_model = false;

@@ -10,6 +10,7 @@
 #include "whimbrel/limits.h"
 #include "whimbrel/model_info.h"
 #include "whimbrel/options.h"
+#include "whimbrel/quantization.h"
 #include "whimbrel/session.h"
 #include "whimbrel/shape.h"
 #include "whimbrel/tensor.h"

@@ -167,6 +167,13 @@ void bind(nb::module_& module) {
   module.def("cpu_level", [] { return text_to_python(cpu_level_name()); });
   module.def("available_providers", [] { return list_of(available_providers(), text_to_python); });
   module.def("pass_names", [] { return list_of(pass_names(), text_to_python); });
+  module.def("quantize", [](nb::handle values, float scale, int zero_point, int type) {
+    return value_to_python(
+        quantize(value_from_python(values).tensor(), scale, zero_point, static_cast<ElementType>(type)));
+  });
+  module.def("dequantize", [](nb::handle codes, float scale, int zero_point) {
+    return value_to_python(dequantize(value_from_python(codes).tensor(), scale, zero_point));
+  });
   module.def("element_types", element_types);
   module.def("inspect_model", inspect);
   module.def("to_chrome_trace",

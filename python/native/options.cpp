@@ -105,6 +105,7 @@ SessionOptions session_options_from_python(nb::handle options) {
                                    : OptimizationLevel::All,
       .disabled_passes = texts_from_python(options.attr("disabled_passes")),
       .low_memory = flag(options, "low_memory"),
+      .per_row_quantization = flag(options, "per_row_quantization"),
       .keep_model = flag(options, "keep_model"),
       .limits = field<Limits>(options, "limits", "a Limits"),
       .allocator = allocator.is_none() ? nullptr : std::make_shared<PythonAllocator>(allocator),

@@ -24,6 +24,7 @@ from whimbrel._kernels import CustomOperator, KernelCall, KernelNode
 from whimbrel._native import Limits, PreparedGraph, cpu_level, pass_names, set_heap_trimming, to_chrome_trace
 from whimbrel._native import available_providers as get_available_providers
 from whimbrel._options import Allocator, ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from whimbrel._quantization import dequantize, quantize
 from whimbrel._session import InferenceSession, inspect_model, run_model
 
 __version__: str = _native.version()
@@ -65,10 +66,12 @@ __all__ = [
     "SessionOptions",
     "UnsupportedOperator",
     "cpu_level",
+    "dequantize",
     "get_available_providers",
     "inspect_model",
     "pass_names",
     "probe_storage",
+    "quantize",
     "resolve_io_policy",
     "run_model",
     "save_model",

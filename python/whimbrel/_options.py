@@ -48,6 +48,7 @@ class SessionOptions:
     disabled_passes: list[str] = field(default_factory=list)
     """Passes to leave out, from `pass_names()`."""
     low_memory: bool = False
+    per_row_quantization: bool = False
     """Turns off the transforms that enlarge weights to save arithmetic."""
     keep_model: bool = False
     """Keeps the unoptimised weights, so that asking for a value between nodes does not read the file again."""

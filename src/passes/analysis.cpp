@@ -4,6 +4,7 @@
 
 #include "model/builder.h"
 #include "passes/inline_branch.h"
+#include "passes/quantized_edges.h"
 #include "passes/shape_arithmetic.h"
 #include "passes/widen_half.h"
 
@@ -153,7 +154,7 @@ void Analysis::visit(Graph& graph, Node& node, bool strict) {
   infer(graph, node, op.get(), strict);
   if (!adds_no_nodes_ && widen_half(graph, node, entry->half_inputs)) return;
   trace_shape_arithmetic(node, *op, *entry, evaluator_);
-  if (fold_) fold(graph, node, *op, *entry);
+  if (fold_ && !is_narrow_weight(node)) fold(graph, node, *op, *entry);
 }
 
 void Analysis::infer(Graph& graph, Node& node, const Operator* op, bool strict) {

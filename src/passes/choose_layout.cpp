@@ -8,6 +8,7 @@
 #include "ops/linear/fused_tail.h"
 #include "passes/edges.h"
 #include "passes/passes.h"
+#include "passes/quantized_edges.h"
 
 namespace whimbrel {
 namespace {
@@ -46,19 +47,25 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::any_of(ops.begin(), ops.end(), [&](std::string_view op) { return is(&node, op); });
 }
 
+bool spans_whole_tensor(const Node& node) {
+  return is_one_of(node, {"DynamicQuantizeLinear", "whimbrel.QuantizationRange"}) && node.find("per_row") == nullptr &&
+         std::find(node.outputs().begin(), node.outputs().end(), nullptr) == node.outputs().end();
+}
+
 class LayoutChooser {
  public:
   LayoutChooser(Graph& graph, const Registry& operators) : graph_(graph), operators_(operators) {}
 
   void visit(Node& node) {
     if (node.inputs().empty() || node.input(0) == nullptr || node.output() == nullptr || !node.refusal.empty()) return;
-    if (is_one_of(node, {"whimbrel.Conv", "whimbrel.ConvTranspose"})) return turn_conv(node);
+    if (is_one_of(node, {"whimbrel.Conv", "whimbrel.ConvTranspose", "whimbrel.IntegerConv"})) return turn_conv(node);
     const OperatorEntry* entry = operators_.find(node);
     if (entry != nullptr && entry->is_elementwise && is(&node, node.op)) return turn_elementwise(node);
     if (is(&node, "Concat")) return turn_concat(node);
     if (!turned_.contains(node.input(0))) return;
 
     const int rank = node.input(0)->rank();
+    if (constant_format(&node) || spans_whole_tensor(node)) return static_cast<void>(finish(node, {0}, rank));
     const auto keeps_rank = [&](const Edge* output) { return output != nullptr && output->rank() == rank; };
     if (is_one_of(node, {"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2"})) return turn_reduction(node);
     if (!std::all_of(node.outputs().begin(), node.outputs().end(), keeps_rank)) return;

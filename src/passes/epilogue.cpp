@@ -137,12 +137,14 @@ void Epilogue::gather() {
   }
 }
 
-void Epilogue::emit(Graph& graph, std::string op, std::vector<Edge*> inputs, std::vector<Attribute> attributes) const {
+void Epilogue::emit(Graph& graph, std::string op, std::vector<Edge*> inputs, std::vector<Attribute> attributes,
+                    const std::vector<Edge*>& last_inputs) const {
   Builder builder(graph, *nodes.back());
   for (const Floats* values : {&bias, &scale}) {
     inputs.push_back(values->empty() ? nullptr : builder.constant(Tensor::from({channels}, *values)));
   }
   inputs.push_back(residual);
+  inputs.insert(inputs.end(), last_inputs.begin(), last_inputs.end());
   attributes.insert(attributes.end(), activation.begin(), activation.end());
   Node& fused = builder.node(std::move(op), inputs, std::move(attributes), 0);
   graph.set_output(fused, 0, nodes.back()->output());

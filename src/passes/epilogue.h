@@ -24,7 +24,8 @@ struct Epilogue {
   void gather();
 
   // Adds the fused node, with `inputs` followed by the bias, scale and residual, and erases the nodes that it replaces.
-  void emit(Graph& graph, std::string op, std::vector<Edge*> inputs, std::vector<Attribute> attributes) const;
+  void emit(Graph& graph, std::string op, std::vector<Edge*> inputs, std::vector<Attribute> attributes,
+            const std::vector<Edge*>& last_inputs = {}) const;
 };
 
 // The scale and shift of a BatchNormalization for inference whose parameters are constants, one for each channel.

@@ -21,6 +21,8 @@ constexpr std::string_view kFolding = "fold_constants";
 constexpr std::array kPasses{
     Pass{"remove_identities", OptimizationLevel::Basic, remove_identities},
     Pass{"merge_duplicates", OptimizationLevel::Basic, merge_duplicates},
+    Pass{"fuse_dynamic_quantization", OptimizationLevel::All, fuse_dynamic_quantization},
+    Pass{"fuse_qdq", OptimizationLevel::All, fuse_qdq},
     Pass{"shorten_shape_arithmetic", OptimizationLevel::All, shorten_shape_arithmetic},
     Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},
     Pass{"sink_reshapes", OptimizationLevel::All, sink_reshapes},
@@ -31,6 +33,7 @@ constexpr std::array kPasses{
     Pass{"fuse_normalizations", OptimizationLevel::All, fuse_normalizations},
     Pass{"fuse_rotary", OptimizationLevel::All, fuse_rotary},
     Pass{"fuse_attention", OptimizationLevel::All, fuse_attention},
+    Pass{"fuse_quantized_epilogues", OptimizationLevel::All, fuse_quantized_epilogues},
     Pass{"fuse_matmul", OptimizationLevel::All, fuse_matmul},
     Pass{"group_matmuls", OptimizationLevel::All, group_matmuls},
     Pass{"fuse_conv", OptimizationLevel::All, fuse_conv},
@@ -70,6 +73,10 @@ void optimize(Graph& graph, const PassOptions& options) {
   analysis.check(graph);
   for_each_graph(graph, [&](Graph& part) {
     remove_dead_nodes(part, options.operators);
+    if (options.per_row_quantization) {
+      quantize_per_row(part);
+      analysis.update(part);
+    }
     for (const Pass& pass : kPasses) {
       if (!enabled(pass.name, pass.level)) continue;
       pass.run(part, options.operators);

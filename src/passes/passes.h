@@ -16,6 +16,7 @@ struct PassOptions {
   std::vector<std::string> disabled = {};
   // For a graph that is written back to a file, at the Basic level: nodes may only go, or have their inputs replaced.
   bool adds_no_nodes = false;
+  bool per_row_quantization = false;
 };
 
 // Checks every node, works out the facts, and makes the graph and its subgraphs faster. At any level it also expands
@@ -34,6 +35,9 @@ void merge_transposes(Graph& graph, const Registry& operators);
 void sink_reshapes(Graph& graph, const Registry& operators);
 void split_products(Graph& graph, const Registry& operators);
 void simplify_masks(Graph& graph, const Registry& operators);
+void fuse_dynamic_quantization(Graph& graph, const Registry& operators);
+void fuse_qdq(Graph& graph, const Registry& operators);
+void fuse_quantized_epilogues(Graph& graph, const Registry& operators);
 void fuse_activations(Graph& graph, const Registry& operators);
 void fuse_normalizations(Graph& graph, const Registry& operators);
 void fuse_rotary(Graph& graph, const Registry& operators);
@@ -42,5 +46,8 @@ void fuse_matmul(Graph& graph, const Registry& operators);
 void group_matmuls(Graph& graph, const Registry& operators);
 void fuse_conv(Graph& graph, const Registry& operators);
 void choose_layout(Graph& graph, const Registry& operators);
+
+// It changes results, so it depends on SessionOptions::per_row_quantization and not on the level.
+void quantize_per_row(Graph& graph);
 
 }  // namespace whimbrel

@@ -82,6 +82,7 @@ std::string describe_session(const ModelDescription& model, const SessionOptions
                     {"arena_bytes", status.arena_bytes},
                     {"use_arena", options.use_arena},
                     {"low_memory", options.low_memory},
+                    {"per_row_quantization", options.per_row_quantization},
                     {"custom_allocator", options.allocator != nullptr},
                     {"trim_on_release", options.trim_on_release},
                     {"trim_after_load", options.trim_after_load},

@@ -40,7 +40,8 @@ std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Model model, const Gr
   const std::unique_ptr<Graph> graph = build_graph(model, request, options_.limits);
   model = {};  // Each weight now goes as soon as the graph is done with it.
   operators_.claim_nodes(*graph);
-  optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, options_.disabled_passes});
+  optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, options_.disabled_passes, false,
+                    options_.per_row_quantization});
   auto program = std::make_shared<Program>();
   program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory});
   return program;

@@ -1,0 +1,161 @@
+// The QDQ form: float operators between DequantizeLinear and QuantizeLinear become integer ones, and weights that
+// DequantizeLinear would widen stay narrow.
+#include <algorithm>
+
+#include "cpu/gemm/block.h"
+#include "model/builder.h"
+#include "ops/quant/block_matmul.h"
+#include "ops/quant/integer_node.h"
+#include "ops/quant/parameters.h"
+#include "passes/edges.h"
+#include "passes/epilogue.h"
+#include "passes/passes.h"
+#include "passes/quantized_edges.h"
+
+namespace whimbrel {
+namespace {
+
+const Node* narrow_weight(const Edge* edge) {
+  const Node* node = made_by(edge, "DequantizeLinear");
+  return node != nullptr && is_narrow_weight(*node) ? node : nullptr;
+}
+
+int64_t axis_of(const Node& weight) {
+  const auto axis = weight.attribute<int64_t>("axis", 1);
+  return axis < 0 ? axis + weight.input(0)->rank() : axis;
+}
+
+bool is_per_tensor(const Node& weight) { return weight.input(1)->constant->size() == 1; }
+
+bool is_per_channel(const Node& weight, int channel_axis) {
+  return is_per_tensor(weight) || (weight.attribute<int64_t>("block_size", 0) == 0 && axis_of(weight) == channel_axis);
+}
+
+void take_place(Graph& graph, Node& old, Edge* result) {
+  graph.set_output(*result->producer, 0, old.output());
+  graph.erase(old);
+}
+
+// A Gemm counts if it is a MatMul with a row added.
+bool is_plain_product(const Node& node) {
+  if (is(&node, "MatMul")) return node.input(1)->rank() == 2;
+  if (!is(&node, "Gemm") || node.input(0)->rank() != 2 || node.input(1)->rank() != 2) return false;
+  if (node.attribute<int64_t>("transA", 0) != 0 || node.attribute("alpha", 1.0F) != 1) return false;
+  const Dim columns = (*node.input(1)->facts.shape)[node.attribute<int64_t>("transB", 0) != 0 ? 0 : 1];
+  return node.input(2) == nullptr || (node.attribute("beta", 1.0F) == 1 && node.input(2)->facts.shape == Dims{columns});
+}
+
+void fuse_product(Graph& graph, Node& node) {
+  const bool convolves = is(&node, "Conv");
+  const Node* weight = convolves || is_plain_product(node) ? narrow_weight(node.input(1)) : nullptr;
+  if (weight == nullptr || !is_float(node.input(0)) || (convolves && node.output()->rank() < 0)) return;
+  const auto transposed = node.attribute<int64_t>("transB", 0);
+  const int channel_axis = convolves || transposed != 0 ? 0 : 1;
+  Edge* codes = weight->input(0);
+  Builder builder(graph, node);
+
+  const Node* input = made_by(node.input(0), "DequantizeLinear");
+  if (constant_format(input) && is_byte(codes->facts.type) && is_per_channel(*weight, channel_axis)) {
+    const IntegerInputs inputs{.x = input->input(0),
+                               .w = codes,
+                               .bias = node.input(2),
+                               .scale = weight->input(1),
+                               .x_scale = input->input(1),
+                               .x_zero = input->input(2),
+                               .w_zero = weight->input(2)};
+    return take_place(graph, node,
+                      convolves ? builder.add(kIntegerConv, inputs.list(), node.attributes)
+                                : builder.add(kIntegerMatMul, inputs.list(), {{"transB", transposed}}));
+  }
+  if (convolves) return;
+  const int64_t depth = codes->constant->shape()[1 - channel_axis];
+  const bool whole_columns = is_per_channel(*weight, channel_axis);
+  const int64_t block = whole_columns ? cpu::round_up(depth, 32) : weight->attribute<int64_t>("block_size", 0);
+  if (block == 0 || block % 16 != 0 || block > cpu::round_up(depth, 1024) ||
+      (!whole_columns && axis_of(*weight) == channel_axis))
+    return;
+  const BlockLayout layout = channel_axis == 0 ? BlockLayout::ColumnsFirst : BlockLayout::DepthFirst;
+  take_place(graph, node,
+             builder.add(kBlockMatMul,
+                         {node.input(0), codes, node.input(2), nullptr, nullptr, weight->input(1), weight->input(2)},
+                         {{"K", depth},
+                          {"N", codes->constant->shape()[channel_axis]},
+                          {"bits", bit_width(codes->facts.type)},
+                          {"block_size", block},
+                          {"layout", static_cast<int64_t>(layout)}}));
+}
+
+// Looks a table's rows up before they are dequantized.
+void gather_codes(Graph& graph, Node& node) {
+  const Node* table = is(&node, "Gather") ? narrow_weight(node.input(0)) : nullptr;
+  if (!constant_format(table)) return;
+  Builder builder(graph, node);
+  Edge* codes = builder.add("Gather", {table->input(0), node.input(1)}, node.attributes);
+  take_place(graph, node, builder.add("DequantizeLinear", {codes, table->input(1), table->input(2)}));
+}
+
+// Pooling bytes as floats is exact, and lets the node stay in a channels-last region.
+void pool_as_floats(Graph& graph, Node& node) {
+  if (!is(&node, "MaxPool") || node.outputs().size() != 1 || !is_byte(node.input(0)->facts.type)) return;
+  if (made_by(node.input(0), kIntegerConv) == nullptr) return;
+  Builder builder(graph, node);
+  Edge* one = builder.constant(Tensor::from<float>({}, {1}));
+  Edge* pooled = builder.add("MaxPool", {builder.add("DequantizeLinear", {node.input(0), one})}, node.attributes);
+  take_place(graph, node,
+             builder.add("QuantizeLinear", {pooled, one},
+                         {{"output_dtype", static_cast<int64_t>(node.input(0)->facts.type)}}));
+}
+
+bool only_moves_elements(const Node* node) {
+  constexpr std::string_view kNames[] = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"};
+  return std::any_of(std::begin(kNames), std::end(kNames), [&](std::string_view name) { return is(node, name); });
+}
+
+// Fuses what leads up to a QuantizeLinear.
+void fuse_into_quantize(Graph& graph, Node& node) {
+  const std::optional<cpu::CodeFormat> out = is(&node, "QuantizeLinear") ? constant_format(&node) : std::nullopt;
+  if (!out || node.input(0)->readers() != 1) return;
+  const Node* relu = made_by(node.input(0), "Relu");
+  const Edge* value = relu != nullptr ? relu->input(0) : node.input(0);
+  const Node* inner = value->producer;
+  const bool moves = relu == nullptr && only_moves_elements(inner);
+  if (value->readers() != 1 || (!moves && !is(inner, "Add") && !is(inner, "Mul"))) return;
+  const Node* left = made_by(inner->input(0), "DequantizeLinear");
+  const std::optional<cpu::CodeFormat> a = constant_format(left);
+  if (!a) return;
+  Builder builder(graph, node);
+  if (moves) {
+    const bool round_trips = a->scale > 1e-30F && a->scale < 1e30F;
+    if (!round_trips || a->scale != out->scale || a->zero != out->zero || a->is_signed != out->is_signed) return;
+    std::vector<Edge*> inputs = inner->inputs();
+    inputs[0] = left->input(0);
+    Edge* moved = builder.add(inner->op, inputs, inner->attributes);
+    moved->producer->opset = inner->opset;
+    return take_place(graph, node, moved);
+  }
+  const Node* right = made_by(inner->input(1), "DequantizeLinear");
+  const std::optional<cpu::CodeFormat> b = constant_format(right);
+  if (!b) return;
+  Edge* result = builder.add("whimbrel.CodeArithmetic", {left->input(0), right->input(0)},
+                             {{"scales", Floats{a->scale, b->scale, out->scale}},
+                              {"zeros", Ints{a->zero, b->zero, out->zero}},
+                              {"signed", Ints{a->is_signed, b->is_signed, out->is_signed}},
+                              {"multiplies", inner->op == "Mul"},
+                              {"relu", relu != nullptr}});
+  result->producer->origins = inner->origins;
+  result->producer->absorb(node);
+  take_place(graph, node, result);
+}
+
+}  // namespace
+
+void fuse_qdq(Graph& graph, const Registry& operators) {
+  for (const auto step : {fuse_product, gather_codes, pool_as_floats, fuse_into_quantize})
+    for_each_backwards(graph, [&](Node& node) { step(graph, node); });
+  remove_dead_nodes(graph, operators);
+  for (Node& node : graph.nodes()) {
+    if (is_narrow_weight(node)) release_narrow_weight(node);
+  }
+}
+
+}  // namespace whimbrel
