@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import whimbrel
-from graphs import assert_close, assert_matches_ort, normal, run_op, single
+from graphs import Formula, assert_close, assert_matches_ort, normal, run, run_op, single
 
 LENGTHS = [1, 2, 3, 8, 20, 31, 37, 74, 400, 1009, 1024, 2310]
 
@@ -86,3 +86,17 @@ def test_an_empty_batch_has_an_empty_transform():
 def test_bad_sizes_are_errors(op, inputs, message):
     with pytest.raises(whimbrel.InvalidArgument, match=message):
         run_op(op, *inputs)
+
+
+@pytest.mark.parametrize("level", [-0.02944175, -1.0, 0.3])
+def test_the_phase_of_a_steady_signal_is_finite_as_exporters_spell_it(level):
+    f = Formula(17)
+    window = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(20) / 20)).astype(np.float32)
+    spectrum = f.STFT("x", np.int64(5), window, np.int64(20))
+    real, imaginary = (f.Gather(spectrum, np.int64(part), axis=3) for part in (0, 1))
+    angle = f.Atan(f.Div(imaginary, real))
+    turned = f.Where(f.Greater(imaginary, 0.0), f.Add(angle, np.pi), f.Sub(angle, np.pi))
+    feeds = {"x": np.full((1, 60), level, np.float32)}
+    (phase,) = run(f.model(feeds, f.Where(f.Less(real, 0.0), turned, angle)), feeds)
+    assert np.isfinite(phase).all()
+    np.testing.assert_allclose(phase[..., 0], np.angle(level), atol=1e-6)

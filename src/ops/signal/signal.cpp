@@ -86,6 +86,24 @@ class Dft final : public Operator {
   int64_t axis_;
 };
 
+// Speech models take the phase of each bin, and exporters spell atan2 as atan(imaginary / real) with a test of
+// `imaginary > 0`. That spelling fails at exact zeros, so the transform avoids two kinds of them:
+// - Single precision cancels the empty bins of a steady signal to 0, whose phase is NaN. Double precision does not.
+// - A negative mean would have the phase -pi, where atan2 gives pi. It gets a trace of a positive imaginary part.
+void transform_for_phases(Call& io, const cpu::FourierTransform& transform, const Tensor* window) {
+  constexpr double kTrace = 1e-15;
+  const Tensor signal = as_type(io, io.input(0), ElementType::Float64);
+  const Tensor weights = window != nullptr ? as_type(io, *window, ElementType::Float64) : Tensor();
+  Tensor spectrum = io.temporary(ElementType::Float64, io.output_shape(0));
+  auto* bins = spectrum.data<double>();
+  cpu::fourier_transform(transform, signal.data<double>(), window != nullptr ? weights.data<double>() : nullptr, bins,
+                         io.compute());
+  for (int64_t first = 0; !transform.in.complex && first < spectrum.size(); first += transform.out.inner) {
+    if (bins[first] < 0) bins[first + 1] = -bins[first] * kTrace;
+  }
+  cpu::convert(spectrum, io.output(0), io.compute());
+}
+
 class Stft final : public Operator {
  public:
   explicit Stft(Attributes& attributes) : onesided_(attributes.get("onesided", true)) {}
@@ -116,13 +134,13 @@ class Stft final : public Operator {
     const int64_t length = window ? window->size() : io.has_input(kLength) ? io.input_ints(kLength)[0] : signal[1];
     const int64_t parts = signal.size() == 3 ? signal[2] : 1;
     const int64_t step = std::min(io.input_ints(kStep)[0], signal[1]);
-    transform_input(io,
-                    {.length = length,
-                     .outer = out[0],
-                     .inner = out[1],
-                     .in = {signal[1] * parts, step * parts, parts, length, parts == 2},
-                     .out = {out[1] * out[2] * 2, out[2] * 2, 2, out[2], true}},
-                    window);
+    const cpu::FourierTransform transform{.length = length,
+                                          .outer = out[0],
+                                          .inner = out[1],
+                                          .in = {signal[1] * parts, step * parts, parts, length, parts == 2},
+                                          .out = {out[1] * out[2] * 2, out[2] * 2, 2, out[2], true}};
+    if (io.input(0).type() == ElementType::Float32) return transform_for_phases(io, transform, window);
+    transform_input(io, transform, window);
   }
 
  private:
