@@ -20,13 +20,14 @@ from bench.service.harness import (
     print_table,
     resident_mib,
 )
-from bench.zoo import text
+from bench.zoo import speech, text
 from bench.zoo.model import Model
 from bench.zoo.row import Arrays
 
 
 def _cases() -> Iterator[tuple[Model, Arrays]]:
-    for model, feeds in [(text.MINILM, text.tokens(1, 16)), (text.BERT, text.tokens(1, 16))]:
+    words = text.tokens(1, 16)
+    for model, feeds in [(text.MINILM, words), (text.BERT, words), (speech.KOKORO, speech.kokoro_inputs(speech.WORD))]:
         model.fetch()
         yield model, feeds
 

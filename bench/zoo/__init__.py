@@ -2,10 +2,18 @@
 
 from fnmatch import fnmatchcase
 
-from bench.zoo import decoders, encoders, packaged, quantized, text, vision
+from bench.zoo import decoders, encoders, packaged, quantized, speech, text, vision
 from bench.zoo.row import Row
 
-ROWS: list[Row] = [*text.ROWS, *vision.ROWS, *packaged.ROWS, *encoders.ROWS, *decoders.ROWS, *quantized.ROWS]
+ROWS: list[Row] = [
+    *text.ROWS,
+    *vision.ROWS,
+    *packaged.ROWS,
+    *encoders.ROWS,
+    *decoders.ROWS,
+    *quantized.ROWS,
+    *speech.ROWS,
+]
 
 
 def select(patterns: list[str]) -> list[Row]:
