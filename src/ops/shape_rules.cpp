@@ -43,6 +43,12 @@ Dims broadcast(const Dims& a, const Dims& b) {
   return result;
 }
 
+void infer_broadcast_of_all(Inference& io) {
+  Dims shape = io.shape(0);
+  for (int i = 1; i < io.inputs(); ++i) shape = broadcast(shape, io.shape(i));
+  io.set_shape(0, std::move(shape));
+}
+
 void expect_broadcasts_to(const Dims& from, const Dims& to, std::string_view what) {
   const auto fits = [](Dim size, Dim target) { return size == 1 || !differ(size, target); };
   if (from.size() > to.size() || !std::equal(from.begin(), from.end(), to.end() - from.size(), fits)) {

@@ -18,6 +18,8 @@ Dim unify(Dim a, Dim b, std::string_view what);
 // NumPy's rule.
 Dim broadcast(Dim a, Dim b);
 Dims broadcast(const Dims& a, const Dims& b);
+// Gives output 0 the shape that all inputs broadcast to.
+void infer_broadcast_of_all(Inference& io);
 // Throws unless `from` can be broadcast to `to` without changing it.
 void expect_broadcasts_to(const Dims& from, const Dims& to, std::string_view what);
 

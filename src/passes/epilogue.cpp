@@ -24,22 +24,6 @@ std::optional<cpu::Activation> clip_bounds(const Node& node) {
   return cpu::Activation{ActivationKind::Clip, *low, *high};
 }
 
-std::optional<cpu::Activation> as_activation(const Node& node) {
-  if (is(&node, "Relu")) return cpu::Activation{ActivationKind::Relu};
-  if (is(&node, "Clip")) return clip_bounds(node);
-  if (is(&node, "LeakyRelu")) return cpu::Activation{ActivationKind::LeakyRelu, node.attribute("alpha", 0.01F)};
-  if (is(&node, "Sigmoid")) return cpu::Activation{ActivationKind::Sigmoid};
-  if (is(&node, "Tanh")) return cpu::Activation{ActivationKind::Tanh};
-  if (is(&node, "HardSwish")) return cpu::Activation{ActivationKind::HardSwish};
-  if (is(&node, "Swish")) return cpu::Activation{ActivationKind::Silu, node.attribute("alpha", 1.0F)};
-  if (is(&node, "HardSigmoid")) {
-    return cpu::Activation{ActivationKind::HardSigmoid, node.attribute("alpha", 0.2F), node.attribute("beta", 0.5F)};
-  }
-  if (!is(&node, "Gelu")) return std::nullopt;
-  const bool exact = node.attribute<std::string>("approximate", "none") == "none";
-  return cpu::Activation{exact ? ActivationKind::Gelu : ActivationKind::GeluTanh};
-}
-
 bool all_finite(const Floats& values) {
   return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
 }
@@ -92,6 +76,22 @@ bool suits_as_residual(const Edge* residual, const Edge* value) {
 }
 
 }  // namespace
+
+std::optional<cpu::Activation> as_activation(const Node& node) {
+  if (is(&node, "Relu")) return cpu::Activation{ActivationKind::Relu};
+  if (is(&node, "Clip")) return clip_bounds(node);
+  if (is(&node, "LeakyRelu")) return cpu::Activation{ActivationKind::LeakyRelu, node.attribute("alpha", 0.01F)};
+  if (is(&node, "Sigmoid")) return cpu::Activation{ActivationKind::Sigmoid};
+  if (is(&node, "Tanh")) return cpu::Activation{ActivationKind::Tanh};
+  if (is(&node, "HardSwish")) return cpu::Activation{ActivationKind::HardSwish};
+  if (is(&node, "Swish")) return cpu::Activation{ActivationKind::Silu, node.attribute("alpha", 1.0F)};
+  if (is(&node, "HardSigmoid")) {
+    return cpu::Activation{ActivationKind::HardSigmoid, node.attribute("alpha", 0.2F), node.attribute("beta", 0.5F)};
+  }
+  if (!is(&node, "Gelu")) return std::nullopt;
+  const bool exact = node.attribute<std::string>("approximate", "none") == "none";
+  return cpu::Activation{exact ? ActivationKind::Gelu : ActivationKind::GeluTanh};
+}
 
 Floats floats_of(const Edge& edge) {
   const std::span values = edge.constant->tensor().values<float>();

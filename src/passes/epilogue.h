@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "cpu/activation.h"
 #include "model/graph.h"
 
 namespace whimbrel {
@@ -34,6 +35,9 @@ struct Affine {
   Floats shift;
 };
 std::optional<Affine> batch_norm_as_affine(const Node& node);
+
+// What a node does to its first input, if an epilogue can do that.
+std::optional<cpu::Activation> as_activation(const Node& node);
 
 // The values of a float32 constant.
 Floats floats_of(const Edge& edge);

@@ -41,6 +41,29 @@ struct RootMeanSquare {
   Pattern whole;
 };
 
+// The normalisation of each channel over all of its positions, where their number is open.
+Edge* emit_instance_norm(const Match& match, const RootMeanSquare& centred, const Node* mean, Edge* input) {
+  const int rank = input->rank();
+  if (rank < 3 || !(*input->facts.shape)[1].is_number()) return nullptr;
+  const int64_t channels = (*input->facts.shape)[1].number();
+  const auto is_mean_of_positions = [&](const Node* node) {
+    std::optional<Ints> axes = ints_argument(*node, "axes", 1);
+    if (!axes || axes->size() != rank - 2 || node->attribute<int64_t>("keepdims", 1) == 0) return false;
+    for (int64_t& axis : *axes) axis += axis < 0 ? rank : 0;
+    std::sort(axes->begin(), axes->end());
+    return axes->front() == 2 && axes->back() == rank - 1 &&
+           std::adjacent_find(axes->begin(), axes->end()) == axes->end();
+  };
+  if (channels == 0 || channels > kWidest || !is_mean_of_positions(mean) ||
+      !is_mean_of_positions(match.node(centred.mean)))
+    return nullptr;
+  const auto filled = [&](float value) {
+    return match.builder().constant(Tensor::from({channels}, Floats(channels, value)));
+  };
+  return match.emit("InstanceNormalization", {input, filled(1), filled(0)},
+                    {{"epsilon", match.value(centred.epsilon)}});
+}
+
 // Whether a constant has one value for each element of the normalised rows.
 bool fits_rows(const Edge* weights, const Node& norm) {
   const Edge* input = norm.input(0);
@@ -88,7 +111,8 @@ void fuse_normalizations(Graph& graph, const Registry& /*operators*/) {
   const Pattern mean = op("ReduceMean", {x});
   const RootMeanSquare centred(x - mean);
   rewrite(graph, centred.whole, [&](const Match& match) {
-    return is_mean_of_rows(match.node(mean)) ? centred.emit(match, "LayerNormalization", match[x]) : nullptr;
+    Edge* rows = is_mean_of_rows(match.node(mean)) ? centred.emit(match, "LayerNormalization", match[x]) : nullptr;
+    return rows != nullptr ? rows : emit_instance_norm(match, centred, match.node(mean), match[x]);
   });
   const RootMeanSquare plain(x);
   rewrite(graph, plain.whole, [&](const Match& match) { return plain.emit(match, "RMSNormalization", match[x]); });

@@ -40,6 +40,8 @@ constexpr std::array kPasses{
     Pass{"choose_layout", OptimizationLevel::All, choose_layout},
     Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},
     Pass{"merge_duplicates", OptimizationLevel::All, merge_duplicates},
+    Pass{"fuse_elementwise", OptimizationLevel::All, open_instance_norms},
+    Pass{"fuse_elementwise", OptimizationLevel::All, fuse_elementwise},
 };
 
 // Inner graphs come first, so that the outer one sees which captures they still read.

@@ -46,6 +46,8 @@ void fuse_matmul(Graph& graph, const Registry& operators);
 void group_matmuls(Graph& graph, const Registry& operators);
 void fuse_conv(Graph& graph, const Registry& operators);
 void choose_layout(Graph& graph, const Registry& operators);
+void open_instance_norms(Graph& graph, const Registry& operators);
+void fuse_elementwise(Graph& graph, const Registry& operators);
 
 // It changes results, so it depends on SessionOptions::per_row_quantization and not on the level.
 void quantize_per_row(Graph& graph);

@@ -1,21 +1,9 @@
 #include "cpu/vector/binary_kernels.h"
 
-#include "cpu/simd/simd.h"
-#include "cpu/vector/sums.h"
+#include "cpu/vector/functions.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {
-
-template <BinaryOp kOp>
-WHIMBREL_INLINE Vec apply(Vec a, Vec b) {
-  if constexpr (kOp == BinaryOp::Add) return a + b;
-  if constexpr (kOp == BinaryOp::Sub) return a - b;
-  if constexpr (kOp == BinaryOp::Mul) return a * b;
-  if constexpr (kOp == BinaryOp::Div) return a / b;
-  if constexpr (kOp == BinaryOp::Min) return min_or_nan(a, b);
-  if constexpr (kOp == BinaryOp::Max) return max_or_nan(a, b);
-  return a < 0 ? a * b : a;
-}
 
 template <BinaryOp kOp>
 void arithmetic(const void* left, const void* right, void* result, const Block& block) {
@@ -25,17 +13,18 @@ void arithmetic(const void* left, const void* right, void* result, const Block& 
     const float* a = static_cast<const float*>(left) + block.row_start(1, row);
     const float* b = static_cast<const float*>(right) + block.row_start(2, row);
     if (block.columns.step[1] == 0 && block.columns.step[2] == 0) {
-      const Vec same = apply<kOp>(splat(*a), splat(*b));
+      const Vec same = arithmetic_of<kOp>(splat(*a), splat(*b));
       for (int64_t i = 0; i < count; i += kLanes) store_up_to(out + i, same, count - i);
     } else if (block.columns.step[2] == 0) {
-      transform(a, out, count, [y = splat(*b)](Vec x) { return apply<kOp>(x, y); });
+      transform(a, out, count, [y = splat(*b)](Vec x) { return arithmetic_of<kOp>(x, y); });
     } else if (block.columns.step[1] == 0) {
-      transform(b, out, count, [x = splat(*a)](Vec y) { return apply<kOp>(x, y); });
+      transform(b, out, count, [x = splat(*a)](Vec y) { return arithmetic_of<kOp>(x, y); });
     } else {
       int64_t i = 0;
-      for (; i + kLanes <= count; i += kLanes) store(out + i, apply<kOp>(load(a + i), load(b + i)));
+      for (; i + kLanes <= count; i += kLanes) store(out + i, arithmetic_of<kOp>(load(a + i), load(b + i)));
       const int64_t rest = count - i;
-      if (rest > 0) store_partial(out + i, apply<kOp>(load_partial(a + i, rest), load_partial(b + i, rest)), rest);
+      if (rest > 0)
+        store_partial(out + i, arithmetic_of<kOp>(load_partial(a + i, rest), load_partial(b + i, rest)), rest);
     }
   }
 }

@@ -4,8 +4,26 @@
 #include <cmath>
 
 #include "cpu/simd/math.h"
+#include "cpu/vector/binary.h"
+#include "cpu/vector/sums.h"
+#include "cpu/vector/unary.h"
 
 WHIMBREL_SIMD_BEGIN
+
+// On the calling thread. `out` may be `in`.
+void apply_unary(const Unary& function, const float* in, float* out, int64_t count);
+
+// For the operations up to PRelu.
+template <BinaryOp kOp>
+WHIMBREL_INLINE Vec arithmetic_of(Vec a, Vec b) {
+  if constexpr (kOp == BinaryOp::Add) return a + b;
+  if constexpr (kOp == BinaryOp::Sub) return a - b;
+  if constexpr (kOp == BinaryOp::Mul) return a * b;
+  if constexpr (kOp == BinaryOp::Div) return a / b;
+  if constexpr (kOp == BinaryOp::Min) return min_or_nan(a, b);
+  if constexpr (kOp == BinaryOp::Max) return max_or_nan(a, b);
+  return a < 0 ? a * b : a;
+}
 
 // To the nearest integer, with ties to the even one.
 WHIMBREL_INLINE Vec round(Vec x) {
@@ -82,11 +100,13 @@ __attribute__((noinline)) inline Vec sine_of_large(Vec x, int quarter_turns) {
   return y;
 }
 
+// Reduction in single precision needs a multiply-add that rounds once, and an angle up to this size.
+inline constexpr bool kReducesInFloat = kVariant == Variant::Avx2 || kVariant == Variant::Avx512;
+inline constexpr float kLargestShortAngle = 1e5F;
+
 // sin(x + quarter_turns pi/2) for 0 or 1 quarter turns, and any x.
 WHIMBREL_INLINE Vec sine(Vec x, int quarter_turns) {
-  // Reduction in single precision needs a multiply-add that rounds once.
-  constexpr bool kFused = kVariant == Variant::Avx2 || kVariant == Variant::Avx512;
-  if (!kFused || any(abs(x) > 1e5F)) return sine_of_large(x, quarter_turns);
+  if (!kReducesInFloat || any(abs(x) > kLargestShortAngle)) return sine_of_large(x, quarter_turns);
   constexpr float kRounder = 12582912;
   const Vec rounded = fma(x, splat(0.636619772F), splat(kRounder));
   const Vec n = rounded - kRounder;
@@ -96,5 +116,15 @@ WHIMBREL_INLINE Vec sine(Vec x, int quarter_turns) {
 
 WHIMBREL_INLINE Vec sin(Vec x) { return sine(x, 0); }
 WHIMBREL_INLINE Vec cos(Vec x) { return sine(x, 1); }
+
+// sin(x)^2 for an angle that can be reduced in single precision. Its period is pi, so it needs no quadrants.
+template <typename V>
+WHIMBREL_INLINE V sine_squared_of_short(const V& x) {
+  constexpr float kRounder = 12582912;
+  const V n = fma(x, splat(0.318309886F), splat(kRounder)) - kRounder;
+  const V r = fma(n, splat(8.74227766e-8F), fma(n, splat(-3.14159274F), x));
+  const V sine = r * polynomial(r * r, -1.0F / 39916800, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F);
+  return sine * sine;
+}
 
 WHIMBREL_SIMD_END

@@ -39,6 +39,10 @@ struct ChannelAffine {
 void apply(const ChannelAffine& affine, const float* in, float* out, int64_t outer, int64_t channels, int64_t inner,
            const Compute& compute);
 
+// For each channel of [positions, channels]: its mean, and its scale over its standard deviation.
+void channel_moments(const float* in, int64_t positions, int64_t channels, const float* scale, float epsilon,
+                     float* mean, float* factor, const Compute& compute);
+
 // Instance normalisation of [samples, positions, channels]. `out` may be `in`.
 void normalize_channels_last(const float* in, float* out, int64_t samples, int64_t positions, int64_t channels,
                              const float* scale, const float* bias, float epsilon, const Compute& compute);

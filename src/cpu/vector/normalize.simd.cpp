@@ -140,42 +140,48 @@ void apply(const ChannelAffine& affine, const float* in, float* out, int64_t out
   walk.for_each_block(compute, [&](const Block& block) { WHIMBREL_SIMD_PICK(affine_block)(affine, in, out, block); });
 }
 
-void normalize_channels_last(const float* in, float* out, int64_t samples, int64_t positions, int64_t channels,
-                             const float* scale, const float* bias, float epsilon, const Compute& compute) {
+void channel_moments(const float* in, int64_t positions, int64_t channels, const float* scale, float epsilon,
+                     float* mean, float* factor, const Compute& compute) {
   // The statistics take one sweep of memory: each block gives its own, and those are merged in double precision.
   const int64_t height = std::clamp<int64_t>(rows_per_grain(channels, kStreamGrain / 2), 64, 512);
   const int64_t blocks = (positions + height - 1) / height;
-  const Scratch<float> parts = compute.scratch<float>(2 * channels * (blocks + 1));
+  const Scratch<float> parts = compute.scratch<float>(2 * channels * blocks);
   const Scratch<double> totals = compute.scratch<double>(2 * channels);
   const auto rows_of = [&](int64_t block) { return std::min(height, positions - block * height); };
   const auto means_of = [&](int64_t block) { return parts.data() + 2 * channels * block; };
   double* sums = totals.data();
   double* squares = sums + channels;
-  float* mean = means_of(blocks);
+  compute.parallel_ranges(blocks, rows_per_grain(height * channels), [&](int64_t begin, int64_t end, int) {
+    const auto kernel = WHIMBREL_SIMD_PICK(column_moments);
+    for (int64_t b = begin; b < end; ++b) {
+      kernel(in + b * height * channels, rows_of(b), channels, means_of(b), means_of(b) + channels);
+    }
+  });
+  std::fill_n(totals.data(), totals.size(), 0.0);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const auto rows = static_cast<double>(rows_of(block));
+    const float* part = means_of(block);
+    for (int64_t c = 0; c < channels; ++c) {
+      const double offset = static_cast<double>(part[c]) - parts[c];
+      sums[c] += rows * offset;
+      squares[c] += part[channels + c] + rows * offset * offset;
+    }
+  }
+  for (int64_t c = 0; c < channels; ++c) {
+    const double offset = sums[c] / static_cast<double>(positions);
+    const double variance = std::max(squares[c] / static_cast<double>(positions) - offset * offset, 0.0);
+    mean[c] = static_cast<float>(blocks > 0 ? parts[c] + offset : 0);
+    factor[c] = static_cast<float>(scale[c] / std::sqrt(variance + epsilon));
+  }
+}
+
+void normalize_channels_last(const float* in, float* out, int64_t samples, int64_t positions, int64_t channels,
+                             const float* scale, const float* bias, float epsilon, const Compute& compute) {
+  const Scratch<float> moments = compute.scratch<float>(2 * channels);
+  float* mean = moments.data();
   float* factor = mean + channels;
   for (int64_t sample = 0; sample < samples; ++sample, in += positions * channels, out += positions * channels) {
-    compute.parallel_ranges(blocks, rows_per_grain(height * channels), [&](int64_t begin, int64_t end, int) {
-      const auto kernel = WHIMBREL_SIMD_PICK(column_moments);
-      for (int64_t b = begin; b < end; ++b) {
-        kernel(in + b * height * channels, rows_of(b), channels, means_of(b), means_of(b) + channels);
-      }
-    });
-    std::fill_n(totals.data(), totals.size(), 0.0);
-    for (int64_t block = 0; block < blocks; ++block) {
-      const auto rows = static_cast<double>(rows_of(block));
-      const float* part = means_of(block);
-      for (int64_t c = 0; c < channels; ++c) {
-        const double offset = static_cast<double>(part[c]) - parts[c];
-        sums[c] += rows * offset;
-        squares[c] += part[channels + c] + rows * offset * offset;
-      }
-    }
-    for (int64_t c = 0; c < channels; ++c) {
-      const double offset = sums[c] / static_cast<double>(positions);
-      const double variance = std::max(squares[c] / static_cast<double>(positions) - offset * offset, 0.0);
-      mean[c] = static_cast<float>(parts[c] + offset);
-      factor[c] = static_cast<float>(scale[c] / std::sqrt(variance + epsilon));
-    }
+    channel_moments(in, positions, channels, scale, epsilon, mean, factor, compute);
     apply({mean, factor, bias}, in, out, positions, channels, 1, compute);
   }
 }

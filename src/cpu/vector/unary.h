@@ -24,6 +24,7 @@ enum class UnaryKind : uint8_t {
   Erf,
   Sin,
   Cos,
+  SineSquared,  // The core of the snake activation.
   Softplus,
   Softsign,
   Mish,

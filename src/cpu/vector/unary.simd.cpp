@@ -4,6 +4,29 @@
 #include "cpu/vector/walk.h"
 
 WHIMBREL_SIMD_BEGIN
+namespace {
+
+void sine_squared(const float* in, float* out, int64_t count) {
+  int64_t done = 0;
+  const auto largest = [](Vec a, Vec b) { return max(abs(b), a); };  // It skips a NaN, which stays one anyway.
+  if (kReducesInFloat && fold_row(in, count, 0, largest) <= kLargestShortAngle) {
+    for (; done + kLockstep * kLanes <= count; done += kLockstep * kLanes) {
+      Lockstep values;
+      WHIMBREL_UNROLL
+      for (int i = 0; i < kLockstep; ++i) values.vectors[i] = load(in + done + i * kLanes);
+      values = sine_squared_of_short(values);
+      WHIMBREL_UNROLL
+      for (int i = 0; i < kLockstep; ++i) store(out + done + i * kLanes, values.vectors[i]);
+    }
+    return transform(in + done, out + done, count - done, [](Vec x) { return sine_squared_of_short(x); });
+  }
+  transform(in, out, count, [](Vec x) {
+    const Vec sine = sin(x);
+    return sine * sine;
+  });
+}
+
+}  // namespace
 
 void apply_unary(const Unary& function, const float* in, float* out, int64_t count) {
   const auto each = [&](auto body) { transform(in, out, count, body); };
@@ -40,6 +63,8 @@ void apply_unary(const Unary& function, const float* in, float* out, int64_t cou
       return each([](Vec x) { return sin(x); });
     case UnaryKind::Cos:
       return each([](Vec x) { return cos(x); });
+    case UnaryKind::SineSquared:
+      return sine_squared(in, out, count);
     case UnaryKind::Softplus:
       return each([](Vec x) { return softplus(x); });
     case UnaryKind::Softsign:

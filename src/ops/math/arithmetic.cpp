@@ -119,12 +119,6 @@ class Pow final : public Binary {
   }
 };
 
-void infer_broadcast_of_all(Inference& io) {
-  Dims shape = io.shape(0);
-  for (int i = 1; i < io.inputs(); ++i) shape = broadcast(shape, io.shape(i));
-  io.set_shape(0, std::move(shape));
-}
-
 // Sum, Mean, Min and Max.
 class Variadic final : public Operator {
  public:

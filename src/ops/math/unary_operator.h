@@ -28,6 +28,8 @@ class UnaryOperator final : public Operator {
   void infer(Inference& io) const override;
   void run(Call& io) const override;
 
+  const UnaryFunction& function() const { return function_; }
+
  private:
   UnaryFunction function_;
 };

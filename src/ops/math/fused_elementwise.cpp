@@ -1,0 +1,111 @@
+// What fuse_elementwise makes.
+#include "ops/math/fused_elementwise.h"
+
+#include "cpu/vector/normalize.h"
+#include "ops/registry.h"
+#include "ops/shape_rules.h"
+
+namespace whimbrel {
+namespace {
+
+using cpu::ChainStep;
+
+// A step is its alternative of ChainStep::Function, the kind within that, and its operands; and three parameters.
+constexpr size_t kIntsPerStep = 5;
+constexpr size_t kFloatsPerStep = 3;
+
+std::vector<ChainStep> read_steps(Attributes& attributes) {
+  const auto ints = attributes.require<Ints>("steps");
+  const auto floats = attributes.require<Floats>("parameters");
+  std::vector<ChainStep> steps(ints.size() / kIntsPerStep);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const int64_t* code = &ints[i * kIntsPerStep];
+    const float* p = &floats[i * kFloatsPerStep];
+    const std::array<ChainStep::Function, 4> functions{
+        static_cast<cpu::BinaryOp>(code[1]), cpu::MultiplyAdd{},
+        cpu::Unary{static_cast<cpu::UnaryKind>(code[1]), p[0], p[1], p[2]},
+        cpu::Activation{static_cast<cpu::ActivationKind>(code[1]), p[0], p[1]}};
+    steps[i].function = functions.at(code[0]);
+    std::copy_n(code + 2, 3, steps[i].operands.begin());
+  }
+  return steps;
+}
+
+class Elementwise final : public Operator {
+ public:
+  explicit Elementwise(Attributes& attributes) : chain_(attributes.inputs(), read_steps(attributes)) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, ElementType::Float32);
+    infer_broadcast_of_all(io);
+  }
+
+  void run(Call& io) const override {
+    std::array<const Tensor*, cpu::kMostChainInputs> inputs{};
+    for (int i = 0; i < io.inputs(); ++i) inputs[i] = &io.input(i);
+    chain_.run({inputs.data(), static_cast<size_t>(io.inputs())}, io.output(0), io.compute());
+  }
+
+ private:
+  cpu::Chain chain_;
+};
+
+// The first half of a channels-last InstanceNormalization: the mean, and the scale over the deviation.
+class ChannelMoments final : public Operator {
+ public:
+  explicit ChannelMoments(Attributes& attributes) : epsilon_(attributes.get("epsilon", 1e-5F)) {}
+
+  void infer(Inference& io) const override {
+    for (const int i : {0, 1}) io.set_type(i, ElementType::Float32);
+    Dims shape = shape_of_rank(io, 0, 2, INT_MAX);
+    unify(product(io.shape(1)), shape.back(), "the numbers of parameters and of channels");
+    std::fill(shape.begin() + 1, shape.end() - 1, 1);
+    for (const int i : {0, 1}) io.set_shape(i, shape);
+  }
+
+  void run(Call& io) const override {
+    const Tensor& in = io.input(0);
+    const int64_t channels = in.shape().back();
+    const int64_t positions = in.size() / in.shape()[0] / channels;
+    for (int64_t sample = 0; sample < in.shape()[0]; ++sample) {
+      cpu::channel_moments(in.data<float>() + sample * positions * channels, positions, channels, io.input<float>(1),
+                           epsilon_, io.output<float>(0) + sample * channels, io.output<float>(1) + sample * channels,
+                           io.compute());
+    }
+  }
+
+ private:
+  float epsilon_;
+};
+
+}  // namespace
+
+std::vector<Attribute> chain_attributes(const std::vector<ChainStep>& steps) {
+  Ints ints;
+  Floats floats;
+  for (const ChainStep& step : steps) {
+    const auto write = [&](auto kind, float alpha = 0, float beta = 0, float gamma = 0) {
+      ints.insert(ints.end(), {static_cast<int64_t>(step.function.index()), static_cast<int64_t>(kind)});
+      ints.insert(ints.end(), step.operands.begin(), step.operands.end());
+      floats.insert(floats.end(), {alpha, beta, gamma});
+    };
+    if (const auto* op = std::get_if<cpu::BinaryOp>(&step.function)) {
+      write(*op);
+    } else if (const auto* unary = std::get_if<cpu::Unary>(&step.function)) {
+      write(unary->kind, unary->alpha, unary->beta, unary->gamma);
+    } else if (const auto* activation = std::get_if<cpu::Activation>(&step.function)) {
+      write(activation->kind, activation->alpha, activation->beta);
+    } else {
+      write(0);
+    }
+  }
+  return {{"steps", ints}, {"parameters", floats}};
+}
+
+void add_fused_elementwise_ops(Registry& ops) {
+  OperatorEntry& chain = ops.add<Elementwise>("whimbrel.Elementwise", since(1)).inputs(1, cpu::kMostChainInputs);
+  for (int i = 0; i < cpu::kMostChainInputs; ++i) chain.in_place(i);
+  ops.add<ChannelMoments>("whimbrel.ChannelMoments", since(1)).inputs(2);
+}
+
+}  // namespace whimbrel
