@@ -52,14 +52,29 @@ def e5(load: Callable[[], Any]) -> Source:
     )
 
 
-def eager_e5() -> Any:
+def classic_e5() -> Any:
+    """With attention and its mask spelt as in the exports that ONNX Runtime's optimiser recognises."""
+    import torch
     import transformers
 
-    return transformers.AutoModel.from_pretrained("intfloat/e5-small-v2", attn_implementation="eager")
+    def attend(_layer: Any, query: Any, key: Any, value: Any, mask: Any, scaling: float, **_options: Any) -> Any:
+        weights = torch.softmax(query @ key.transpose(2, 3) / (1 / scaling) + mask, -1)
+        return (weights @ value).transpose(1, 2), weights
+
+    transformers.AttentionInterface.register("divided", attend)
+    module: Any = torch.nn.Module()
+    module.model = transformers.AutoModel.from_pretrained("intfloat/e5-small-v2", attn_implementation="divided")
+
+    def forward(attention_mask: Any, **inputs: Any) -> Any:
+        mask = (1 - attention_mask[:, None, None, :].float()) * -10000.0
+        return module.model(attention_mask=mask, **inputs)
+
+    module.forward = forward
+    return module
 
 
 def rewritten_by_onnxruntime(source: Source) -> Source:
-    """A BERT model after ONNX Runtime's transformer optimiser, which brings in its com.microsoft operators."""
+    """e5-small after ONNX Runtime's transformer optimiser, which brings in its com.microsoft operators."""
 
     def rewrite(target: Path) -> None:
         from onnxruntime.transformers.optimizer import optimize_model
@@ -67,7 +82,8 @@ def rewritten_by_onnxruntime(source: Source) -> Source:
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             plain = Path(scratch) / target.name
             source(plain)
-            optimize_model(str(plain), model_type="bert", opt_level=0).save_model_to_file(str(target))
+            model = optimize_model(str(plain), "bert", num_heads=12, hidden_size=384, opt_level=0)
+            model.save_model_to_file(str(target))
 
     return rewrite
 
@@ -83,7 +99,7 @@ RERANKER = Model(
     ),
 )
 E5 = Model("e5-small", e5(pretrained("AutoModel", "intfloat/e5-small-v2")))
-E5_REWRITTEN = Model("e5-small-ort", rewritten_by_onnxruntime(e5(eager_e5)))
+E5_REWRITTEN = Model("e5-small-ort", rewritten_by_onnxruntime(e5(classic_e5)))
 T5 = Model(
     "t5-small",
     exported(

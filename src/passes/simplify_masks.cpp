@@ -1,4 +1,4 @@
-// An attention mask has an element for each query and key, so on long inputs every sweep over it counts.
+// Masks and relative positions have an element for each query and key, so on long inputs every sweep over them counts.
 #include "model/builder.h"
 #include "passes/edges.h"
 #include "passes/passes.h"
@@ -30,12 +30,24 @@ void drop_true(Graph& graph, Node& conjunction) {
   }
 }
 
+// Relative positions pick from the scores of every head with the same indices.
+void share_indices(Graph& graph, Node& gather) {
+  const Node* expand = made_by(gather.input(1), "Expand");
+  if (expand == nullptr) return;
+  Edge* result =
+      Builder(graph, gather)
+          .add("whimbrel.GatherElements", {gather.input(0), expand->input(0), expand->input(1)}, gather.attributes);
+  result->producer->absorb(*expand);
+  graph.replace(gather.output(), result);
+}
+
 }  // namespace
 
 void simplify_masks(Graph& graph, const Registry& /*operators*/) {
   for (Node& node : graph.nodes()) {
     if (node.output() == nullptr) continue;
     if (is(&node, "LessOrEqual") || is(&node, "Less")) fuse_distance(graph, node);
+    if (is(&node, "GatherElements")) share_indices(graph, node);
     if (is(&node, "And")) drop_true(graph, node);
   }
 }

@@ -131,3 +131,10 @@ def test_a_rotary_embedding_is_one_node(cut, expected, table):
         return f.Add(f.Mul(x, "cos"), f.Mul("sin", turned))
 
     check(build, {"x": normal(1, 5, 3, 22), "cos": normal(*table), "sin": normal(*table, seed=1)}, expected)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("shape", [(1, 4, 5), (3, 4, 1), (5,)])
+def test_indices_are_not_expanded_to_be_gathered_with(shape, axis):
+    feeds = {"x": normal(3, 4, 6), "indices": np.random.default_rng(0).integers(-3, 3, shape)}
+    check(lambda f: f.GatherElements("x", f.Expand("indices", [3, 4, 5]), axis=axis), feeds, "GatherElements")

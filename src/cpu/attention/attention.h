@@ -98,7 +98,7 @@ void attention(const Attention& problem, Compute& compute);
 enum class ScoreStage { Product, Capped, Masked, Weights };
 
 // The same a row at a time, for float and double. Unless `scores` is null it gets the dense [batches, heads, queries,
-// keys] scores of that stage. It takes no `keep`.
+// keys] scores of that stage.
 template <typename T>
 void plain_attention(const AttentionOf<T>& problem, ScoreStage stage, T* scores, Compute& compute);
 

@@ -40,12 +40,16 @@ void attend(const AttentionOf<T>& p, int64_t batch, int64_t head, int64_t query,
   for (int64_t key = 0; key < p.keys; ++key) {
     if (key < visible.begin || key >= visible.end) {
       row[key] = kHidden;
-    } else if (p.mask.data != nullptr) {
-      row[key] += p.mask.at(batch, head, query)[key * p.mask.column_stride];
+      continue;
     }
+    if (p.keep.data != nullptr && (p.keep.at(batch, head, query)[key * p.keep.column_stride] != 0) == p.invert_keep) {
+      row[key] = p.adds_fill ? row[key] + p.fill : p.fill;
+    }
+    if (p.mask.data != nullptr) row[key] += p.mask.at(batch, head, query)[key * p.mask.column_stride];
   }
   reached(ScoreStage::Masked);
   softmax(row, p.sinks != nullptr ? p.sinks[head] : kHidden, p.zero_masked_rows);
+  if (p.zero_nan_rows && !row.empty() && std::isnan(row[0])) std::fill(row.begin(), row.end(), 0);
   reached(ScoreStage::Weights);
 
   T* out = p.out.at(batch, head, query);

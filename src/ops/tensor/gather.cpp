@@ -59,12 +59,17 @@ void check_element_indices(const Dims& data, const Dims& indices, int axis) {
   }
 }
 
+// The indices are broadcast to `extent`.
 template <class Visitor>
-void visit_elements(const Shape& shape, const Tensor& indices, int axis, const Compute& compute, Visitor visit) {
+void visit_elements(const Shape& shape, const Tensor& indices, const Shape& extent, int axis, const Compute& compute,
+                    Visitor visit) {
   const Shape strides = cpu::dense_strides(shape);
-  const Shape dense = cpu::dense_strides(indices.shape());
+  const Shape dense = cpu::dense_strides(extent);
+  const Shape index_strides = broadcast_strides(indices.shape(), extent.size());
   cpu::Walk walk;
-  for (int i = 0; i < shape.size(); ++i) walk.add_axis(indices.shape()[i], {dense[i], i == axis ? 0 : strides[i]});
+  for (int i = 0; i < shape.size(); ++i) {
+    walk.add_axis(extent[i], {dense[i], i == axis ? 0 : strides[i], index_strides[i]});
+  }
   const auto* index = indices.data<int64_t>();
   walk.for_each_block(compute, [&](const cpu::Block& block) {
     // Copies, which no store of an element can change, stay in registers.
@@ -75,9 +80,9 @@ void visit_elements(const Shape& shape, const Tensor& indices, int axis, const C
     for (int64_t row = 0; row < block.rows.size; ++row) {
       const int64_t first = block.row_start(0, row);
       const int64_t line = block.row_start(1, row);
-      const int64_t* picks = index + first;
+      const int64_t* picks = index + block.row_start(2, row);
       for (int64_t i = 0; i < columns.size; ++i) {
-        own(first + i, line + i * columns.step[1] + checked_index(picks[i], length) * stride, 1);
+        own(first + i, line + i * columns.step[1] + checked_index(picks[i * columns.step[2]], length) * stride, 1);
       }
     }
   });
@@ -112,25 +117,44 @@ void visit_slices(const Shape& shape, const Tensor& indices, int64_t batch_axes,
   }
 }
 
+// The private form takes over an Expand of its indices, whose shape is its third input.
 class GatherElements final : public Operator {
  public:
   explicit GatherElements(Attributes& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
 
   void infer(Inference& io) const override {
     io.set_type(0, io.type(0));
-    io.set_shape(0, io.shape(1));
-    check_element_indices(io.shape(0), shape_of_rank(io, 1, io.rank(0)), attribute_axis(axis_, io.rank(0)));
+    const Dims extent = io.has_input(2) ? expanded_shape(io) : io.shape(1);
+    io.set_shape(0, extent);
+    if (extent.size() != io.rank(0)) {
+      fail(ErrorCode::InvalidArgument, "the indices have shape {}, but must have rank {}", extent, io.rank(0));
+    }
+    check_element_indices(io.shape(0), extent, attribute_axis(axis_, io.rank(0)));
   }
 
   void run(Call& io) const override {
     const Tensor& data = io.input(0);
-    const Mover mover(data, io.output(0));
-    visit_elements(data.shape(), index_input(io, 1), attribute_axis(axis_, data.rank()),
+    const Tensor indices = index_input(io, 1);
+    Tensor& out = io.output(0);
+    const int axis = attribute_axis(axis_, data.rank());
+    if (data.type() == ElementType::Float32) {
+      return visit_elements(data.shape(), indices, out.shape(), axis, io.compute(),
+                            [source = data.data<float>(), target = out.data<float>()](
+                                int64_t to, int64_t from, int64_t) { target[to] = source[from]; });
+    }
+    const Mover mover(data, out);
+    visit_elements(data.shape(), indices, out.shape(), axis,
                    bit_width(data.type()) < 8 ? io.compute().serial() : io.compute(),
-                   [mover](int64_t to, int64_t from, int64_t) { mover.copy(from, to); });
+                   [&](int64_t to, int64_t from, int64_t) { mover.copy(from, to); });
   }
 
  private:
+  static Dims expanded_shape(const Inference& io) {
+    Dims sizes = sizes_input(io, 2);
+    for (Dim& size : sizes) size = checked_size(size);
+    return broadcast(io.shape(1), sizes);
+  }
+
   int64_t axis_;
 };
 
@@ -199,8 +223,8 @@ class Scatter final : public Operator {
   void for_each_update(const Call& io, Visit update) const {
     const Tensor& data = io.input(0);
     if (!axis_) return visit_slices(data.shape(), index_input(io, 1), 0, update);
-    visit_elements(data.shape(), index_input(io, 1), attribute_axis(*axis_, data.rank()), io.compute().serial(),
-                   update);
+    visit_elements(data.shape(), index_input(io, 1), io.input(1).shape(), attribute_axis(*axis_, data.rank()),
+                   io.compute().serial(), update);
   }
 
   // The data counts as one of the values. Sums are wide enough not to overflow, and integers round down.
@@ -235,6 +259,7 @@ class Scatter final : public Operator {
 void add_gather_ops(Registry& ops) {
   ops.add<Gather>("Gather", since(1)).inputs(2).moves_data();
   ops.add<GatherElements>("GatherElements", since(11)).inputs(2).moves_data();
+  ops.add<GatherElements>("whimbrel.GatherElements", since(1)).inputs(3).moves_data();
   ops.add<GatherND>("GatherND", since(11)).inputs(2).moves_data();
   ops.add<Scatter>("Scatter", since(9), true).inputs(3).in_place();
   ops.add<Scatter>("ScatterElements", since(11), true).inputs(3).in_place();

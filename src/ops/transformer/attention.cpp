@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "cpu/vector/binary.h"
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
 #include "ops/transformer/heads.h"
@@ -106,19 +105,21 @@ class Attention final : public Operator {
         lengths[batch] = std::min(lengths[batch], length);
       }
     }
-    const Tensor mask = io.has_input(kMask) ? additive_mask<T>(io) : Tensor();
-    if (io.has_input(kMask)) problem.mask = broadcast_view<T>(mask);
+    Tensor terms;
+    if (io.has_input(kMask) && io.input(kMask).type() == ElementType::Bool) {
+      problem.keep = flag_view(io.input(kMask));
+      problem.adds_fill = true;
+      problem.fill = -std::numeric_limits<float>::infinity();
+    } else if (io.has_input(kMask)) {
+      terms = as_type(io, io.input(kMask), kElementType<T>);
+      problem.mask = broadcast_view<T>(terms);
+    }
     attend(io, problem, static_cast<cpu::ScoreStage>(stage_));
   }
 
-  template <class T>
-  static Tensor additive_mask(const Call& io) {
-    const Tensor& mask = io.input(kMask);
-    if (mask.type() != ElementType::Bool) return as_type(io, mask, kElementType<T>);
-    Tensor terms = io.temporary(kElementType<T>, mask.shape());
-    cpu::select(mask, Tensor::from<T>({}, {0}), Tensor::from<T>({}, {-std::numeric_limits<T>::infinity()}), terms,
-                io.compute());
-    return terms;
+  static cpu::HeadView<const uint8_t> flag_view(const Tensor& flags) {
+    const Shape strides = broadcast_strides(flags.shape(), 4);
+    return {static_cast<const uint8_t*>(flags.raw_data()), strides[0], strides[1], strides[2], strides[3]};
   }
 
   int64_t heads_;
