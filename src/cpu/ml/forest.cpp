@@ -18,22 +18,20 @@ struct Walks {
   std::array<const double*, kWalks> row;
 };
 
-void descend(const Forest::Node* nodes, Walks& walks) {
+// Inlined, it has too few registers left for the walks.
+[[gnu::noinline]] void descend(const Forest::Node* nodes, Walks& walks) {
+  std::array<uint32_t, kWalks> at = walks.node;
   for (uint32_t moved = 1; moved != 0;) {
     moved = 0;
 #pragma GCC unroll 8
     for (int i = 0; i < kWalks; ++i) {
-      const Forest::Node& node = nodes[walks.node[i]];
-      const double value = walks.row[i][node.feature];
-      // 1 if less, 2 if equal, 4 if greater, and 0 for a NaN.
-      const int at_most = value <= node.threshold;
-      const int at_least = value >= node.threshold;
-      const int outcome = at_most + 4 * at_least - 3 * (at_most & at_least);
-      const uint32_t next = node.children[node.passes >> outcome & 1];
-      moved |= next ^ walks.node[i];
-      walks.node[i] = next;
+      const Forest::Node& node = nodes[at[i]];
+      const uint32_t next = node.children[static_cast<size_t>(walks.row[i][node.feature] <= node.threshold)];
+      moved |= next ^ at[i];
+      at[i] = next;
     }
   }
+  walks.node = at;
 }
 
 void count_votes(const Forest& forest, uint32_t leaf, double* scores) {
@@ -85,12 +83,50 @@ void evaluate_block(const Forest& forest, const double* features, int64_t rows, 
 
 }  // namespace
 
-void Forest::evaluate(const double* features, int64_t rows, int64_t width, double* scores,
+void Forest::finish() {
+  for (size_t i = 0, count = nodes.size(); i < count; ++i) {
+    const Node given = nodes[i];
+    width = std::max<int64_t>(width, given.feature + 1);
+    if (given.passes == 0) continue;
+    // A comparison with NaN is false, so the tests look for the outcomes that do not go the way of a missing value.
+    const bool missing_passes = (given.passes & kMissing) != 0;
+    const uint32_t wanted = (missing_passes ? ~given.passes : given.passes) & (kLess | kEqual | kGreater);
+    const uint32_t hit = given.children[missing_passes ? 0 : 1];
+    const uint32_t miss = given.children[missing_passes ? 1 : 0];
+    const auto test = [&](bool negated, bool strict, uint32_t otherwise, uint32_t then) {
+      const double bound = negated ? -given.threshold : given.threshold;
+      const double below = bound == -HUGE_VAL ? NAN : std::nextafter(bound, -HUGE_VAL);
+      return Node{strict ? below : bound, 2 * given.feature + (negated ? 1 : 0), kLess | kEqual, {otherwise, then}};
+    };
+    const auto second = static_cast<uint32_t>(nodes.size());
+    if (wanted == kEqual) {
+      nodes.push_back(test(true, false, miss, hit));
+      nodes[i] = test(false, false, miss, second);
+    } else if (wanted == (kLess | kGreater)) {
+      nodes.push_back(test(true, true, miss, hit));
+      nodes[i] = test(false, true, second, hit);
+    } else {
+      nodes[i] = test((wanted & kGreater) != 0, (wanted & kEqual) == 0, miss, hit);
+    }
+  }
+}
+
+void Forest::evaluate(const double* features, int64_t rows, int64_t stride, double* scores,
                       const Compute& compute) const {
-  const int64_t block = std::clamp<int64_t>((rows + compute.threads() - 1) / compute.threads(), kWalks, kMostBlockRows);
-  compute.parallel_for((rows + block - 1) / block, [&](int64_t index, int) {
+  const int64_t block = std::clamp<int64_t>((rows + compute.threads() - 1) / compute.threads(), 1, kMostBlockRows);
+  const Scratch<double> signed_rows = compute.scratch<double>(compute.threads() * block * 2 * width);
+  compute.parallel_for((rows + block - 1) / block, [&](int64_t index, int worker) {
     const int64_t first = index * block;
-    evaluate_block(*this, features + first * width, std::min(block, rows - first), width, scores + first * targets);
+    const int64_t count = std::min(block, rows - first);
+    double* const both = signed_rows.data() + worker * block * 2 * width;
+    double* next = both;
+    for (int64_t row = first; row < first + count; ++row) {
+      for (const double value : std::span(features + row * stride, width)) {
+        *next++ = value;
+        *next++ = -value;
+      }
+    }
+    evaluate_block(*this, both, count, 2 * width, scores + first * targets);
   });
 }
 

@@ -13,7 +13,7 @@ struct Forest {
   static constexpr uint32_t kMissing = 1;
   static constexpr uint32_t kLess = 2;
   static constexpr uint32_t kEqual = 4;
-  static constexpr uint32_t kGreater = 16;
+  static constexpr uint32_t kGreater = 8;
 
   // A leaf is a node whose children are both itself. The nodes form no other cycle.
   struct Node {
@@ -34,10 +34,16 @@ struct Forest {
   std::vector<uint32_t> first_vote;
   std::vector<Vote> votes;
   int64_t targets = 0;
+  // The features that it reads, once finished.
+  int64_t width = 0;
   Aggregate aggregate = Aggregate::Sum;
 
-  // scores[rows, targets] from features[rows, width]. A target that gets no vote scores 0.
-  void evaluate(const double* features, int64_t rows, int64_t width, double* scores, const Compute& compute) const;
+  // Call it once, when all is set. It rewrites each branch to take its second child just where a feature, or that
+  // feature's negation, is at most the threshold.
+  void finish();
+
+  // scores[rows, targets] from features[rows, stride]. A target that gets no vote scores 0.
+  void evaluate(const double* features, int64_t rows, int64_t stride, double* scores, const Compute& compute) const;
 };
 
 }  // namespace whimbrel::cpu

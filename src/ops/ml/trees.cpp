@@ -12,14 +12,12 @@ using cpu::Forest;
 
 class ForestOperator : public Operator {
  protected:
-  explicit ForestOperator(Forest forest) : forest_(std::move(forest)) {
-    for (const Forest::Node& node : forest_.nodes) width_ = std::max<int64_t>(width_, node.feature + 1);
-  }
+  explicit ForestOperator(Forest forest) : forest_(std::move(forest)) { forest_.finish(); }
 
   void check_width(const Inference& io) const {
     const Dim width = feature_shape(io)[1];
-    if (width.is_number() && width.number() < width_) {
-      fail(ErrorCode::InvalidArgument, "the trees read {} features, but the input has {}", width_, width);
+    if (width.is_number() && width.number() < forest_.width) {
+      fail(ErrorCode::InvalidArgument, "the trees read {} features, but the input has {}", forest_.width, width);
     }
   }
 
@@ -37,9 +35,6 @@ class ForestOperator : public Operator {
   // One for each target, or none.
   std::vector<double> base_;
   PostTransform transform_ = PostTransform::None;
-
- private:
-  int64_t width_ = 0;
 };
 
 int64_t read_targets(Attributes& attributes) {
