@@ -4,7 +4,21 @@ import numpy as np
 import pytest
 
 import whimbrel
-from graphs import assert_close, assert_matches_ort, declare, normal, operators_run, run, run_op, run_ort, single
+from graphs import (
+    assert_close,
+    assert_matches_ort,
+    declare,
+    free_shapes,
+    graph,
+    model,
+    node,
+    normal,
+    operators_run,
+    run,
+    run_op,
+    run_ort,
+    single,
+)
 
 
 def case(op, *arrays, **arguments):
@@ -45,7 +59,21 @@ def gqa(length, lasts, total, *rest, past=(None, None), packed=False, outputs=3,
     return ms("GroupQueryAttention", *arrays, outputs=outputs, num_heads=4, kv_num_heads=2, **attributes)
 
 
+def quantized(bits, kind, scales):
+    dtype, depth = (np.int8, 16) if bits == 8 else (np.uint8, 8)
+    past = [np.random.default_rng(seed).integers(0, 256, (2, 2, 3, depth)).astype(dtype) for seed in range(2)]
+    options = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+    return gqa(1, [3, 3], 4, *[None] * 5, scales, scales * 2, past=past, **options)
+
+
 VALID = [
+    quantized(8, "PER_TENSOR", np.float32([0.01])),
+    quantized(8, "PER_CHANNEL", abs(normal(1, 2, 1, 16)) / 50),
+    quantized(4, "PER_TENSOR", np.float32([0.3])),
+    gqa(1, [3, 8], 9, COS, SIN, past=PAST, local_window_size=3, sliding_window_cache=1, do_rotary=1),
+    gqa(1, [4, 8], 9, None, None, None, normal(2, 1, 1, 9), past=PAST, local_window_size=2, sliding_window_cache=1),
+    gqa(5, [4, 4], 5, past=PAST, local_window_size=3, sliding_window_cache=1),
+    gqa(4, [10], 11, past=[part[:1] for part in PAST], local_window_size=2, sliding_window_cache=1),
     ms("Attention", *PROJECTION, num_heads=2),
     ms("Attention", *PROJECTION, num_heads=4, unidirectional=1, scale=0.1, constant=(1, 2)),
     ms("Attention", *PROJECTION, i32([5, 2]), num_heads=2),
@@ -128,6 +156,40 @@ def test_a_skip_normalization_also_gives_its_sum(op):
     assert_close(run(proto, feeds), run_ort(proto, feeds))
 
 
+def test_the_padding_of_a_chunk_changes_neither_its_tokens_nor_the_cache():
+    op, arrays, arguments = gqa(4, [5, 7], 12, COS, SIN, *[None] * 7, i32([4, 2]), past=BUFFER, do_rotary=1).values
+    proto, feeds = single(op, *arrays, **arguments)
+    for ours, expected, lengths in zip(run(proto, feeds), run_ort(proto, feeds), [(4, 2), (6, 8), (6, 8)], strict=True):
+        for batch, length in enumerate(lengths):
+            assert_close(ours[batch, ..., :length, :], expected[batch, ..., :length, :])
+
+
+def test_a_buffered_cache_is_read_through_its_beams():
+    beams = np.zeros((1, 2, 12), np.int32)
+    beams[0, :, :3] = [[1, 0, 1], [0, 0, 1]]
+    chosen = [np.stack([part[row, :, [0, 1, 2]].swapaxes(0, 1) for row in beams[0, :, :3]]) for part in BUFFER]
+    step = ("com.microsoft.MultiHeadAttention", X[:, :1], Y[:, :1], Z[:, :1], None, None, None)
+    expected = run_ort(*single(*step, *chosen, num_heads=2, outputs=3))
+    result, keys, _ = run_op(*step, *BUFFER, i32([3]), beams, num_heads=2, outputs=3)
+    assert_close(result, expected[0])
+    assert_close(keys, np.concatenate([BUFFER[0][:, :, :3], expected[1][:, :, 3:], BUFFER[0][:, :, 4:]], 2))
+
+
+def test_the_subgraphs_of_flex_attention_read_outer_values():
+    q, k, bias, gate = normal(2, 4, 3, 16), PAST[0], normal(3, 3), normal(4, 1, 1)
+    scores = {"scores": (np.float32, None)}
+    mods = {
+        "score_mod": graph([node("Add", "scores bias", "result")], scores, "result"),
+        "prob_mod": graph([node("Mul", "scores gate", "result")], scores, "result"),
+    }
+    feeds = {"q": q, "k": k, "bias": bias, "gate": gate}
+    flex = node("ai.onnx.preview.FlexAttention", "q k k", "y", **mods)
+    k = k.repeat(2, axis=1)
+    weights = np.exp(q @ k.swapaxes(2, 3) / 4 + bias)
+    expected = weights / weights.sum(-1, keepdims=True) * gate @ k
+    assert_close(run(model([flex], free_shapes(feeds), "y", domains={"ai.onnx.preview": 1}), feeds), [expected])
+
+
 def test_the_projection_of_attention_takes_its_bias():
     proto, feeds = single("com.microsoft.Attention", *PROJECTION, num_heads=2, constant=(1, 2))
     assert len(operators_run(proto, feeds)) == 2
@@ -152,6 +214,13 @@ BAD = {
     "attention_bias has shape": ms("MultiHeadAttention", X, Y, Z, None, None, normal(2, 2, 5, 4), num_heads=2),
     "numbers of keys and of values": ms("MultiHeadAttention", X, Y, LONG, num_heads=2),
     "given together": ms("MultiHeadAttention", X, Y, Z, None, None, None, HEADS, num_heads=2),
+    "leaves no room": ms("MultiHeadAttention", X, Y, Z, None, None, None, *BUFFER, i32([8]), num_heads=2),
+    "cache_indirection holds 2": ms(
+        "MultiHeadAttention", X, Y, Z, None, None, None, *BUFFER, i32([1]), i32(np.full((1, 2, 12), 2)), num_heads=2
+    ),
+    "cannot hold a window of 4": gqa(1, [3, 3], 4, past=PAST, local_window_size=4, sliding_window_cache=1),
+    "a cache's scales": quantized(8, "PER_CHANNEL", np.float32([0.01])),
+    "does not fit 3 new tokens": gqa(2, [5, 5], 6, *[None] * 9, i32([3, 2]), past=BUFFER),
     "seqlens_k holds -1": gqa(5, [4, -1], 5),
     "seqlens_k holds 5": gqa(5, [5, 4], 5),
     "seqlens_k holds 6": gqa(1, [6, 3], 7, past=PAST),

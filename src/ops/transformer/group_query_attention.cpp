@@ -4,9 +4,34 @@
 
 #include "ops/registry.h"
 #include "ops/transformer/angles.h"
+#include "ops/transformer/cache_coding.h"
 
 namespace whimbrel {
 namespace {
+
+// Inputs. Those for values follow those for keys, and the sines follow the cosines.
+constexpr int kPast = 3;
+constexpr int kLastKeys = 5;
+constexpr int kTotal = 6;
+constexpr int kCos = 7;
+constexpr int kPositions = 9;
+constexpr int kBias = 10;
+constexpr int kSinks = 11;
+constexpr int kScales = 12;
+constexpr int kNormWeights = 14;
+constexpr int kQueryCounts = 16;
+
+// Where a step's tokens go. Each list has a number for each batch, and rows are those of the cache that is attended to.
+struct Step {
+  Shape positions;  // Of the first query.
+  Shape evicted;    // The position that row 0 holds.
+  Shape starts;     // The row of the first query.
+  Shape kept;       // The rows that come from the past.
+  Shape added;      // The new rows after them.
+  Shape lengths;    // The rows that take part.
+  Shape resident;   // How many of the last of those a windowed cache retains.
+  int64_t room = 0;
+};
 
 class GroupQueryAttention final : public Operator {
  public:
@@ -17,87 +42,74 @@ class GroupQueryAttention final : public Operator {
         softcap_(attributes.get("softcap", 0.0F)),
         window_(attributes.get<int64_t>("local_window_size", -1)),
         causal_(attributes.get("causal", true)),
+        windowed_(attributes.get("sliding_window_cache", false)),
         rotary_(attributes.get("do_rotary", false)),
         interleaved_(attributes.get("rotary_interleaved", false)),
         smooth_(attributes.get<int64_t>("smooth_softmax", 0) == 1),
-        stage_(attributes.get<int64_t>("qk_output", 0) == 2 ? cpu::ScoreStage::Weights : cpu::ScoreStage::Masked) {
+        stage_(attributes.get<int64_t>("qk_output", 0) == 2 ? cpu::ScoreStage::Weights : cpu::ScoreStage::Masked),
+        codings_{{{attributes, "k_quant_type", kScales}, {attributes, "v_quant_type", kScales + 1}}} {
     if (attributes.has_input(1) != attributes.has_input(2) ||
         attributes.has_input(kPast) != attributes.has_input(kPast + 1)) {
       fail(ErrorCode::InvalidModel, "keys and values must be given together, both the new and the past ones");
     }
-    if (window_ == 0 || (window_ > 0 && !causal_)) {
-      fail(ErrorCode::InvalidModel, "attribute 'local_window_size' is {}, but must be -1, or positive if causal",
-           window_);
+    if (window_ == 0 || (window_ > 0 && !causal_) || (window_ < 0 && windowed_)) {
+      fail(ErrorCode::InvalidModel,
+           "attribute 'local_window_size' is {}, which does not suit 'causal' or 'sliding_window_cache'", window_);
     }
-    refuse_extensions(attributes);
+    if (attributes.has_input(kNormWeights) || attributes.has_input(kNormWeights + 1)) {
+      fail(ErrorCode::UnsupportedOperator, "q_norm_weight and k_norm_weight are not supported");
+    }
+    if (windowed_ && attributes.has_output(3))
+      fail(ErrorCode::UnsupportedOperator, "a windowed cache gives no output_qk");
+    attributes.ignore({"qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"});
   }
 
   void infer(Inference& io) const override {
-    for (const int i : {0, 1, 2, 3}) io.set_type(i, single_or_half(io, 0));
-    common_type(io, 0, kPast + 1);
+    for (const int i : {0, 3}) io.set_type(i, single_or_half(io, 0));
+    for (const int i : {0, 1}) io.set_type(1 + i, codings_[i].type(common_type(io, 0, 2)));
     const Dims x = shape_of_rank(io, 0, 3);
     const bool packed = !io.has_input(1);
     const Dims q{x[0], heads_, x[1], head_depth(x[2], packed ? heads_ + 2 * kv_heads_ : heads_)};
     io.set_shape(0, {q[0], q[2], heads_ * q[3]});
-    for (const int i : {1, 2}) io.set_shape(i, {q[0], kv_heads_, Dim::unknown(), q[3]});
+    const auto set_caches = [&](Dim length) {
+      for (const int i : {0, 1}) io.set_shape(1 + i, {q[0], kv_heads_, length, codings_[i].stored(q[3])});
+    };
+    set_caches(Dim::unknown());
     const Dims k = packed ? Dims{q[0], kv_heads_, q[2], q[3]} : head_shape(io, 1, kv_heads_);
     const Dims v = packed ? k : head_shape(io, 2, kv_heads_);
     expect_attendable(q, k, v);
     unify(k[3], v[3], "the depths of the keys and the values");
     if (k[2] != 0) unify(k[2], q[2], "the numbers of queries and of new keys");
-    Dim past = 0;
-    if (io.has_input(kPast)) {
-      past = unify(appended_shape(io.shape(kPast), k)[2], appended_shape(io.shape(kPast + 1), v)[2],
-                   "the lengths of the two caches") -
-             k[2];
-    }
-    unify(product(io.shape(kLastKeys)), q[0], "the numbers of lengths in seqlens_k and of batches");
-    if (io.has_input(kSinks)) unify(product(io.shape(kSinks)), heads_, "the numbers of sinks and of heads");
-    if (rotary_ && 2 * table_pairs(io, kCos, 2).number() > q[3].number()) {
-      fail(ErrorCode::InvalidArgument, "the rotary tables have {} pairs, but a head has {} elements", io.shape(kCos)[1],
-           q[3]);
-    }
-    if (rotary_ && io.has_input(kPositions)) {
-      expect_broadcasts_to(shape_of_rank(io, kPositions, 2), {q[0], q[2]}, "position_ids");
-    }
+    const int64_t held =
+        unify(cache_length(io, 0, q), cache_length(io, 1, q), "the lengths of the two caches").number();
+    if (windowed_ && held < window_)
+      fail(ErrorCode::InvalidArgument, "a cache of {} cannot hold a window of {}", held, window_);
+    check_options(io, q);
 
     const Dims given = io.ints(kTotal);
-    if (given.size() != 1 || given[0].number() < q[2].number()) {
+    const int64_t least = windowed_ ? 1 : q[2].number();
+    if (given.size() != 1 || given[0].number() < least) {
       fail(ErrorCode::InvalidArgument, "total_sequence_length is {}, but must be one number of at least {}", given,
-           q[2]);
+           least);
     }
     const int64_t total = given[0].number();
-    for (const int i : {1, 2}) io.set_shape(i, {q[0], kv_heads_, std::max(total, past.number()), q[3]});
+    set_caches(windowed_ ? held : std::max(total, held));
     io.set_shape(3, {q[0], heads_, q[2], total});
-    if (io.has_input(kBias)) {
-      const Dims bias = shape_of_rank(io, kBias, 4);
-      expect_broadcasts_to(bias, {q[0], heads_, q[2], std::max(total, bias[3].number())}, "attention_bias");
-    }
+    if (!io.has_input(kBias)) return;
+    const Dims bias = shape_of_rank(io, kBias, 4);
+    expect_broadcasts_to(bias, {q[0], heads_, q[2], std::max(total, bias[3].number())}, "attention_bias");
   }
 
   void run(Call& io) const override {
     auto [q, k, v] = split(io);
     const int64_t total = io.input_ints(kTotal)[0];
-    const int64_t held = io.has_input(kPast) ? io.input(kPast).shape()[2] : 0;
-    Shape lengths = io.input_ints(kLastKeys);
-    Shape starts(lengths.size(), 0);
-    for (size_t batch = 0; batch < lengths.size(); ++batch) {
-      const int64_t last = lengths[batch];
-      // A prompt is padded on the right, so it starts at 0 however long it is.
-      const bool prompt = total == q.length() && k.length() > 0;
-      if (last < 0 || last >= total || (!prompt && (last + 1 < q.length() || last + 1 - k.length() > held))) {
-        fail(ErrorCode::InvalidArgument,
-             "seqlens_k holds {}, which does not fit {} new tokens, a cache of {} and a total of {}", last, q.length(),
-             held, total);
-      }
-      lengths[batch] = last + 1;
-      starts[batch] = prompt ? 0 : last + 1 - q.length();
-    }
+    // A prompt is padded on the right, so it starts at 0 however long it is.
+    const bool prompt = total == q.length() && k.length() > 0 && !io.has_input(kQueryCounts);
+    const Step step = plan(io, q.length(), k.length(), total, prompt);
 
     Tensor turned[2];
     if (rotary_) {
-      const Angles angles =
-          Angles::at(io, io.input(kCos), io.input(kCos + 1), positions(io, starts, q.length(), total));
+      const Angles angles = Angles::at(io, io.input(kCos), io.input(kCos + 1), positions(io, step, q.length(), prompt));
       Tensor* storage = turned;
       for (Heads<float>* part : {&q, &k}) {
         *storage = io.temporary(ElementType::Float32, part->shape);
@@ -106,19 +118,17 @@ class GroupQueryAttention final : public Operator {
         *part = result;
       }
     }
-    Tensor caches[2];
-    const int64_t room = std::max(total, held);
-    const Shape& kept = k.length() > 0 ? starts : lengths;
-    cpu::Attention problem = attention_problem(io, q, extend_cache(io, 0, k, kept, room, caches[0]),
-                                               extend_cache(io, 1, v, kept, room, caches[1]), scale_);
-    problem.keys = total;
-    problem.key_lengths = lengths.data();
+    const std::array caches{extend_cache(io, 0, k, step), extend_cache(io, 1, v, step)};
+    cpu::Attention problem = attention_problem(io, q, {caches[0], 0}, {caches[1], 0}, scale_);
+    if (!windowed_) problem.keys = total;
+    problem.key_lengths = step.lengths.data();
     problem.causal = causal_;
-    problem.causal_offsets = starts.data();
+    problem.causal_offsets = step.starts.data();
     problem.window = std::max<int64_t>(window_, 0);
     problem.softcap = softcap_;
     problem.zero_masked_rows = true;
-    if (io.has_input(kBias)) problem.mask = broadcast_view<float>(io.input(kBias));
+    const Tensor bias = !io.has_input(kBias) ? Tensor() : windowed_ ? resident_bias(io, step) : io.input(kBias);
+    if (io.has_input(kBias)) problem.mask = broadcast_view<float>(bias);
     const Floats zeros(smooth_ ? heads_ : 0, 0);
     problem.sinks = io.has_input(kSinks) ? io.input<float>(kSinks) : smooth_ ? zeros.data() : nullptr;
     attend(io, problem, stage_);
@@ -126,34 +136,63 @@ class GroupQueryAttention final : public Operator {
   }
 
  private:
-  static constexpr int kPast = 3;
-  static constexpr int kLastKeys = 5;
-  static constexpr int kTotal = 6;
-  static constexpr int kCos = 7;
-  static constexpr int kPositions = 9;
-  static constexpr int kBias = 10;
-  static constexpr int kSinks = 11;
-
-  static void refuse_extensions(Attributes& attributes) {
-    for (const char* name : {"k_quant_type", "v_quant_type"}) {
-      if (attributes.get<std::string>(name, "NONE") != "NONE")
-        fail(ErrorCode::UnsupportedOperator, "a quantized cache is not supported");
+  Dim cache_length(const Inference& io, int part, const Dims& q) const {
+    const CacheCoding& coding = codings_[part];
+    coding.check(io, kv_heads_, q[3]);
+    if (!io.has_input(kPast + part)) return 0;
+    if (io.type(kPast + part) != coding.type(io.type(0))) {
+      fail(ErrorCode::InvalidModel, "a cache has type {}, but must be {}", io.type(kPast + part),
+           coding.type(io.type(0)));
     }
-    if (attributes.get("sliding_window_cache", false)) {
-      fail(ErrorCode::UnsupportedOperator, "attribute 'sliding_window_cache' is not supported");
-    }
-    for (int i = kSinks + 1; i < attributes.inputs(); ++i) {
-      if (attributes.has_input(i)) fail(ErrorCode::UnsupportedOperator, "input {} is not supported", i);
-    }
-    attributes.ignore({"kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"});
+    return appended_shape(io.shape(kPast + part), {q[0], kv_heads_, 0, coding.stored(q[3])})[2];
   }
 
-  static void zero_hidden_scores(const cpu::Attention& problem, float* scores) {
-    for (int64_t row = 0; row < problem.batches * problem.heads * problem.queries; ++row, scores += problem.keys) {
-      const cpu::KeyRange visible = problem.visible_keys(row / problem.queries / problem.heads, row % problem.queries);
-      std::fill(scores, scores + visible.begin, 0.0F);
-      std::fill(scores + visible.end, scores + problem.keys, 0.0F);
+  void check_options(const Inference& io, const Dims& q) const {
+    for (const int i : {kLastKeys, kQueryCounts}) {
+      if (i == kLastKeys || io.has_input(i)) unify(product(io.shape(i)), q[0], "the numbers of lengths and of batches");
     }
+    if (io.has_input(kSinks)) unify(product(io.shape(kSinks)), heads_, "the numbers of sinks and of heads");
+    if (!rotary_) return;
+    if (2 * table_pairs(io, kCos, 2).number() > q[3].number()) {
+      fail(ErrorCode::InvalidArgument, "the rotary tables have {} pairs, but a head has {} elements", io.shape(kCos)[1],
+           q[3]);
+    }
+    if (io.has_input(kPositions)) expect_broadcasts_to(shape_of_rank(io, kPositions, 2), {q[0], q[2]}, "position_ids");
+  }
+
+  // How many of so many tokens a cache holds. A windowed one evicts all of its slack at once.
+  int64_t retained(int64_t tokens, int64_t capacity) const {
+    if (!windowed_ || tokens <= capacity) return tokens;
+    return window_ + (tokens - capacity - 1) % (capacity - window_ + 1);
+  }
+
+  Step plan(const Call& io, int64_t queries, int64_t new_keys, int64_t total, bool prompt) const {
+    const int64_t held = io.has_input(kPast) ? io.input(kPast).shape()[2] : 0;
+    const Shape lasts = io.input_ints(kLastKeys);
+    const Shape counts = io.has_input(kQueryCounts) ? io.input_ints(kQueryCounts) : Shape(lasts.size(), queries);
+    Step step;
+    step.room = windowed_ ? held + new_keys : std::max(total, held);
+    for (size_t batch = 0; batch < lasts.size(); ++batch) {
+      const int64_t tokens = std::min(lasts[batch], total) + 1;
+      const int64_t count = prompt ? tokens : counts[batch];
+      const bool fits = tokens > 0 && tokens <= total && count >= 0 && count <= std::min(queries, tokens);
+      const int64_t earlier = fits ? tokens - std::min(count, new_keys) : 0;
+      const int64_t kept = retained(earlier, held);
+      if (!fits || kept > held) {
+        fail(ErrorCode::InvalidArgument,
+             "seqlens_k holds {}, which does not fit {} new tokens, a cache of {} and a total of {}", lasts[batch],
+             counts[batch], held, total);
+      }
+      const int64_t evicted = earlier - kept;
+      step.positions.push_back(tokens - count);
+      step.evicted.push_back(evicted);
+      step.starts.push_back(tokens - count - evicted);
+      step.kept.push_back(kept);
+      step.added.push_back(prompt ? new_keys : tokens - earlier);
+      step.lengths.push_back(tokens - evicted);
+      step.resident.push_back(retained(tokens, held));
+    }
+    return step;
   }
 
   std::array<Heads<float>, 3> split(const Call& io) const {
@@ -165,28 +204,88 @@ class GroupQueryAttention final : public Operator {
              {x, kv_heads_, (heads_ + kv_heads_) * depth, kv_heads_ * depth}}};
   }
 
-  static Tensor positions(const Call& io, const Shape& starts, int64_t length, int64_t total) {
-    if (!io.has_input(kPositions)) return counted_positions(io, starts, length);
-    // Of a prompt's positions only the first counts.
-    const bool prompt = total == length && io.input(kPositions).size() > 0;
-    return prompt ? counted_positions(io, {*io.input<int64_t>(kPositions)}, length) : io.input(kPositions);
+  static Tensor positions(const Call& io, const Step& step, int64_t length, bool prompt) {
+    if (io.has_input(kPositions)) {
+      // Of a prompt's positions only the first counts.
+      const bool counts_up = prompt && io.input(kPositions).size() > 0;
+      return counts_up ? counted_positions(io, {*io.input<int64_t>(kPositions)}, length) : io.input(kPositions);
+    }
+    Tensor counted = counted_positions(io, step.positions, length);
+    // The padding of a chunk may reach past the tables.
+    for (size_t batch = 0; io.has_input(kQueryCounts) && batch < step.added.size(); ++batch) {
+      int64_t* row = counted.data<int64_t>() + batch * length;
+      if (step.kept[batch] == step.starts[batch]) std::fill(row + step.added[batch], row + length, 0);
+    }
+    return counted;
   }
 
-  // For each batch, `kept` rows of the past, then the new ones, then zeros. `part` is 0 for keys and 1 for values.
-  static Heads<float> extend_cache(Call& io, int part, const Heads<float>& fresh, const Shape& kept, int64_t room,
-                                   Tensor& storage) {
-    const Shape sizes{fresh.shape[0], fresh.shape[1], room, fresh.shape[3]};
-    storage = io.has_output(1 + part) ? io.output(1 + part) : io.temporary(ElementType::Float32, sizes);
-    Heads<float> present(storage, 0);
+  static void zero_rows_from(const Heads<float>& cache, int64_t batch, int64_t first) {
+    for (int64_t head = 0; head < cache.shape[1]; ++head) {
+      std::fill_n(cache.writable().at(batch, head, first), (cache.length() - first) * cache.shape[3], 0.0F);
+    }
+  }
+
+  // Writes the present cache, and returns the rows to attend to. `part` is 0 for keys and 1 for values.
+  Tensor extend_cache(Call& io, int part, const Heads<float>& fresh, const Step& step) const {
+    const CacheCoding& coding = codings_[part];
+    const bool in_output = io.has_output(1 + part) && coding.is_plain() && !windowed_;
+    Shape sizes{fresh.shape[0], fresh.shape[1], step.room, fresh.shape[3]};
+    Tensor rows = in_output ? io.output(1 + part) : io.temporary(ElementType::Float32, sizes);
+    const Tensor past = io.has_input(kPast) ? coding.decode(io, io.input(kPast + part)) : Tensor();
+    const Heads<float> all(rows, 0);
     for (int64_t batch = 0; batch < sizes[0]; ++batch) {
-      if (kept[batch] > 0) Heads<float>(io.input(kPast + part), 0).copy_rows(batch, kept[batch], present, 0);
-      fresh.copy_rows(batch, fresh.length(), present, kept[batch]);
-      const int64_t used = kept[batch] + fresh.length();
-      for (int64_t head = 0; head < sizes[1]; ++head) {
-        std::fill_n(present.writable().at(batch, head, used), (room - used) * sizes[3], 0.0F);
+      if (step.kept[batch] > 0) Heads<float>(past, 0).copy_rows(batch, step.kept[batch], all, 0);
+      fresh.copy_rows(batch, step.added[batch], all, step.kept[batch]);
+      zero_rows_from(all, batch, step.kept[batch] + step.added[batch]);
+    }
+    if (!in_output && io.has_output(1 + part)) store(io, part, rows, step);
+    if (coding.is_plain()) return rows;
+    // The new rows take part as they are stored.
+    sizes[3] = coding.stored(sizes[3]).number();
+    Tensor coded = io.temporary(coding.type(ElementType::Float32), sizes);
+    coding.encode(io, rows, coded);
+    return coding.decode(io, coded);
+  }
+
+  void store(Call& io, int part, const Tensor& rows, const Step& step) const {
+    const CacheCoding& coding = codings_[part];
+    Tensor& out = io.output(1 + part);
+    if (!windowed_) return coding.encode(io, rows, out);
+    Shape sizes = rows.shape();
+    sizes[2] = out.shape()[2];
+    const Tensor window = coding.is_plain() ? out : io.temporary(ElementType::Float32, sizes);
+    for (int64_t batch = 0; batch < sizes[0]; ++batch) {
+      Heads<float> recent(rows, 0);
+      recent.view.data += (step.lengths[batch] - step.resident[batch]) * sizes[3];
+      recent.copy_rows(batch, step.resident[batch], {window, 0}, 0);
+      zero_rows_from({window, 0}, batch, step.resident[batch]);
+    }
+    if (!coding.is_plain()) coding.encode(io, window, out);
+  }
+
+  // The bias has a column for each position, of which a windowed cache holds only some.
+  static Tensor resident_bias(const Call& io, const Step& step) {
+    const cpu::HeadView<const float> given = broadcast_view<float>(io.input(kBias));
+    const Shape& shape = io.input(kBias).shape();
+    Tensor bias =
+        io.temporary(ElementType::Float32, {static_cast<int64_t>(step.lengths.size()), shape[1], shape[2], step.room});
+    auto* next = bias.data<float>();
+    for (int64_t row = 0; row < bias.size() / step.room; ++row) {
+      const int64_t batch = row / shape[2] / shape[1];
+      const float* terms = given.at(batch, row / shape[2] % shape[1], row % shape[2]);
+      for (int64_t key = 0; key < step.room; ++key) {
+        *next++ = key < step.lengths[batch] ? terms[(step.evicted[batch] + key) * given.column_stride] : 0;
       }
     }
-    return present;
+    return bias;
+  }
+
+  static void zero_hidden_scores(const cpu::Attention& problem, float* scores) {
+    for (int64_t row = 0; row < problem.batches * problem.heads * problem.queries; ++row, scores += problem.keys) {
+      const cpu::KeyRange visible = problem.visible_keys(row / problem.queries / problem.heads, row % problem.queries);
+      std::fill(scores, scores + visible.begin, 0.0F);
+      std::fill(scores + visible.end, scores + problem.keys, 0.0F);
+    }
   }
 
   int64_t heads_;
@@ -195,10 +294,12 @@ class GroupQueryAttention final : public Operator {
   float softcap_;
   int64_t window_;
   bool causal_;
+  bool windowed_;
   bool rotary_;
   bool interleaved_;
   bool smooth_;
   cpu::ScoreStage stage_;
+  std::array<CacheCoding, 2> codings_;
 };
 
 }  // namespace

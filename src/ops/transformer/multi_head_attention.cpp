@@ -152,7 +152,8 @@ class PackedAttention final : public Operator {
   Ints widths_;
 };
 
-// Inputs: Q, K and V with their biases added, key_padding_mask, attention_bias, past_key and past_value.
+// Inputs: Q, K and V with their biases added, key_padding_mask, attention_bias, past_key, past_value,
+// past_sequence_length and cache_indirection. With the last but one, the caches are buffers that keep their size.
 class MultiHeadAttention final : public Operator {
  public:
   explicit MultiHeadAttention(Attributes& attributes) : attention_(attributes, 3, 4) {
@@ -174,9 +175,10 @@ class MultiHeadAttention final : public Operator {
       v = appended_shape(io.shape(kPastValue), v);
     }
     expect_attendable(q, k, v);
-    const Dims scores{q[0], q[1], q[2], k[2]};
-    io.set_shape(1, k);
-    io.set_shape(2, v);
+    const bool buffered = io.has_input(kPastLength);
+    io.set_shape(1, buffered ? io.shape(kPastKey) : k);
+    io.set_shape(2, buffered ? io.shape(kPastValue) : v);
+    const Dims scores{q[0], q[1], q[2], buffered ? buffered_length(io) : k[2]};
     io.set_shape(3, scores);
     attention_.check_masks(io, scores);
   }
@@ -184,6 +186,10 @@ class MultiHeadAttention final : public Operator {
   void run(Call& io) const override {
     const auto heads = [&](int index) { return Heads<float>(io.input(index), attention_.heads()); };
     Tensor caches[2];
+    if (io.has_input(kPastLength)) {
+      return attention_.run(io, heads(0), with_buffer(io, heads(1), 0, caches[0]),
+                            with_buffer(io, heads(2), 1, caches[1]), io.input_ints(kPastLength)[0]);
+    }
     attention_.run(io, heads(0), with_cache(io, heads(1), kPastKey, 1, caches[0]),
                    with_cache(io, heads(2), kPastValue, 2, caches[1]),
                    io.has_input(kPastKey) ? io.input(kPastKey).shape()[2] : 0);
@@ -192,6 +198,52 @@ class MultiHeadAttention final : public Operator {
  private:
   static constexpr int kPastKey = 5;
   static constexpr int kPastValue = 6;
+  static constexpr int kPastLength = 7;
+  static constexpr int kBeams = 8;
+
+  Dim buffered_length(const Inference& io) const {
+    const Dims buffer = io.shape(kPastKey);
+    const Dims past = io.ints(kPastLength);
+    const Dims fresh = head_shape(io, 1, attention_.heads());
+    unify(fresh[2], head_shape(io, 2, attention_.heads())[2], "the numbers of new keys and values");
+    if (past.size() != 1 || past[0].number() < 0 || past[0].number() > (buffer[2] - fresh[2]).number()) {
+      fail(ErrorCode::InvalidArgument, "past_sequence_length is {}, which leaves no room for {} keys in a cache of {}",
+           past, fresh[2], buffer[2]);
+    }
+    if (io.has_input(kBeams)) {
+      const Dims beams = shape_of_rank(io, kBeams, 3);
+      unify(beams[0] * beams[1], buffer[0], "the numbers of beams in cache_indirection and in the cache");
+      unify(beams[2], buffer[2], "the lengths of cache_indirection and of the cache");
+    }
+    return past[0] + fresh[2];
+  }
+
+  // Each past row comes from the beam that cache_indirection names. `part` is 0 for keys and 1 for values.
+  static Heads<float> with_buffer(Call& io, const Heads<float>& fresh, int part, Tensor& storage) {
+    const int64_t past = io.input_ints(kPastLength)[0];
+    const Heads<float> buffer(io.input(kPastKey + part), 0);
+    storage =
+        io.temporary(ElementType::Float32, {fresh.shape[0], fresh.shape[1], past + fresh.length(), fresh.shape[3]});
+    Heads<float> rows(storage, 0);
+    const int64_t beams = io.has_input(kBeams) ? io.input(kBeams).shape()[1] : 1;
+    for (int64_t batch = 0; batch < fresh.shape[0]; ++batch) {
+      for (int64_t row = 0; row < past; ++row) {
+        const int64_t beam = io.has_input(kBeams) ? io.input<int32_t>(kBeams)[batch * buffer.length() + row] : 0;
+        if (beam < 0 || beam >= beams)
+          fail(ErrorCode::InvalidArgument, "cache_indirection holds {}, but there are {} beams", beam, beams);
+        for (int64_t head = 0; head < fresh.shape[1]; ++head) {
+          std::copy_n(buffer.view.at(batch / beams * beams + beam, head, row), fresh.shape[3],
+                      rows.writable().at(batch, head, row));
+        }
+      }
+      fresh.copy_rows(batch, fresh.length(), rows, past);
+      if (!io.has_output(1 + part)) continue;
+      const Heads<float> present(io.output(1 + part), 0);
+      buffer.copy_rows(batch, buffer.length(), present, 0);
+      fresh.copy_rows(batch, fresh.length(), present, past);
+    }
+    return rows;
+  }
 
   PaddedAttention attention_;
 };
@@ -213,10 +265,7 @@ std::vector<Edge*> expand_attention(Attributes& attributes, const std::vector<Ed
 std::vector<Edge*> expand_multi_head(Attributes& attributes, const std::vector<Edge*>& in, Builder& graph) {
   if (in[1] == nullptr || in[2] == nullptr)
     fail(ErrorCode::UnsupportedOperator, "packed keys and values are not supported");
-  if (in[8] != nullptr || in[9] != nullptr) {
-    fail(ErrorCode::UnsupportedOperator, "past_sequence_length and cache_indirection are not supported");
-  }
-  std::vector<Edge*> inputs{in[0], in[1], in[2], in[4], in[5], in[6], in[7]};
+  std::vector<Edge*> inputs{in[0], in[1], in[2], in[4], in[5], in[6], in[7], in[8], in[9]};
   if (in[3] != nullptr) {
     if (in[1]->rank() < 0) throw Undecided();
     Edge* width = graph.add("Shape", {in[0]}, {{"start", -1}});
@@ -240,7 +289,7 @@ void add_multi_head_attention_ops(Registry& ops) {
   ops.expand("com.microsoft.Attention", since(1), expand_attention).inputs(2, 7);
   ops.expand("com.microsoft.MultiHeadAttention", since(1), expand_multi_head).inputs(1, 10);
   ops.add<PackedAttention>("whimbrel.PackedAttention", since(1)).inputs(1, 4);
-  ops.add<MultiHeadAttention>("whimbrel.MultiHeadAttention", since(1)).inputs(3, 7);
+  ops.add<MultiHeadAttention>("whimbrel.MultiHeadAttention", since(1)).inputs(3, 9);
 }
 
 }  // namespace whimbrel
