@@ -55,6 +55,11 @@ struct Case {
         w(conv.out_channels * channels * taps, (kind & 2) != 0, (kind & 4) != 0, kind + 10),
         x_zero(Codes(zero_for_each_row ? 2 * height * width : 1, x.lowest < 0, false, kind + 20).values()),
         w_zero(kind % 3 == 0 ? std::vector<int32_t>{0} : Codes(conv.out_channels, w.lowest < 0, false, 30).values()) {
+    // Like trained weights: small, but for a few neighbours that would saturate 16 bits.
+    for (int64_t i = 0; (kind & 8) != 0 && i < std::ssize(w.bytes); ++i) {
+      const int outlier = i / 1000 % 2 == 0 ? 127 : -128;
+      w.bytes[i] = static_cast<uint8_t>(w.lowest + 128 + (i % 1000 <= taps ? outlier : (w[i] - w.lowest - 128) / 2));
+    }
     for (const int axis : {1, 2}) {
       const int64_t extent = (spec.kernel[axis] - 1) * spec.dilations[axis] + 1;
       shape.output[axis] = (shape.input[axis] + 2 * shape.pads[axis] - extent) / spec.strides[axis] + 1;
@@ -137,14 +142,25 @@ TEST(IntegerProduct, ConvolutionsEqualInt64) {
                             {4, 8, 4, {1, 3, 3}},
                             {70, 70, 70, {1, 3, 3}, {1, 1, 2}, {1, 2, 1}}};
   for (const ConvSpec& spec : specs) {
-    for (unsigned kind = 0; kind < 8; ++kind) Case(spec, 5, 11, kind % 3, kind).expect_exact_sums();
+    for (unsigned kind = 0; kind < 16; ++kind) Case(spec, 5, 11, kind % 3, kind).expect_exact_sums();
   }
+}
+
+TEST(IntegerProduct, OutlyingWeightsDoNotSaturateTheByteForm) {
+  const Case conv({128, 40, 2, {1, 1, 3}}, 1, 9, 1, 10);
+  conv.expect_exact_sums();
+  for_each_kernel([&](Dot dot, const Compute& /*compute*/) {
+    const IntegerWeights weights(conv.spec, {conv.w.bytes.data(), true, conv.channels * conv.taps, conv.taps}, dot);
+    EXPECT_EQ(weights.dot(), dot);
+    EXPECT_EQ(weights.excess(1, 0).empty(), dot == Dot::Words || active_variant() != Variant::Avx2);
+  });
 }
 
 TEST(IntegerProduct, ADeepSumIsExactOrAnError) {
   for (unsigned kind = 1; kind < 4; ++kind) Case({40001, 3}, 1, 1, 0, kind, true).expect_exact_sums();
-  const Case overflowing({2000000, 1}, 1, 1, 0, 12);
-  ASSERT_GT(std::abs(overflowing.sums[0]), INT32_MAX);
+  Case overflowing({100000, 1}, 1, 1, 0, 4);
+  overflowing.x_zero = overflowing.w_zero = {0};
+  ASSERT_GT(overflowing.sum(0, 0), INT32_MAX);
   std::vector<int32_t> out(overflowing.sums.size());
   for_each_kernel([&](Dot dot, const Compute& compute) {
     EXPECT_THROW(overflowing.run({.out = out.data()}, dot, compute), Error);

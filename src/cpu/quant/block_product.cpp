@@ -91,8 +91,7 @@ void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool 
   const BlockWeights::Panel first = weights.panel(0);
   const int64_t depth = first.depth;
   const int64_t chunks = depth / chunk_length(first.block);
-  const bool rounds =
-      may_round && first.bits == 4 && depth > 0 && (active_variant() == Variant::Avx2 || best_dot() == Dot::Bytes);
+  const bool rounds = may_round && first.bits == 4 && depth > 0 && best_dot() == Dot::Bytes;
   const bool widens = !rounds && rows >= kLeastWidenedRows;
   const int64_t width = panel_width();
 

@@ -47,7 +47,7 @@ void combine_codes(const CodeArithmetic& arithmetic, const void* a, const void* 
 // How integer products multiply. The number is how many products one 32-bit lane sums in a step.
 enum class Dot : uint8_t {
   Words = 2,  // Activations are int16 with their zero taken off, so nothing can saturate.
-  Bytes = 4,  // Activations are uint8, for VNNI.
+  Bytes = 4,  // Activations are uint8: for VNNI, and for AVX2 where the weights allow it.
 };
 
 constexpr int64_t activation_bytes(Dot dot) { return dot == Dot::Words ? 2 : 1; }

@@ -96,6 +96,30 @@ void dequantize_span(const void* codes, float* values, int64_t count, CodeFormat
 
 void combine_span(const CodeArithmetic& arithmetic, const void* a, const void* b, void* out, int64_t count) {
   const CodeArithmetic how = arithmetic;
+  const float a_factor = how.a.scale / how.out.scale;
+  const float b_factor = how.b.scale / how.out.scale;
+  if (!how.multiplies && how.out.scale > 0 && std::abs(a_factor) + std::abs(b_factor) < 1024) {
+    // In units of the output's codes, a sum is two multiply-adds.
+    const auto zero = static_cast<float>(how.out.unsigned_zero());
+    const Vec low = splat(std::clamp(how.low / how.out.scale, -zero, 255 - zero));
+    const Vec high = splat(std::clamp(how.high / how.out.scale, -zero, 255 - zero));
+    const Vec offset = splat(-a_factor * static_cast<float>(how.a.unsigned_zero()) -
+                             b_factor * static_cast<float>(how.b.unsigned_zero()));
+    const auto add = [=](bool flips) __attribute__((always_inline)) {
+      for_vectors(
+          count, [=](int64_t i, int64_t available) __attribute__((always_inline)) {
+            const auto read = [=](const void* codes, CodeFormat format) __attribute__((always_inline)) {
+              return to_float(load_bytes_up_to(static_cast<const uint8_t*>(codes) + i, available) ^
+                              (flips ? format.flip() : 0));
+            };
+            const Vec sum = fma(read(a, how.a), splat(a_factor), fma(read(b, how.b), splat(b_factor), offset));
+            store_narrow(static_cast<uint8_t*>(out) + i,
+                         round_to_int(clamp(sum, low, high), how.out.unsigned_zero()) ^ (flips ? how.out.flip() : 0),
+                         available);
+          });
+    };
+    return how.a.is_signed || how.b.is_signed || how.out.is_signed ? add(true) : add(false);
+  }
   encode_all(
       out, count, how.out, [=](int64_t i, int64_t available) __attribute__((always_inline)) {
         const Vec x = decode(a, i, available, how.a);
@@ -108,16 +132,25 @@ void stage_span(const void* source, bool from_floats, CodeFormat format, Dot dot
   const auto* floats = static_cast<const float*>(source);
   const auto* __restrict codes = static_cast<const uint8_t*>(source);
   const auto flip = static_cast<uint8_t>(format.flip());
+  const auto flips = static_cast<int32_t>(flip * 0x01010101U);
   const auto zero = static_cast<int16_t>(format.unsigned_zero());
   if (dot == Dot::Bytes) {
     auto* __restrict bytes = static_cast<uint8_t*>(target);
     if (from_floats) return quantize_span(floats, bytes, count, {format.scale, zero});
-    for (int64_t i = 0; i < count; ++i) bytes[i] = codes[i] ^ flip;
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= count; i += 4 * kLanes) store_ints(bytes + i, load_ints(codes + i) ^ flips);
+    for (; i < count; ++i) bytes[i] = codes[i] ^ flip;
     return;
   }
   auto* __restrict words = static_cast<int16_t*>(target);
   if (!from_floats) {
-    for (int64_t i = 0; i < count; ++i) words[i] = static_cast<int16_t>((codes[i] ^ flip) - zero);
+    using Words = int16_t __attribute__((vector_size(sizeof(IntVec))));
+    int64_t i = 0;
+    for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+      const Words wide = reinterpret_cast<Words>((load_byte_pairs(codes + i) ^ flips) & 0x00FF00FF) - zero;
+      std::memcpy(words + i, &wide, sizeof wide);
+    }
+    for (; i < count; ++i) words[i] = static_cast<int16_t>((codes[i] ^ flip) - zero);
     return;
   }
   with_encoder(

@@ -45,6 +45,7 @@ class PanelSweep {
     columns_ = columns;
     vectors_ = divide_up(columns, kLanes);
     load_columns();
+    for (int64_t v = 0; v < vectors_; ++v) tile_.excess[v] = weights_.excess(block_.group, column + v * kLanes);
     const int8_t* panel = weights_.panels(block_.group) + column * weights_.padded_depth();
     const int64_t window_offset = weights_.is_depthwise() ? column * activation_bytes(Dot::Words) : 0;
     const int64_t bytes_per_prefetch = 2 * static_cast<int64_t>(weights_.dot()) * kIntegerPanel / (kIntegerVectors / 2);
@@ -80,7 +81,7 @@ class PanelSweep {
   }
 
   int64_t sum_of_row(int64_t row) const {
-    if constexpr (kLanes == 16) {
+    if constexpr (kVariant != Variant::Portable) {
       if (weights_.dot() == Dot::Bytes) return sum_window<Dot::Bytes>(block_.windows[row], block_.runs);
     }
     return sum_window<Dot::Words>(block_.windows[row], block_.runs);

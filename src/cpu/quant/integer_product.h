@@ -33,6 +33,15 @@ struct IntegerSource {
 // turn.
 class IntegerWeights {
  public:
+  // AVX2 adds each two products of bytes in 16 bits, which saturate unless the two weights add up to 128 or less in
+  // magnitude. Trained weights seldom exceed that. Where they do, one of the two moves out of the panel, into one
+  // more step for that vector of columns. Weights that need many such steps use Dot::Words instead.
+  struct Excess {
+    int32_t run;
+    int32_t offset;
+    int8_t weights[32];
+  };
+
   IntegerWeights(const ConvSpec& spec, const IntegerSource& source, Dot dot = best_dot());
 
   const ConvSpec& spec() const { return spec_; }
@@ -48,6 +57,8 @@ class IntegerWeights {
   // The bytes of one column.
   int64_t padded_depth() const;
   const int8_t* panels(int64_t group) const { return panels_.data<int8_t>() + group_offset(group); }
+  // For the vector of columns that starts at `column`.
+  std::span<const Excess> excess(int64_t group, int64_t column) const;
   // What was taken off each weight to make it signed.
   int32_t shift() const { return shift_; }
   // Of the signed weights.
@@ -56,6 +67,8 @@ class IntegerWeights {
  private:
   int64_t step_bytes() const { return depthwise_ ? 1 : static_cast<int64_t>(dot_); }
   int64_t group_offset(int64_t group) const;
+  void pack(const IntegerSource& source);
+  bool split_off_excess();
   void pack_panel(const IntegerSource& source, int64_t first, int64_t columns, int8_t* panel);
 
   ConvSpec spec_;
@@ -67,6 +80,8 @@ class IntegerWeights {
   int32_t shift_;
   Buffer panels_;
   std::vector<int32_t> column_sums_;
+  std::vector<Excess> excess_;
+  std::vector<size_t> excess_ends_;
 };
 
 // sum = (x - x_zero) * (w - w_zero) + integer_bias, and

@@ -17,6 +17,7 @@ struct IntegerTile {
   const uint8_t* windows[kTileRows];
   std::span<const Run> runs;
   const int8_t* panel;
+  std::span<const IntegerWeights::Excess> excess[kIntegerVectors];
   // The tiles of a panel share out the prefetching of the next one.
   uintptr_t prefetch;
   uintptr_t prefetch_step;
@@ -91,6 +92,18 @@ const int8_t* multiply_tile(IntegerTile& tile) {
     }
   }
   tile.prefetch = prefetch;
+  if constexpr (kStep == 4 && kVariant == Variant::Avx2) {
+    WHIMBREL_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      for (const IntegerWeights::Excess& step : tile.excess[v]) {
+        const int64_t offset = tile.runs[step.run].offset + step.offset;
+        const IntVec weights = load_ints(step.weights);
+        WHIMBREL_UNROLL
+        for (int r = 0; r < kRows; ++r)
+          accumulate_dot<Dot::Bytes>(sums[r][v], splat_four_bytes(windows[r] + offset), weights);
+      }
+    }
+  }
   WHIMBREL_UNROLL
   for (int i = 0; i < kRows * kVectors; ++i) tile.sums[i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
   return panel;
@@ -114,7 +127,7 @@ TileFunction tile_of_step(int64_t rows, int64_t vectors) {
 
 inline TileFunction pick_tile(const IntegerWeights& weights, int64_t rows, int64_t vectors) {
   if (weights.is_depthwise()) return tile_of_step<1>(rows, vectors);
-  if constexpr (kLanes == 16) {
+  if constexpr (kVariant != Variant::Portable) {
     if (weights.dot() == Dot::Bytes) return tile_of_step<4>(rows, vectors);
   }
   return tile_of_step<2>(rows, vectors);

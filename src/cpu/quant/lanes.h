@@ -94,14 +94,25 @@ WHIMBREL_INLINE IntVec wrapping_multiply(IntVec a, IntVec b) {
   return reinterpret_cast<IntVec>(reinterpret_cast<UintVec>(a) * reinterpret_cast<UintVec>(b));
 }
 
+alignas(32) inline constexpr int16_t kWordOnes[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
 // Adds to each lane of `sum` the dot product of that lane's parts: int16 by int16, or uint8 (a) by int8 (b). It wraps.
+// On AVX2 the bytes of b must obey the limit that IntegerWeights::Excess describes.
 // The assembly pins the sums to their registers, as in `accumulate`, and lets one build serve CPUs without VNNI too.
 template <Dot kDot>
 WHIMBREL_INLINE void accumulate_dot(IntVec& sum, IntVec a, IntVec b) {
 #if defined(WHIMBREL_SIMD_AVX2) || defined(WHIMBREL_SIMD_AVX512)
   IntVec pinned = sum;
   if constexpr (kDot == Dot::Bytes) {
+#if defined(WHIMBREL_SIMD_AVX2)
+    // The ones stay in memory: a tile has no register to spare.
+    IntVec products;
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(pinned), "=&v"(products)
+                 : "v"(a), "v"(b), "m"(kWordOnes));
+#else
     asm volatile("vpdpbusd %2, %1, %0" : "+v"(pinned) : "v"(a), "v"(b));
+#endif
   } else {
     IntVec products;
     asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(pinned), "=&v"(products) : "v"(a), "v"(b));
