@@ -32,9 +32,10 @@ test: build ## Run the C++ and Python tests
 	ctest --test-dir build/release -j $(JOBS) --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest
 
-test-full: test setup-bench ## Also check `pip install .`, and the zoo's outputs at every CPU level
+test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at every CPU level, and real speech
 	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
+	$(PYTHON) -m pytest -rs tests/full/speech.py
 
 bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and OpenVINO; ARGS=--help lists options
 	cmake --build build/release -j $(JOBS) --target python

@@ -36,8 +36,8 @@ def piper_inputs(phonemes: Sequence[int]) -> Arrays:
 
 
 def kokoro_inputs(phonemes: Sequence[int]) -> Arrays:
-    """The style is made up. With as wide a spread as a real voice's, random numbers give noise and no speech."""
-    style = np.random.default_rng(0).normal(0, 0.03, (1, 256)).astype(np.float32)
+    """The style is made up. Most seeds give a roar far beyond full scale; this one is as loud as a real voice."""
+    style = np.random.default_rng(8).normal(0, 0.1, (1, 256)).astype(np.float32)
     return {"input_ids": np.array([[0, *phonemes, 0]]), "style": style, "speed": np.ones(1, np.float32)}
 
 

@@ -211,6 +211,13 @@ TEST(Conv, RandomGeometriesMatchANaiveLoop) {
   check_convolutions("", cases);
 }
 
+TEST(Conv, AWideLayerOfA1DModelGrowsByOnlyAThird) {
+  const ConvSpec spec{512, 512, 1, {1, 1, 3}, kOnes, kOnes, false, true, 100, {1, 1, 6000}};
+  const std::vector<float> weights = random_floats(int64_t{512} * 512 * 3, 1);
+  EXPECT_EQ(PackedConv(spec, weights.data()).bytes(), weights.size() * sizeof(float) / 3 * 4);
+  check_convolutions("winograd", {{spec, {1, 1, 9}, {0, 0, 1}, {0, 0, 1}}});
+}
+
 TEST(Conv, WinogradIsNotChosenWhereItsLargerWeightsCostMoreThanItSaves) {
   const ConvSpec spec{.in_channels = 64, .out_channels = 64, .kernel = k3x3, .expected_output = kOnes};
   EXPECT_STREQ(PackedConv(spec, random_floats(int64_t{64} * 64 * 9, 1).data()).method(), "direct");

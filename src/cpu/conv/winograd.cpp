@@ -184,6 +184,25 @@ class WinogradRun {
     });
   }
 
+  // With few channels the weights stay in cache, and the transforms wait for pixels instead. For a block of a 1-D
+  // convolution these are its output and its residual, and the input of the next block.
+  std::array<std::span<const float>, 3> upcoming_pixels(int64_t begin, int64_t end) const {
+    const int64_t weights = plan_.positions() * plan_.segments * row_floats_ * chunk_floats_;
+    const bool is_line = call_.shape.output[0] * down_.out_size == 1 && call_.shape.input[0] * down_.in_size == 1;
+    if (!is_line || chunks_ > 1 || weights * 4 > static_cast<int64_t>(cache_sizes().l2) / 2) return {};
+    const int64_t length = (end - begin) * along_.outputs;
+    const auto pixels = [&](const float* tensor, int64_t tile, int64_t size,
+                            int64_t channels) -> std::span<const float> {
+      const int64_t first = tile / along_.tiles * size + along_.start(tile % along_.tiles);
+      const int64_t count = std::min(length, call_.shape.batch * size - first);
+      if (tensor == nullptr || count <= 0) return {};
+      return {tensor + first * channels, static_cast<size_t>(count * channels)};
+    };
+    return {pixels(call_.in, end + overlap_, along_.in_size, spec_.in_channels),
+            pixels(call_.epilogue.residual, begin, along_.out_size, spec_.out_channels),
+            pixels(call_.out, begin, along_.out_size, spec_.out_channels)};
+  }
+
   void finish(int64_t begin, int64_t end, int64_t chunk, const PointMatrices& inputs,
               const PointMatrices& products) const {
     const int64_t first = chunk * kChunk;
@@ -200,7 +219,14 @@ class WinogradRun {
                 .panel_depth = depth,
                 .out = products.data,
                 .out_stride = chunk_floats_};
+    const std::array streams = upcoming_pixels(begin, end);
     for (int64_t position = 0; position < plan_.positions(); ++position) {
+      // Each stream of pixels is fetched in parts, behind the products of some of the positions.
+      const int64_t parts = plan_.positions() / static_cast<int64_t>(streams.size());
+      const std::span<const float> stream = streams[position % streams.size()];
+      block.upcoming_floats = static_cast<int64_t>(stream.size()) / parts;
+      block.upcoming =
+          stream.empty() ? nullptr : stream.data() + position / streams.size() % parts * block.upcoming_floats;
       multiply_block(block);
       block.a.data += inputs.stride;
       block.panels += depth * block.columns;

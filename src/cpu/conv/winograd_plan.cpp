@@ -52,6 +52,8 @@ std::optional<WinogradPlan> plan_winograd(const ConvSpec& spec) {
 
   // Measured: a value's share of a transform, with its trip through the cache, in multiply-adds.
   constexpr double kTransformCost = 10;
+  // The widest layers of a 1-D model hold most of its weights and do little of its work, so they get a leaner form.
+  constexpr double kMostAddedWeights = 1.2e6;
   const auto pairs = static_cast<double>(spec.in_channels * round_up(spec.out_channels, vector_lanes()));
   const auto batch = static_cast<double>(std::max<int64_t>(spec.expected_batch, 1));
   std::optional<WinogradPlan> best;
@@ -59,6 +61,8 @@ std::optional<WinogradPlan> plan_winograd(const ConvSpec& spec) {
   for (const WinogradForm& form : winograd_forms()) {
     const std::optional<WinogradPlan> plan = fit(form, spec.kernel);
     if (!plan) continue;
+    const auto added_taps = static_cast<double>(plan->positions() * plan->segments - volume(spec.kernel));
+    if (form.axes == 1 && added_taps * pairs > kMostAddedWeights) continue;
     const Spatial output = expected_output(spec, form.axes);
     const auto tiles_along = [&](int axis, int64_t outputs, int64_t extra) {
       const auto dilation = static_cast<double>(spec.dilations[axis]);

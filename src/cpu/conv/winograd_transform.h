@@ -56,7 +56,7 @@ struct WinogradForm {
   int taps() const { return points - outputs + 1; }
 };
 
-using WinogradForms = std::array<WinogradForm, 6>;
+using WinogradForms = std::array<WinogradForm, 7>;
 
 const WinogradForms& winograd_forms();
 

@@ -177,7 +177,7 @@ constexpr WinogradForm kForm{kAxes, kPoints, kOutputs, transform_input<kAxes, kP
 }  // namespace
 
 const WinogradForms& winograd_forms() {
-  static constexpr WinogradForms kForms{kForm<2, 4, 2>, kForm<2, 6, 4>,  kForm<1, 8, 6>,
+  static constexpr WinogradForms kForms{kForm<2, 4, 2>, kForm<2, 6, 4>,  kForm<1, 4, 2>, kForm<1, 8, 6>,
                                         kForm<1, 8, 4>, kForm<1, 10, 4>, kForm<1, 10, 5>};
   return kForms;
 }

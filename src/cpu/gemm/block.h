@@ -68,6 +68,10 @@ struct Block {
   float* out = nullptr;
   int64_t out_stride = 0;
   Epilogue epilogue = {};
+
+  // For panels that are in cache already: other memory, to fetch behind the arithmetic in their place.
+  const float* upcoming = nullptr;
+  int64_t upcoming_floats = 0;
 };
 
 // The order in which a result is summed depends on `a.taps` and `a.depth` alone.

@@ -193,6 +193,11 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
   s.split = split_activation(epilogue.activation);
   s.activation = &epilogue.activation;
   s.prefetch_step = static_cast<uintptr_t>(step);
+  if (block.upcoming != nullptr) {
+    const int64_t prefetches = tiles * divide_up(block.columns, kPanelWidth) * (depth / kUnroll) * kPrefetchesPerRound;
+    s.prefetch = reinterpret_cast<uintptr_t>(block.upcoming);
+    s.prefetch_step = std::min(kLineBytes, divide_up(block.upcoming_floats * 4, std::max<int64_t>(prefetches, 1)));
+  }
   const int64_t few_rows_width = (block.rows == 1 ? kVectorsForOneRow : kVectorsForTwoRows) * kLanes;
   for (int64_t column = 0; column < block.columns;) {
     const int64_t left = block.columns - column;
@@ -214,7 +219,8 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
     const int64_t next = column < block.columns ? panel_at(column, first_row)
                          : last_pass            ? panel_at(column, block.first_row)
                                                 : panel_at(0, first_row + depth);
-    s.prefetch = reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * 4);
+    if (block.upcoming == nullptr)
+      s.prefetch = reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * 4);
     const SweepFunction* sweeps = kSweeps.data() + (height - 1) * kTileVectors + vectors - 1;
     if (taller > 0) sweeps[kTileVectors](s, 0, taller);
     sweeps[0](s, taller * (height + 1), tiles - taller);

@@ -75,11 +75,15 @@ void affine_block(const ChannelAffine& affine, const float* source, float* targe
 // For each column of a block that fits the cache: its mean, and the sum of its squared deviations from that.
 void column_moments(const float* in, int64_t rows, int64_t columns, float* means, float* squares) {
   const float share = 1 / static_cast<float>(rows);
+  // The CPU cannot foresee a walk down the columns, so the two passes fetch the next block in order.
+  auto ahead = reinterpret_cast<uintptr_t>(in + rows * columns);
   for (int64_t column = 0, left = columns; left > 0; column += kLanes, left -= kLanes) {
     const auto sum_of = [&](auto term) __attribute__((always_inline)) {
       Vec sums[4] = {};
       int64_t row = 0;
       for (; row + 4 <= rows; row += 4) {
+        for (int64_t lane = 0; lane < kLanes; lane += 8, ahead += std::min<int64_t>(kLanes, 8) * 8)
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
         WHIMBREL_UNROLL
         for (int j = 0; j < 4; ++j) sums[j] += term(load_up_to(in + (row + j) * columns + column, left));
       }
