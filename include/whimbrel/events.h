@@ -30,6 +30,8 @@ struct NodeEvent {
   std::int64_t output_bytes = 0;
   /// The floating-point operations that the operator's definition takes; 0 where it counts none.
   std::int64_t flops = 0;
+  /// Where it ran. On a device, its time is that of recording the work.
+  std::string provider = "CPUExecutionProvider";
 };
 
 using EventLog = std::vector<NodeEvent>;

@@ -19,6 +19,8 @@
 
 namespace whimbrel {
 
+class VulkanContext;
+
 enum class OptimizationLevel {
   None,   ///< Every node runs as written.
   Basic,  ///< Rewrites that stay standard ONNX, such as constant folding.
@@ -39,6 +41,10 @@ struct SessionOptions {
   /// One of available_providers(), and one of its devices. Anything else is ProviderUnavailable.
   std::string provider = "CPUExecutionProvider";
   int device_id = 0;
+  /// The provider's own settings, which docs/gpu.md lists. The CPU provider reads none.
+  std::map<std::string, std::string> provider_options = {};
+  /// For the Vulkan provider: a context of the caller's, instead of the one that sessions on `device_id` share.
+  std::shared_ptr<VulkanContext> vulkan_context = nullptr;
 
   /// The most threads that one node uses, the caller's included. 0: the cores that the process may use.
   int intra_op_threads = 0;
