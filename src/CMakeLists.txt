@@ -28,15 +28,19 @@ target_sources(whimbrel_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/families.cpp)
 whimbrel_layer(passes whimbrel_ops)
 whimbrel_layer(exec whimbrel_passes)
 whimbrel_layer(session whimbrel_exec nlohmann_json::nlohmann_json)
+whimbrel_layer(serving whimbrel_session)
+whimbrel_layer(c_api whimbrel_serving)
 
-# base/ and session/ define the public interface, so all of their objects go in.
-add_library(whimbrel SHARED $<TARGET_OBJECTS:whimbrel_base> $<TARGET_OBJECTS:whimbrel_session>)
+# These define the public interface, so all of their objects go in.
+add_library(whimbrel SHARED $<TARGET_OBJECTS:whimbrel_base> $<TARGET_OBJECTS:whimbrel_session>
+                            $<TARGET_OBJECTS:whimbrel_serving> $<TARGET_OBJECTS:whimbrel_c_api>)
 add_library(whimbrel::whimbrel ALIAS whimbrel)
 target_link_libraries(whimbrel PRIVATE whimbrel_exec)
 target_include_directories(whimbrel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(whimbrel PUBLIC cxx_std_20)
 # The pool's threads run the library's code for as long as the process lives, so it is never unloaded.
-target_link_options(whimbrel PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+target_link_options(whimbrel PRIVATE LINKER:-z,nodelete LINKER:--no-undefined
+                                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
 set_target_properties(whimbrel PROPERTIES LINKER_LANGUAGE CXX)
 if(NOT SKBUILD)
   set_target_properties(whimbrel PROPERTIES VERSION ${PROJECT_VERSION}

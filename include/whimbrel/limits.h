@@ -23,6 +23,8 @@ struct Limits {
   /// Nodes executed in one run.
   std::int64_t max_steps = kNone;
 
+  bool operator==(const Limits&) const = default;
+
   /// The preset for games and untrusted files.
   static constexpr Limits strict() {
     return {.max_model_bytes = std::int64_t{512} << 20,

@@ -32,8 +32,8 @@ class WHIMBREL_API Session {
   static Session from_bytes(std::span<const std::byte> bytes, const SessionOptions& options = {},
                             std::shared_ptr<const void> owner = nullptr);
 
-  /// Another session on the same packed weights, which reads no file and is closed on its own. Of `options` it takes
-  /// those for threads, the allocator, the arena, trimming and placement; the rest stay as they were at load.
+  /// Another session on the model as it was loaded, which is closed on its own. It shares the packed weights, and reads
+  /// no file, unless `options` differ in what shapes them: provider, passes, limits, quantization or custom operators.
   Session share(const SessionOptions& options) const;
 
   /// The inputs that a run must give.
@@ -44,6 +44,8 @@ class WHIMBREL_API Session {
   const ModelMetadata& metadata() const;
   /// The most threads that one node uses.
   int intra_op_threads() const;
+  /// Whether dynamic quantization makes a row's result depend on the other rows of its batch.
+  bool mixes_rows() const;
 
   /// Computes the named values, in that order; with no names, all of outputs(). A name may also be that of any value
   /// between the main graph's nodes. Only the nodes that they need are run. The results own their memory.

@@ -1,9 +1,8 @@
 #include <nanobind/nanobind.h>
 
-#include <cstring>
-#include <optional>
-
 #include "descriptions.h"
+#include "errors.h"
+#include "hosting.h"
 #include "io.h"
 #include "kernels.h"
 #include "options.h"
@@ -14,17 +13,6 @@ namespace nb = nanobind;
 
 namespace whimbrel::python {
 namespace {
-
-void raise_as_python_error(const std::exception_ptr& thrown, void* /*payload*/) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Error& error) {
-    const nb::object type = nb::module_::import_("whimbrel._errors").attr(text_to_python(to_string(error.code())));
-    // Unlike a name, a message must be printable.
-    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-    PyErr_SetObject(type.ptr(), nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace")).ptr());
-  }
-}
 
 Session open_session(const nb::bytes& source, bool is_path, nb::handle python_options, nb::handle provider) {
   SessionOptions options = session_options_from_python(python_options);
@@ -37,31 +25,17 @@ Session open_session(const nb::bytes& source, bool is_path, nb::handle python_op
   return Session::from_bytes(std::as_bytes(std::span(text)), options, owner);
 }
 
-// threading.main_thread, looked up once at import.
-nb::handle main_thread;
-
-bool on_main_thread() { return nb::cast<uint64_t>(main_thread().attr("ident")) == PyThread_get_thread_ident(); }
-
 /// Calls `run(inputs, options)` without the GIL. The events reach the caller's list even if the run fails.
 template <class Run>
 void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) {
-  Inputs inputs;
-  for (const nb::handle feed : feeds) inputs.emplace_back(text_from_python(feed[0]), value_from_python(feed[1]));
+  const Inputs inputs = inputs_from_python(feeds);
   RunOptions options = run_options_from_python(python_options);
   const nb::object events = python_options.is_none() ? nb::none() : nb::object(python_options.attr("events"));
   EventLog log;
   if (!events.is_none()) options.events = &log;
 
-  // Python's signal handlers run only when it is asked, and only on its main thread. What one raises ends the run.
-  std::optional<nb::python_error> raised;
-  if (on_main_thread()) {
-    options.interrupted = [&raised] {
-      const nb::gil_scoped_acquire gil;
-      if (PyErr_CheckSignals() != 0) raised.emplace();
-      return raised.has_value();
-    };
-  }
-
+  SignalWatch signals;
+  options.interrupted = signals.check();
   std::exception_ptr failure;
   try {
     const nb::gil_scoped_release released;
@@ -70,11 +44,7 @@ void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) 
     failure = std::current_exception();
   }
   if (!log.empty()) events.attr("extend")(describe(log));
-  if (raised) {
-    if (!raised->matches(PyExc_KeyboardInterrupt)) throw std::move(*raised);
-    PyErr_SetString(nb::module_::import_("whimbrel._errors").attr("Interrupted").ptr(), "the run was interrupted");
-    throw nb::python_error();
-  }
+  signals.rethrow();
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -94,6 +64,12 @@ void run_into(const Session& session, const nb::list& feeds, const nb::list& pyt
     buffers.emplace_back(text_from_python(buffer[0]), value_from_python(buffer[1]).tensor());
   run_without_gil(feeds, python_options,
                   [&](const Inputs& inputs, const RunOptions& options) { session.run_into(inputs, buffers, options); });
+}
+
+Session share_session(const Session& session, nb::handle python_options) {
+  const SessionOptions options = session_options_from_python(python_options);
+  const nb::gil_scoped_release released;
+  return session.share(options);
 }
 
 nb::object diagnostics(const Session& session) {
@@ -138,11 +114,11 @@ nb::list element_types() {
 void bind(nb::module_& module) {
   // Sessions in globals and in daemon threads outlive the module, which is no fault of the user's.
   nb::set_leak_warnings(false);
-  nb::register_exception_translator(raise_as_python_error);
-  main_thread = nb::object(nb::module_::import_("threading").attr("main_thread")).release();
+  bind_errors();
   bind_options(module);
   bind_kernels(module);
   bind_io(module);
+  bind_hosting(module);
 
   const auto options = nb::arg("options").none();
   nb::class_<Session>(module, "Session")
@@ -154,10 +130,10 @@ void bind(nb::module_& module) {
       .def("intra_op_threads", &Session::intra_op_threads)
       .def("run", run, nb::arg("feeds"), nb::arg("names"), options)
       .def("run_into", run_into, nb::arg("feeds"), nb::arg("buffers"), options)
-      .def("share",
-           [](const Session& self, nb::handle settings) { return self.share(session_options_from_python(settings)); })
+      .def("share", share_session)
       .def("diagnostics", diagnostics)
       .def("close", &Session::close, nb::call_guard<nb::gil_scoped_release>())
+      .def("mixes_rows", &Session::mixes_rows)
       .def("closed", &Session::closed)
       .def("run_keeping_all", run_keeping_all, nb::arg("feeds"), options);
 

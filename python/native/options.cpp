@@ -55,15 +55,9 @@ class PythonAllocator final : public Allocator {
   std::shared_ptr<PyObject> allocator_;
 };
 
-template <class T>
-T field(nb::handle options, const char* name, const char* expected) {
-  const nb::object value = options.attr(name);
-  T result{};
-  if (value.is_none() || !nb::try_cast(value, result)) {
-    throw Error(ErrorCode::InvalidArgument,
-                std::string("option '") + name + "' is " + nb::repr(value).c_str() + ", but must be " + expected);
-  }
-  return result;
+Stop new_stop() {
+  const std::stop_source source;
+  return {source.get_token(), source};
 }
 
 bool flag(nb::handle options, const char* name) { return static_cast<bool>(nb::bool_(options.attr(name))); }
@@ -137,7 +131,7 @@ RunOptions run_options_from_python(nb::handle options) {
   if (options.is_none()) return {};
   RunOptions result{.require_finite = flag(options, "require_finite"),
                     .verbose = flag(options, "verbose"),
-                    .stop_token = nb::cast<const std::stop_source&>(options.attr("_stop")).get_token()};
+                    .stop_token = nb::cast<const Stop&>(options.attr("_stop")).token};
   if (!options.attr("seed").is_none()) result.seed = field<uint64_t>(options, "seed", "an integer in [0, 2**64)");
   if (!options.attr("deadline").is_none())
     result.deadline = deadline_from_python(field<double>(options, "deadline", "a time.monotonic() value"));
@@ -156,10 +150,24 @@ void bind_options(nb::module_& module) {
   limits.def("__copy__", [](const Limits& self) { return self; });
   for (const auto& [name, member] : kLimits) limits.def_rw(name, member);
 
-  nb::class_<std::stop_source>(module, "StopSource")
-      .def(nb::init<>())
-      .def("request_stop", [](std::stop_source& self) { self.request_stop(); })
-      .def("stop_requested", [](const std::stop_source& self) { return self.stop_requested(); });
+  nb::class_<Stop>(module, "StopSource")
+      .def("__init__", [](Stop* self) { new (self) Stop(new_stop()); })
+      .def("child",
+           [](const Stop& self) {
+             Stop child = new_stop();
+             using Link = std::stop_callback<std::function<void()>>;
+             // Dropping it waits for a stop under way, which may need the GIL to complete a request.
+             child.link_to_parent.reset(
+                 new Link(self.token, [source = child.source] { std::stop_source(source).request_stop(); }),
+                 [](const Link* link) {
+                   const nb::gil_scoped_release released;
+                   delete link;
+                 });
+             return child;
+           })
+      .def(
+          "request_stop", [](Stop& self) { self.source.request_stop(); }, nb::call_guard<nb::gil_scoped_release>())
+      .def("stop_requested", [](const Stop& self) { return self.token.stop_requested(); });
 }
 
 }  // namespace whimbrel::python

@@ -84,6 +84,12 @@ Value value_from_python(nb::handle plain) {
   return tensor_from_python(plain);
 }
 
+Inputs inputs_from_python(const nb::list& feeds) {
+  Inputs inputs;
+  for (const nb::handle feed : feeds) inputs.emplace_back(text_from_python(feed[0]), value_from_python(feed[1]));
+  return inputs;
+}
+
 nb::object value_to_python(const Value& value) {
   switch (value.kind()) {
     case ValueKind::Tensor:

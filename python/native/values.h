@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "whimbrel/value.h"
+#include "whimbrel/session.h"
 
 // Values cross in a plain form that knows nothing of NumPy's types; whimbrel/_values.py holds the other half.
 //   none      None
@@ -20,6 +20,9 @@ std::shared_ptr<PyObject> share(nanobind::handle object);
 
 /// Tensors are views of the buffers in `plain`, which they keep alive.
 Value value_from_python(nanobind::handle plain);
+
+/// From a list of (name, value).
+Inputs inputs_from_python(const nanobind::list& feeds);
 
 /// Each buffer keeps its tensor's memory alive.
 nanobind::object value_to_python(const Value& value);

@@ -1,6 +1,7 @@
 """Runs ONNX models, with the interface of ONNX Runtime's `InferenceSession`."""
 
 from whimbrel import _native
+from whimbrel._batching import MicroBatcher, TensorBatcher
 from whimbrel._descriptions import ModelInfo, ModelMetadata, NodeArg, NodeEvent
 from whimbrel._errors import (
     Cancelled,
@@ -24,6 +25,7 @@ from whimbrel._kernels import CustomOperator, KernelCall, KernelNode
 from whimbrel._native import Limits, PreparedGraph, cpu_level, pass_names, set_heap_trimming, to_chrome_trace
 from whimbrel._native import available_providers as get_available_providers
 from whimbrel._options import Allocator, ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from whimbrel._pool import FailureKind, InstanceContext, InstancePool, classify_failure
 from whimbrel._quantization import dequantize, quantize
 from whimbrel._session import InferenceSession, inspect_model, run_model
 
@@ -65,6 +67,12 @@ __all__ = [
     "RuntimeUnavailable",
     "SessionOptions",
     "UnsupportedOperator",
+    "MicroBatcher",
+    "TensorBatcher",
+    "FailureKind",
+    "InstanceContext",
+    "InstancePool",
+    "classify_failure",
     "cpu_level",
     "dequantize",
     "get_available_providers",

@@ -122,14 +122,19 @@ class InferenceSession:
         """The most threads that one node uses."""
         return self._session.intra_op_threads()
 
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether dynamic quantization makes a row's result depend on the other rows of its batch."""
+        return self._session.mixes_rows()
+
     def diagnostics(self) -> dict[str, Any]:
         """Versions, providers, threads, memory settings, and the model's source, digest and signature."""
         return dict(json.loads(self._session.diagnostics()))
 
     def share(self: Self, sess_options: SessionOptions | None = None) -> Self:
-        """Another session on the same packed weights, which reads no file and is closed on its own.
+        """Another session on the model as it was loaded, which is closed on its own.
 
-        Of the options it takes those for threads, the allocator, the arena, trimming and placement.
+        It shares the packed weights, and reads no file, unless the options differ in what shapes them.
         """
         other = copy.copy(self)
         other._options = sess_options or self._options

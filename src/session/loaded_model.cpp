@@ -1,5 +1,7 @@
 #include "session/loaded_model.h"
 
+#include <algorithm>
+
 #include "passes/passes.h"
 
 namespace whimbrel {
@@ -8,6 +10,18 @@ namespace {
 // Each further plan has its own packed weights; a schedule is small.
 constexpr size_t kExtraPlans = 2;
 constexpr size_t kSchedulesPerPlan = 32;
+
+// With a range for each row, only convolutions and LSTMs still take theirs from the whole batch.
+bool mixes_rows(const GraphProto& graph, bool per_row) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const NodeProto& node) {
+    if (per_row ? node.type == "ConvInteger" || node.type == "DynamicQuantizeLSTM"
+                : node.type.starts_with("DynamicQuantize"))
+      return true;
+    return std::any_of(node.attributes.begin(), node.attributes.end(), [&](const AttributeProto& attribute) {
+      return attribute.graph && mixes_rows(*attribute.graph, per_row);
+    });
+  });
+}
 
 }  // namespace
 
@@ -22,15 +36,58 @@ LoadedModel::LoadedModel(Source source, const SessionOptions& options)
   source_.naming_errors([&] { load(); });
 }
 
+LoadedModel::LoadedModel(const LoadedModel& original, const SessionOptions& options)
+    : options_(options),
+      operators_(options),
+      source_(original.source_),
+      replanning_(original.replanning_),
+      others_(kExtraPlans) {
+  auto description = std::make_shared<ModelDescription>(*original.description_);
+  const std::lock_guard lock(*replanning_);
+  const int64_t held_before = page_bytes_held();
+  source_.naming_errors([&] { compile_main(source_.reload(options_), *description, held_before); });
+  description_ = std::move(description);
+}
+
+SessionOptions LoadedModel::options_for_sharing(SessionOptions options) const {
+  const bool other_pins = !options.expected_external_sha256.empty() &&
+                          options.expected_external_sha256 != options_.expected_external_sha256;
+  if (other_pins || (!options.expected_sha256.empty() && options.expected_sha256 != options_.expected_sha256)) {
+    fail(ErrorCode::IntegrityError,
+         "a shared session cannot expect other digests than those that the model was loaded with");
+  }
+  options.expected_sha256 = options_.expected_sha256;
+  options.expected_external_sha256 = options_.expected_external_sha256;
+  options.load_mode = options_.load_mode;
+  return options;
+}
+
+bool LoadedModel::suits(const SessionOptions& options) const {
+  const auto shaping = [](const SessionOptions& o) {
+    return std::tie(o.provider, o.device_id, o.optimization, o.disabled_passes, o.low_memory, o.per_row_quantization,
+                    o.limits);
+  };
+  const auto same_name = [](const CustomOperator& a, const CustomOperator& b) {
+    return a.domain == b.domain && a.type == b.type;
+  };
+  const std::vector<CustomOperator>& ours = options_.custom_operators;
+  return shaping(options) == shaping(options_) && std::equal(ours.begin(), ours.end(), options.custom_operators.begin(),
+                                                             options.custom_operators.end(), same_name);
+}
+
+void LoadedModel::compile_main(Model model, ModelDescription& description, int64_t held_before) {
+  description.mixes_rows = mixes_rows(model.graph, options_.per_row_quantization);
+  if (options_.load_mode == LoadMode::MetadataOnly) return;
+  main_ = compile(std::move(model), {});
+  description.weight_bytes = page_bytes_held() - held_before;
+}
+
 void LoadedModel::load() {
   const int64_t held_before = page_bytes_held();
   Source::FirstLoad first = source_.load(options_);
   auto description = std::make_shared<ModelDescription>(
       ModelDescription{Signature(first.model), first.model.metadata, source_.path(), first.model.bytes});
-  if (options_.load_mode != LoadMode::MetadataOnly) {
-    main_ = compile(std::move(first.model), {});
-    description->weight_bytes = page_bytes_held() - held_before;
-  }
+  compile_main(std::move(first.model), *description, held_before);
   if (first.sha256.valid()) description->sha256 = first.sha256.get();
   description->trace = first.transfer->trace;
   description_ = std::move(description);
@@ -50,9 +107,10 @@ std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Model model, const Gr
 std::shared_ptr<const Schedule> LoadedModel::schedule(const Binding& binding, int lanes) {
   if (!main_) fail(ErrorCode::InvalidArgument, "the session was loaded for its metadata only, and cannot run");
   const GraphRequest& request = binding.graph;
-  const std::shared_ptr<Program> program =
-      request == GraphRequest() ? main_
-                                : others_.get(request, [&] { return compile(source_.reload(options_), request); });
+  const std::shared_ptr<Program> program = request == GraphRequest() ? main_ : others_.get(request, [&] {
+    const std::lock_guard lock(*replanning_);
+    return compile(source_.reload(options_), request);
+  });
   return program->schedules.get({binding.outputs, lanes}, [&] {
     return std::shared_ptr<const Schedule>(new Schedule(*program->plan, binding.outputs, lanes),
                                            [plan = program->plan](const Schedule* schedule) { delete schedule; });

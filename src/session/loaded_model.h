@@ -23,6 +23,7 @@ struct ModelDescription {
   // Packed or as they came, and not counting those that stay mapped.
   int64_t weight_bytes = 0;
   IoTrace trace = {};
+  bool mixes_rows = false;
 };
 
 // A model's plans and weights, which several sessions may share. Any threads may call it at once.
@@ -30,6 +31,13 @@ class LoadedModel {
  public:
   // The options have been resolved.
   LoadedModel(Source source, const SessionOptions& options);
+  // The same model, planned again under other options.
+  LoadedModel(const LoadedModel& original, const SessionOptions& options);
+
+  // Resolved options, with those about loading replaced by the ones that it was loaded with.
+  SessionOptions options_for_sharing(SessionOptions options) const;
+  // Whether these options would give the same plans.
+  bool suits(const SessionOptions& options) const;
 
   const std::shared_ptr<const ModelDescription>& description() const { return description_; }
   const Source& source() const { return source_; }
@@ -40,11 +48,14 @@ class LoadedModel {
  private:
   struct Program;
   void load();
+  void compile_main(Model model, ModelDescription& description, int64_t held_before);
   std::shared_ptr<Program> compile(Model model, const GraphRequest& request) const;
 
   const SessionOptions options_;
   const SessionOperators operators_;
   Source source_;
+  // A model that the source has kept is shared with those planned again from this one, and is for one thread at a time.
+  std::shared_ptr<std::mutex> replanning_ = std::make_shared<std::mutex>();
   std::shared_ptr<const ModelDescription> description_;
   // Null for metadata only.
   std::shared_ptr<Program> main_;

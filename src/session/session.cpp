@@ -108,18 +108,10 @@ Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptio
 }
 
 Session Session::share(const SessionOptions& options) const {
-  const SessionOptions given = resolve(options);
-  SessionOptions merged = state_->options();
-  merged.intra_op_threads = given.intra_op_threads;
-  merged.inter_op_threads = given.inter_op_threads;
-  merged.private_thread_pool = given.private_thread_pool;
-  merged.dedicated_run_threads = given.dedicated_run_threads;
-  merged.allocator = given.allocator;
-  merged.use_arena = given.use_arena;
-  merged.trim_on_release = given.trim_on_release;
-  merged.trim_after_run = given.trim_after_run;
-  merged.capture_placement = given.capture_placement;
-  return Session(std::make_shared<State>(state_->open_runner()->model(), std::move(merged)));
+  const std::shared_ptr<LoadedModel> model = state_->open_runner()->model();
+  SessionOptions settled = model->options_for_sharing(resolve(options));
+  auto shared = model->suits(settled) ? model : std::make_shared<LoadedModel>(*model, settled);
+  return Session(std::make_shared<State>(std::move(shared), std::move(settled)));
 }
 
 const std::vector<ValueInfo>& Session::inputs() const { return state_->description().signature.inputs(); }
@@ -128,6 +120,7 @@ const std::vector<ValueInfo>& Session::overridable_initializers() const {
 }
 const std::vector<ValueInfo>& Session::outputs() const { return state_->description().signature.outputs(); }
 const ModelMetadata& Session::metadata() const { return state_->description().metadata; }
+bool Session::mixes_rows() const { return state_->description().mixes_rows; }
 int Session::intra_op_threads() const { return state_->options().intra_op_threads; }
 
 std::vector<Value> Session::run(const Inputs& inputs, const std::vector<std::string>& names,

@@ -9,8 +9,7 @@ namespace {
 constexpr int64_t kAlwaysKeptBytes = int64_t{1} << 20;
 
 [[noreturn]] void lost(ErrorCode code, std::string_view why) {
-  fail(code, "values between nodes need the model as it was loaded, but {}; set keep_model in the session's options",
-       why);
+  fail(code, "another plan needs the model as it was loaded, but {}; set keep_model in the session's options", why);
 }
 
 std::future<std::string> start_digest(const std::shared_ptr<FileImage>& image, const SessionOptions& options) {
