@@ -5,10 +5,10 @@ WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
-.PHONY: help setup build demo test test-full bench lint format configure setup-demo setup-bench
+.PHONY: help setup build demo test test-full bench bench-service lint format configure setup-demo setup-bench
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 
 setup: ## Install what is missing: Debian packages, and a Python environment in VENV (default .venv)
 	@scripts/install-packages.sh build
@@ -33,6 +33,7 @@ test: build ## Run the C++ and Python tests
 	$(PYTHON) -m pytest
 
 test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at every CPU level, and real speech
+	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
 	$(PYTHON) -m pytest -rs tests/full/speech.py
@@ -41,9 +42,13 @@ bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and O
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md $(ARGS)
 
+bench-service: setup-bench configure ## Measure loading, memory, cancellation and hosting; ARGS=--help lists them
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) -m bench.service $(ARGS)
+
 lint: setup configure ## Check formatting, layering and types, and run clang-tidy
 	@scripts/install-packages.sh lint
-	$(SOURCES) '*.h' '*.cpp' | xargs clang-format --dry-run --Werror
+	$(SOURCES) '*.h' '*.hpp' '*.c' '*.cpp' | xargs clang-format --dry-run --Werror
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
@@ -52,6 +57,6 @@ lint: setup configure ## Check formatting, layering and types, and run clang-tid
 
 format: setup ## Format all C++ and Python
 	@scripts/install-packages.sh lint
-	$(SOURCES) '*.h' '*.cpp' | xargs clang-format -i
+	$(SOURCES) '*.h' '*.hpp' '*.c' '*.cpp' | xargs clang-format -i
 	$(PYTHON) -m ruff check --select I --fix --quiet
 	$(PYTHON) -m ruff format

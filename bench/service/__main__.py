@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from bench.service import cancelling, loading, memory, overheads
+from bench.service import cancelling, hosting, loading, memory, overheads
 
 MEASUREMENTS: list[Callable[[], None]] = [
     loading.load,
@@ -12,13 +12,17 @@ MEASUREMENTS: list[Callable[[], None]] = [
     memory.cycles,
     cancelling.cancel,
     overheads.nodes,
+    hosting.scheduling,
+    hosting.throughput,
+    hosting.neighbour,
+    hosting.instances,
     memory.soak,
 ]
 
 
 def main() -> None:
     by_name = {measure.__name__: measure for measure in MEASUREMENTS}
-    listing = "\n".join(f"  {name:<10}{measure.__doc__}" for name, measure in by_name.items())
+    listing = "\n".join(f"  {name:<12}{measure.__doc__}" for name, measure in by_name.items())
     parser = argparse.ArgumentParser(
         "python -m bench.service", description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
     )
