@@ -77,7 +77,8 @@ class RandomGraph:
     def input(self, shape, scale=1.0):
         name = f"x{len(self.feeds)}"
         self.feeds[name], self.shapes[name] = self.values(*shape, scale=scale), list(shape)
-        free = [self.pick([size, size, None, "n"]) for size in shape]
+        # A name stands for one size, as the standard demands and ONNX Runtime relies on.
+        free = [self.pick([size, size, None, f"n{size}"]) for size in shape]
         self.declared[name] = (np.float32, None if self.chance(0.05) else free)
         return name
 

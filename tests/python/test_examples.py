@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from small_models import BUILD, DIGITS, ROOT
 
 
@@ -11,13 +13,38 @@ def output_of(*command, **options):
     return result.stdout
 
 
-def test_the_installed_cmake_package_builds_a_program_that_runs(tmp_path):
-    prefix, build = tmp_path / "prefix", tmp_path / "build"
-    output_of("cmake", "--install", BUILD, "--prefix", prefix)
-    output_of("cmake", "-G", "Ninja", "-S", ROOT / "examples/classify", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    output_of("cmake", "--install", BUILD, "--prefix", folder)
+    return folder
+
+
+def build_example(name, prefix, build, *settings):
+    source = ROOT / "examples" / name
+    output_of("cmake", "-G", "Ninja", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", *settings)
     output_of("cmake", "--build", build)
-    assert output_of(build / "classify", DIGITS).startswith("digit 7 ")
+    return build
+
+
+def test_the_installed_cmake_package_builds_a_program_that_runs(prefix, tmp_path):
+    assert output_of(build_example("classify", prefix, tmp_path) / "classify", DIGITS).startswith("digit 7 ")
     assert "probabilities" in output_of(prefix / "bin/whimbrel", "inspect", DIGITS)
+
+
+def test_a_c99_program_runs_a_model_on_a_session_and_on_a_pool(prefix, tmp_path):
+    strict = "-DCMAKE_C_FLAGS=-pedantic-errors -Wall -Wextra -Werror", "-DCMAKE_NO_SYSTEM_FROM_IMPORTED=ON"
+    assert output_of(build_example("c", prefix, tmp_path, *strict) / "digits", DIGITS) == "session: 7\npool: 7\n"
+
+
+def test_the_custom_kernels_run_in_both_languages(prefix, tmp_path):
+    assert output_of(build_example("custom_kernel", prefix, tmp_path) / "soft_threshold").split() == ["-2", "0", "1"]
+    environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
+    assert output_of(sys.executable, ROOT / "examples/custom_kernel/repeat.py", env=environment) == "2.0 3.0 5.0\n"
+
+
+def test_the_page_of_operators_is_up_to_date():
+    assert output_of(sys.executable, ROOT / "scripts/write_operators.py") == (ROOT / "docs/operators.md").read_text()
 
 
 def test_without_the_hub_the_demo_says_so_and_reads_digits(tmp_path):
