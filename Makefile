@@ -1,11 +1,12 @@
 VENV ?= .venv
 PYTHON := $(abspath $(VENV))/bin/python
+CLIENTS_VENV ?= build/clients-venv
 JOBS ?= $(shell nproc)
 WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
-.PHONY: help setup build demo test test-full bench bench-service lint format configure setup-demo setup-bench
+.PHONY: help setup build demo test test-full test-clients bench bench-service lint format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -37,6 +38,11 @@ test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at 
 	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
 	$(PYTHON) -m pytest -rs tests/full/speech.py
+
+test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
+	cmake --build build/release -j $(JOBS) --target python
+	@scripts/install-python.sh "$(CLIENTS_VENV)" clients
+	$(CLIENTS_VENV)/bin/python -m pytest tests/clients/drop_in.py $(ARGS)
 
 bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and OpenVINO; ARGS=--help lists options
 	cmake --build build/release -j $(JOBS) --target python

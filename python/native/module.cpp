@@ -150,6 +150,7 @@ void bind(nb::module_& module) {
   module.def("dequantize", [](nb::handle codes, float scale, int zero_point) {
     return value_to_python(dequantize(value_from_python(codes).tensor(), scale, zero_point));
   });
+  module.def("crosses_as_it_is", crosses_as_it_is, nb::arg().none());
   module.def("element_types", element_types);
   module.def("inspect_model", inspect);
   module.def("to_chrome_trace",

@@ -2,6 +2,9 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
+#include <array>
+
 #include "whimbrel/error.h"
 
 namespace nb = nanobind;
@@ -12,6 +15,73 @@ namespace {
 nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
+}
+
+/// A type that NumPy and the engine lay out alike.
+struct CommonType {
+  ElementType type;
+  nb::dlpack::dtype_code code;
+  /// Its letters in the buffer protocol, where the platform settles the width of some.
+  std::string_view letters;
+};
+
+using Code = nb::dlpack::dtype_code;
+constexpr std::array<CommonType, 12> kCommonTypes{{
+    {ElementType::Float32, Code::Float, "f"},
+    {ElementType::Int64, Code::Int, "lq"},
+    {ElementType::Int32, Code::Int, "il"},
+    {ElementType::Bool, Code::Bool, "?"},
+    {ElementType::Float16, Code::Float, "e"},
+    {ElementType::Float64, Code::Float, "d"},
+    {ElementType::Int8, Code::Int, "b"},
+    {ElementType::Int16, Code::Int, "h"},
+    {ElementType::UInt8, Code::UInt, "B"},
+    {ElementType::UInt16, Code::UInt, "H"},
+    {ElementType::UInt32, Code::UInt, "IL"},
+    {ElementType::UInt64, Code::UInt, "LQ"},
+}};
+
+/// The buffer of a NumPy array, if the engine can read it in place.
+class ArrayBuffer {
+ public:
+  explicit ArrayBuffer(nb::handle array) {
+    if (std::string_view(Py_TYPE(array.ptr())->tp_name) != "numpy.ndarray") return;
+    if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+      PyErr_Clear();
+      return;
+    }
+    // Another byte order or a structure takes more than one letter.
+    const std::string_view format = buffer_.format;
+    if (format.size() != 1) return;
+    for (const CommonType& common : kCommonTypes) {
+      if (common.letters.find(format) == std::string_view::npos || bit_width(common.type) != buffer_.itemsize * 8)
+        continue;
+      if (reinterpret_cast<uintptr_t>(buffer_.buf) % buffer_.itemsize == 0) type_ = common.type;
+      return;
+    }
+  }
+  ArrayBuffer(const ArrayBuffer&) = delete;
+  ArrayBuffer& operator=(const ArrayBuffer&) = delete;
+  ~ArrayBuffer() { PyBuffer_Release(&buffer_); }
+
+  bool usable() const { return type_ != ElementType::Undefined; }
+
+  Tensor view() const {
+    Shape shape;
+    for (int axis = 0; axis < buffer_.ndim; ++axis) shape.push_back(buffer_.shape[axis]);
+    return Tensor::view(type_, std::move(shape), buffer_.buf, share(buffer_.obj));
+  }
+
+ private:
+  Py_buffer buffer_{};
+  ElementType type_ = ElementType::Undefined;
+};
+
+nb::object array_over(const Tensor& tensor, std::span<const size_t> shape, Code code, int bits) {
+  auto* kept = new Tensor(tensor);
+  const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+  const nb::dlpack::dtype type{static_cast<uint8_t>(code), static_cast<uint8_t>(bits), 1};
+  return nb::ndarray<nb::numpy>(kept->raw_data(), shape.size(), shape.data(), owner, nullptr, type).cast();
 }
 
 Tensor tensor_from_python(nb::handle plain) {
@@ -32,14 +102,15 @@ Tensor tensor_from_python(nb::handle plain) {
 }
 
 nb::object tensor_to_python(const Tensor& tensor) {
-  nb::object data;
-  if (tensor.type() == ElementType::String) {
-    data = list_of(tensor.values<std::string>(), text_to_python);
-  } else {
-    auto* kept = new Tensor(tensor);
-    const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
-    data = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(kept->raw_data(), {kept->byte_size()}, owner).cast();
+  const auto* common = std::find_if(kCommonTypes.begin(), kCommonTypes.end(),
+                                    [&](const CommonType& each) { return each.type == tensor.type(); });
+  if (common != kCommonTypes.end() && tensor.size() > 0) {
+    const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+    return array_over(tensor, shape, common->code, bit_width(common->type));
   }
+  const nb::object data = tensor.type() == ElementType::String
+                              ? list_of(tensor.values<std::string>(), text_to_python)
+                              : array_over(tensor, std::array{tensor.byte_size()}, Code::UInt, 8);
   return nb::make_tuple(static_cast<int>(tensor.type()), shape_to_python(tensor.shape()), data);
 }
 
@@ -73,7 +144,10 @@ std::shared_ptr<PyObject> share(nb::handle object) {
           }};
 }
 
+bool crosses_as_it_is(nb::handle value) { return ArrayBuffer(value).usable(); }
+
 Value value_from_python(nb::handle plain) {
+  if (const ArrayBuffer array(plain); array.usable()) return array.view();
   if (plain.is_none()) return {};
   if (nb::isinstance<nb::list>(plain)) {
     std::vector<Value> items;

@@ -8,15 +8,19 @@
 
 #include "whimbrel/session.h"
 
-// Values cross in a plain form that knows nothing of NumPy's types; whimbrel/_values.py holds the other half.
+// Values cross in a plain form that needs none of NumPy's headers; whimbrel/_values.py holds the other half.
 //   none      None
-//   tensor    (element type, shape, data), where data is a buffer of bytes, or a list for strings
+//   tensor    (element type, shape, data), where data is a buffer of bytes, or a list for strings;
+//             or, which saves microseconds, a finished array of one of NumPy's own types
 //   sequence  a list
 //   map       (keys, values) as two tensors on the way in, and a dict on the way out
 namespace whimbrel::python {
 
 /// A reference that any thread may drop.
 std::shared_ptr<PyObject> share(nanobind::handle object);
+
+/// Whether it is a contiguous, aligned array in native byte order, of one of NumPy's own real types.
+bool crosses_as_it_is(nanobind::handle value);
 
 /// Tensors are views of the buffers in `plain`, which they keep alive.
 Value value_from_python(nanobind::handle plain);

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 from whimbrel._descriptions import NodeEvent
 from whimbrel._kernels import CustomOperator
 from whimbrel._native import Limits, StopSource
+from whimbrel._ort.settings import OrtRunSettings, OrtSessionSettings
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -19,11 +20,6 @@ class GraphOptimizationLevel(IntEnum):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
 class Allocator(Protocol):
     """A source of memory for runs. Any of the engine's threads may call it."""
 
@@ -34,7 +30,7 @@ class Allocator(Protocol):
 
 
 @dataclass(slots=True, kw_only=True)
-class SessionOptions:
+class SessionOptions(OrtSessionSettings):
     intra_op_num_threads: int = 0
     """The most threads that one node uses. 0 means the cores that the process may use."""
     inter_op_num_threads: int = 0
@@ -48,8 +44,9 @@ class SessionOptions:
     disabled_passes: list[str] = field(default_factory=list)
     """Passes to leave out, from `pass_names()`."""
     low_memory: bool = False
-    per_row_quantization: bool = False
     """Turns off the transforms that enlarge weights to save arithmetic."""
+    per_row_quantization: bool = False
+    """Makes a row's result in a dynamically quantized product independent of the others in its batch."""
     keep_model: bool = False
     """Keeps the unoptimised weights, so that asking for a value between nodes does not read the file again."""
     limits: Limits = field(default_factory=Limits)
@@ -82,16 +79,9 @@ class SessionOptions:
     capture_placement: bool = False
     """Puts the nodes that each provider executed in the first run in the diagnostics."""
 
-    # Settings of ONNX Runtime that cannot change a result. They are accepted, and have no effect.
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    enable_mem_pattern: bool = True
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-
 
 @dataclass(slots=True, kw_only=True)
-class RunOptions:
+class RunOptions(OrtRunSettings):
     seed: int | None = None
     """With a seed, random operators repeat exactly."""
     require_finite: bool = False
@@ -102,11 +92,6 @@ class RunOptions:
     """If this is a list, an event for each node is appended to it."""
     deadline: float | None = None
     """The `time.monotonic()` at which the run ends with `Cancelled`."""
-
-    # Settings of ONNX Runtime that are accepted, and have no effect.
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
 
     _stop: StopSource = field(default_factory=StopSource, init=False, repr=False, compare=False)
 

@@ -3,73 +3,55 @@
 import copy
 import json
 import os
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from whimbrel import _native
 from whimbrel._descriptions import ModelInfo, ModelMetadata, NodeArg
-from whimbrel._errors import InvalidArgument
+from whimbrel._errors import Closed, InvalidArgument, InvalidModel
 from whimbrel._io import encode_path
+from whimbrel._native import crosses_as_it_is
 from whimbrel._options import RunOptions, SessionOptions
+from whimbrel._ort.session import OrtMethods, warn_of_unknown, with_overrides, write_optimized_model
+from whimbrel._ort.value import OrtValue
+from whimbrel._providers import CPU, Providers, Settings, choose_provider, with_settings
 from whimbrel._values import buffer_to_engine, from_engine, to_engine
+from whimbrel.capi.onnxruntime_pybind11_state import NoSuchFile
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
-Provider = str | tuple[str, Mapping[Any, Any]]
 Self = TypeVar("Self", bound="InferenceSession")
 
 
-def _choose_provider(providers: Sequence[Provider] | None) -> str:
-    """The first that is usable. Failing that it is the first of all, for the engine to refuse with its reason."""
-    available = _native.available_providers()
-    if isinstance(providers, str):
-        providers = [providers]
-    names = [provider if isinstance(provider, str) else provider[0] for provider in providers or available]
-    chosen = next((name for name in names if name in available), names[0])
-    if skipped := names[: names.index(chosen)]:
-        warnings.warn(f"{', '.join(skipped)} cannot be used here, so the session runs on {chosen}", stacklevel=3)
-    return chosen
-
-
-def _with_device(
-    options: SessionOptions,
-    chosen: str,
-    providers: Sequence[Provider] | None,
-    provider_options: Sequence[Mapping[Any, Any]] | None,
-) -> SessionOptions:
-    """ONNX Runtime's callers give the device among a provider's options, in a pair or in a parallel list."""
-    pairs = [provider for provider in providers or () if not isinstance(provider, str)]
-    for name, settings in [*pairs, *zip(providers or (), provider_options or (), strict=False)]:
-        if name == chosen and "device_id" in settings:
-            return replace(options, device_id=int(settings["device_id"]))
-    return options
-
-
-class InferenceSession:
+class InferenceSession(OrtMethods):
     """A model that is ready to run, from a path or from its bytes. Any threads may use it at once."""
 
     def __init__(
         self,
         path_or_bytes: ModelSource,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[Provider] | None = None,
-        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Settings] | None = None,
+        **ignored: object,
     ) -> None:
+        self._source: Path | bytes
         if isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
-            source, is_path = bytes(path_or_bytes), False
+            self._source = self._model_bytes = bytes(path_or_bytes)
         elif isinstance(path_or_bytes, (str, os.PathLike)):
-            source, is_path = encode_path(path_or_bytes), True
+            self._model_path = os.fsdecode(path_or_bytes)
+            self._source = Path(self._model_path).absolute()
         else:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be a whimbrel.SessionOptions, not {type(sess_options)}")
-        self._provider = _choose_provider(providers)
-        self._options = _with_device(sess_options or SessionOptions(), self._provider, providers, provider_options)
-        self._session = _native.Session.open(source, is_path, self._options, self._provider)
-        self._declared = {arg.name: arg for arg in self.get_inputs() + self.get_overridable_initializers()}
+        warn_of_unknown(ignored)
+        provider, settings = choose_provider(providers, provider_options)
+        source = self._source if self._model_path is None else self._model_path
+        self._load(source, with_settings(sess_options or SessionOptions(), settings), provider)
+        if self._options.optimized_model_filepath:
+            write_optimized_model(self._source, self._options)
 
     def run(
         self,
@@ -80,8 +62,7 @@ class InferenceSession:
         """Computes the named values, or with no names all outputs. A name may be that of any value between nodes."""
         if isinstance(output_names, str):
             raise TypeError(f"output_names must be a list of names, such as [{output_names!r}]")
-        outputs = self._session.run(self._convert(input_feed), output_names or (), run_options)
-        return [from_engine(output) for output in outputs]
+        return list(map(from_engine, self._run(self._convert(input_feed), output_names or (), run_options)))
 
     def run_into(
         self,
@@ -91,7 +72,7 @@ class InferenceSession:
     ) -> None:
         """Computes the named values into contiguous arrays of their exact type and shape."""
         buffers = [(name, buffer_to_engine(name, array)) for name, array in outputs.items()]
-        self._session.run_into(self._convert(input_feed), buffers, run_options)
+        self._run_into(self._convert(input_feed), buffers, run_options)
 
     def run_keeping_all(self, input_feed: Mapping[str, Any], run_options: RunOptions | None = None) -> dict[str, Any]:
         """Computes every node output of the main graph, by name."""
@@ -99,20 +80,35 @@ class InferenceSession:
         return {name: from_engine(value) for name, value in values.items()}
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._session.inputs()
+        return with_overrides(self._session.inputs(), self._options)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default in the model."""
         return self._session.overridable_initializers()
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._session.outputs()
+        return with_overrides(self._session.outputs(), self._options)
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._session.metadata()
 
     def get_providers(self) -> list[str]:
         return [self._provider]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The settings that have an effect, by provider."""
+        return {
+            name: {} if name == CPU else {"device_id": str(self._options.device_id)} for name in self.get_providers()
+        }
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Settings] | None = None
+    ) -> None:
+        """Loads the model again. If that fails, the session stays as it was."""
+        if self.closed:
+            raise Closed("the session is closed")
+        provider, settings = choose_provider(providers, provider_options)
+        self._load(self._source, with_settings(self._options, settings), provider)
 
     def get_session_options(self) -> SessionOptions:
         return self._options
@@ -137,8 +133,8 @@ class InferenceSession:
         It shares the packed weights, and reads no file, unless the options differ in what shapes them.
         """
         other = copy.copy(self)
-        other._options = sess_options or self._options
-        other._session = self._session.share(other._options)
+        options = sess_options or self._options
+        other._adopt(self._session.share(options), options, self._provider)
         return other
 
     def close(self) -> None:
@@ -155,14 +151,32 @@ class InferenceSession:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _load(self, source: str | Path | bytes, options: SessionOptions, provider: str) -> None:
+        encoded = source if isinstance(source, bytes) else encode_path(source)
+        try:
+            session = _native.Session.open(encoded, not isinstance(source, bytes), options, provider)
+        except InvalidModel as error:
+            if isinstance(source, bytes) or os.access(source, os.F_OK):
+                raise
+            raise NoSuchFile(*error.args) from None
+        self._adopt(session, options, provider)
+
+    def _adopt(self, session: _native.Session, options: SessionOptions, provider: str) -> None:
+        self._session, self._options, self._provider = session, options, provider
+        self._declared = {arg.name: arg for arg in session.inputs() + session.overridable_initializers()}
+        self._run, self._run_into = self._observed(options, provider, session.run, session.run_into)
+
     def _convert(self, input_feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
-        feeds = []
-        for name, value in input_feed.items():
-            try:
-                feeds.append((name, to_engine(value, self._declared.get(name))))
-            except (TypeError, ValueError, OverflowError) as error:
-                raise InvalidArgument(f"input {name!r} cannot be read as a tensor: {error}") from error
-        return feeds
+        return [
+            (name, value if crosses_as_it_is(value) else self._convert_one(name, value))
+            for name, value in input_feed.items()
+        ]
+
+    def _convert_one(self, name: str, value: Any) -> Any:
+        try:
+            return to_engine(value._value if isinstance(value, OrtValue) else value, self._declared.get(name))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidArgument(f"input {name!r} cannot be read as a tensor: {error}") from error
 
 
 def run_model(

@@ -13,14 +13,14 @@ from whimbrel._descriptions import NodeArg
 from whimbrel._errors import InvalidArgument, RuntimeUnavailable
 
 _CODES = {name: code for code, name, _ in _native.element_types()}
-_NAMES = {code: name for name, code in _CODES.items()}
-_PACKED_BITS = {code: bits for code, _, bits in _native.element_types() if bits < 8}
+NAMES = {code: name for name, code in _CODES.items()}
+PACKED_BITS = {code: bits for code, _, bits in _native.element_types() if bits < 8}
 _STRING = _CODES["string"]
 
 
 @cache
-def _dtype_of(code: int) -> np.dtype[Any]:
-    name = "object" if code == _STRING else _NAMES[code]
+def dtype_of(code: int) -> np.dtype[Any]:
+    name = "object" if code == _STRING else NAMES[code]
     try:
         if name not in np.sctypeDict:
             import ml_dtypes  # noqa: F401  (It teaches NumPy the name.)
@@ -53,7 +53,7 @@ def _as_array(value: Any, declared_code: int) -> NDArray[Any]:
     array = np.asarray(value)
     if hasattr(value, "dtype") or not declared_code:
         return array
-    wanted = _dtype_of(declared_code)
+    wanted = dtype_of(declared_code)
     accepted_kinds = {"b": "b", "i": "biu", "u": "biu", "O": "", "c": "biufc"}.get(wanted.kind, "biuf")
     return np.asarray(value, wanted) if array.size == 0 or array.dtype.kind in accepted_kinds else array
 
@@ -64,9 +64,9 @@ def _tensor_to_engine(value: Any, declared_code: int) -> tuple[int, tuple[int, .
     if code == _STRING:
         return code, array.shape, array.ravel().tolist()
     if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
-        array = np.array(array, _dtype_of(code), order="C")
+        array = np.array(array, dtype_of(code), order="C")
     data = array.ravel().view(np.uint8)
-    return code, array.shape, _pack(data, _PACKED_BITS[code]) if code in _PACKED_BITS else data
+    return code, array.shape, _pack(data, PACKED_BITS[code]) if code in PACKED_BITS else data
 
 
 def to_engine(value: Any, declared: NodeArg | None) -> Any:
@@ -94,7 +94,7 @@ def buffer_to_engine(name: str, array: NDArray[Any]) -> Any:
     """The engine writes to it, so it must cross without a copy."""
     if not isinstance(array, np.ndarray) or not (array.flags.carray and array.dtype.isnative):
         raise InvalidArgument(f"the buffer for {name!r} must be a writable, contiguous array in native byte order")
-    if code_of(array.dtype) == _STRING or code_of(array.dtype) in _PACKED_BITS:
+    if code_of(array.dtype) == _STRING or code_of(array.dtype) in PACKED_BITS:
         raise InvalidArgument(f"the buffer for {name!r} has type {array.dtype}, which the engine stores differently")
     return _tensor_to_engine(array.view(np.ndarray), 0)
 
@@ -108,6 +108,6 @@ def from_engine(plain: Any) -> Any:
     code, shape, data = plain
     if code == _STRING:
         return np.array(data, object).reshape(shape)
-    if code in _PACKED_BITS:
-        data = _unpack(data, _PACKED_BITS[code], math.prod(shape))
-    return data.view(_dtype_of(code)).reshape(shape)
+    if code in PACKED_BITS:
+        data = _unpack(data, PACKED_BITS[code], math.prod(shape))
+    return data.view(dtype_of(code)).reshape(shape)

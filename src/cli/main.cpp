@@ -106,6 +106,14 @@ void define(CLI::App& app, Arguments& arguments) {
   bench->add_option("--seconds", arguments.seconds, "How long to time")->check(at_least(0))->capture_default_str();
   bench->add_flag("--profile", arguments.profile, "Show the time and GFLOP/s of each operator");
   bench->add_option("--trace", arguments.trace, "Write one run in Chrome's trace format")->type_name("FILE");
+
+  CLI::App* check = app.add_subcommand("check", "Compare results and speed with ONNX Runtime's (needs Python)");
+  check->prefix_command()->set_help_flag();
+  check->callback([] {
+    throw Error(ErrorCode::RuntimeUnavailable,
+                "check is part of the Python package: install that and onnxruntime with pip, and run "
+                "`python -m whimbrel check MODEL`");
+  });
 }
 
 int report(std::string_view kind, std::string_view message, int status) {

@@ -1,0 +1,1 @@
+"""`whimbrel check`: whether a model gives the same results here as on ONNX Runtime, and how fast."""

@@ -1,0 +1,49 @@
+"""How far apart two results are."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+
+def difference(ours: Any, theirs: Any) -> float:
+    """The largest gap between elements, as a share of the largest finite magnitude in `theirs`.
+
+    It is infinite where the two differ in type, shape or structure, or in their strings, NaNs or infinities.
+    """
+    if ours is None or theirs is None:
+        return 0 if ours is theirs else math.inf
+    if isinstance(theirs, dict):
+        if not isinstance(ours, dict) or ours.keys() != theirs.keys():
+            return math.inf
+        return difference(np.array([ours[key] for key in theirs]), np.array(list(theirs.values())))
+    if isinstance(theirs, list):
+        if not isinstance(ours, list) or len(ours) != len(theirs):
+            return math.inf
+        return max(map(difference, ours, theirs), default=0)
+    if not isinstance(ours, np.ndarray) or ours.shape != theirs.shape:
+        return math.inf
+    if theirs.dtype.kind in "OU":
+        return 0 if ours.tolist() == theirs.tolist() else math.inf
+    if ours.dtype != theirs.dtype:
+        return math.inf
+
+    unequal = (ours != theirs) & ((ours == ours) | (theirs == theirs))
+    if not unequal.any():
+        return 0
+    wide = np.complex128 if theirs.dtype.kind == "c" else np.longdouble
+    with np.errstate(all="ignore"):
+        gap = np.abs(ours[unequal].astype(wide) - theirs[unequal].astype(wide)).max()
+        share = gap / np.abs(theirs[np.isfinite(theirs)].astype(wide)).max(initial=0)
+    return float(share) if np.isfinite(share) else math.inf
+
+
+def default_tolerance(value: Any) -> float:
+    """Rounding moves real numbers a little, and must not move a label or an index at all."""
+    while isinstance(value, list) and value:
+        value = value[0]
+    if not isinstance(value, np.ndarray):
+        return 1e-4
+    if value.dtype.kind in "biuOU":
+        return 0
+    return 1e-2 if value.itemsize <= 2 else 1e-4

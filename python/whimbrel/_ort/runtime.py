@@ -1,0 +1,49 @@
+"""ONNX Runtime's functions that concern the whole process."""
+
+from whimbrel import _native
+
+INTERFACE_VERSION = "1.32.0"
+"""The release of ONNX Runtime whose interface this follows. The stand-in's dist-info folder must agree."""
+
+
+def get_device() -> str:
+    """Callers take "GPU" to mean that they may ask for the CUDA provider."""
+    return "GPU" if "CUDAExecutionProvider" in _native.available_providers() else "CPU"
+
+
+def get_all_providers() -> list[str]:
+    return _native.available_providers()
+
+
+def get_version_string() -> str:
+    return INTERFACE_VERSION
+
+
+def get_build_info() -> str:
+    return (
+        f"Whimbrel {_native.version()} ({_native.cpu_level()}), with the interface of ONNX Runtime {INTERFACE_VERSION}"
+    )
+
+
+def set_default_logger_severity(severity: int, /) -> None:
+    """Has no effect: the engine keeps no log."""
+
+
+def set_default_logger_verbosity(verbosity: int, /) -> None:
+    """Has no effect: the engine keeps no log."""
+
+
+def disable_telemetry_events() -> None:
+    """Has no effect: the engine has no telemetry."""
+
+
+def enable_telemetry_events() -> None:
+    """Has no effect: the engine has no telemetry."""
+
+
+def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
+    """Has no effect: sessions share one pool anyway, and each session's options cap its share."""
+
+
+def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
+    """Has no effect: a provider opens its libraries when a session asks for it."""

@@ -1,0 +1,1 @@
+from whimbrel.backend import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""Only the part that programs need to run a model."""
