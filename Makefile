@@ -37,7 +37,7 @@ test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at 
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
-	$(PYTHON) -m pytest -rs tests/full/speech.py
+	$(PYTHON) -m pytest -rs tests/full/real_models.py
 
 test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
 	cmake --build build/release -j $(JOBS) --target python

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from bench import zoo
-from bench.engines import ENGINES
+from bench.engines import ENGINES, OURS, REFERENCE
 from bench.measure import measure
 from bench.report import Table
 
@@ -19,7 +19,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("rows", nargs="*", help="rows by name, model or glob, such as minilm/1x128 (default: all)")
     parser.add_argument("--list", action="store_true", help="print the rows' names and stop")
-    parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
+    parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=[OURS, REFERENCE, "openvino"])
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, len(os.sched_getaffinity(0))}))
     parser.add_argument(
         "--seconds", type=float, default=6, help="time for a row at one thread count; 0 runs it once (default: 6)"

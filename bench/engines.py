@@ -12,6 +12,8 @@ from bench.zoo.row import Arrays, Run
 
 OURS = "whimbrel"
 REFERENCE = "onnxruntime"
+EXACT_REFERENCE = "onnxruntime-exact"
+"""Without VNNI, ONNX Runtime's integer sums saturate unless it is told not to. It is timed as it comes."""
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,15 @@ class Engine:
     """Opens a model with that many threads."""
 
 
-def _with_inference_session(module_name: str) -> Engine:
+def _with_inference_session(module_name: str, exact: bool = False) -> Engine:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     module = importlib.import_module(module_name)
 
     def load(path: Path, threads: int) -> Run:
         options = module.SessionOptions()
         options.intra_op_num_threads = threads
+        if exact:
+            options.add_session_config_entry("session.x64quantprecision", "1")
         session = module.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         names = [output.name for output in session.get_outputs()]
         return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
@@ -59,4 +63,5 @@ ENGINES: dict[str, Callable[[], Engine]] = {
     OURS: partial(_with_inference_session, OURS),
     REFERENCE: partial(_with_inference_session, REFERENCE),
     "openvino": _openvino,
+    EXACT_REFERENCE: partial(_with_inference_session, REFERENCE, exact=True),
 }

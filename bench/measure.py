@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
-from bench.engines import OURS, REFERENCE
+from bench.engines import EXACT_REFERENCE, OURS, REFERENCE
 from bench.worker import Worker, WorkerError
 from bench.zoo.row import Row
 
@@ -90,11 +90,16 @@ def measure(row: Row, threads: int, engines: Sequence[str], levels: Sequence[str
                 worker.version, worker.median_seconds() * 1e3, worker.load_seconds * 1e3, worker.peak_bytes() / 2**20
             )
 
-        if REFERENCE in timed:
+        reference = timed.get(REFERENCE)
+        if reference and row.sums_integers:
+            exact = start(EXACT_REFERENCE, EXACT_REFERENCE)
+            _interleave(exact, 0, 1, result.failures)
+            reference = exact.get(EXACT_REFERENCE)
+        if reference:
             checked = {OURS: timed[OURS]} if OURS in timed else {}
             capped = {n: w for level in levels for n, w in start(f"{OURS} at {level}", OURS, level).items()}
             _interleave(capped, 0, 1, result.failures)
             for worker in (checked | capped).values():
-                error = _error(row, worker, timed[REFERENCE])
+                error = _error(row, worker, reference)
                 result.errors[worker.version] = max(error, result.errors.get(worker.version, 0.0))
     return result

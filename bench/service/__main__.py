@@ -7,6 +7,7 @@ from bench.service import cancelling, hosting, loading, memory, overheads
 
 MEASUREMENTS: list[Callable[[], None]] = [
     loading.load,
+    loading.int8,
     loading.metadata,
     loading.io,
     memory.cycles,

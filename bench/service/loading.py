@@ -1,5 +1,6 @@
 """How long a load takes, and how much memory."""
 
+import contextlib
 import os
 import tempfile
 import time
@@ -20,7 +21,7 @@ from bench.service.harness import (
     print_table,
     resident_mib,
 )
-from bench.zoo import speech, text
+from bench.zoo import quantized, speech, text
 from bench.zoo.model import Model
 from bench.zoo.row import Arrays
 
@@ -58,6 +59,24 @@ def load() -> None:
 
     columns = ["model", "ms", "ORT ms", "speed-up", "weights MiB", "peak MiB", "of weights", "ORT peak MiB"]
     print_table("Load to first result", columns, (row(*case) for case in _cases()))
+
+
+def _resting_mib(engine: str, path: Path) -> float:
+    engine_module(engine)
+    before = resident_mib()
+    with contextlib.nullcontext(open_session(engine, path, low_memory=True)):
+        return resident_mib() - before
+
+
+def int8() -> None:
+    """What a loaded INT8 model adds to an idle process, with `low_memory`."""
+
+    def row(model: Model) -> list[str | float]:
+        size = model.fetch().stat().st_size / 2**20
+        return [model.name, size, *(isolated(_resting_mib, engine, model.path) / size for engine in BOTH)]
+
+    models = [quantized.MINILM, quantized.RESNET, speech.KOKORO_INT8]
+    print_table("A loaded INT8 model", ["model", "file MiB", "times the file", "ORT"], map(row, models))
 
 
 def _describe(path: Path) -> tuple[float, float]:

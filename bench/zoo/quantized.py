@@ -1,28 +1,49 @@
 """Quantized models, in the forms that ONNX Runtime's tools write."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.zoo import decoders, text, vision
 from bench.zoo.model import Model, Source, published
 from bench.zoo.row import Arrays, Row, calls
 
+COSINE_TOLERANCE = 1e-3
+
+
+def _cosine_distances(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
+    """One minus the cosine, for each item of a batch."""
+    if actual.shape != expected.shape or not np.isfinite(actual).all():
+        return np.array([np.inf])
+    a, b = (array.reshape(len(array), -1).astype(np.float64) for array in (actual, expected))
+    return np.asarray(1 - (a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1)))
+
 
 def cosine_distance(ours: Arrays, reference: Arrays) -> float:
-    """One minus the smallest cosine between an item of a batch and the reference's."""
-    worst = 0.0
-    for name, expected in reference.items():
-        actual = ours.get(name)
-        if actual is None or actual.shape != expected.shape or not np.isfinite(actual).all():
-            return float("inf")
-        a, b = (array.reshape(len(array), -1).astype(np.float64) for array in (actual, expected))
-        worst = max(worst, float(1 - ((a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1))).min()))
-    return worst
+    return max(float(_cosine_distances(ours[name], expected).max()) for name, expected in reference.items())
+
+
+def embeddings(label: str, feeds: Callable[[], Arrays]) -> Row:
+    """Dynamic quantization turns a rounding error into another code, so no two engines stay close to each other.
+
+    The embeddings keep a cosine of 0.999 with ONNX Runtime's, or else are on average as close to the FP32 model's as
+    those are, within a tenth. The error is the share of the easier limit that is used.
+    """
+
+    def error(ours: Arrays, reference: Arrays) -> float:
+        import onnxruntime
+
+        (name,) = reference
+        (truth,) = onnxruntime.InferenceSession(str(text.MINILM.fetch())).run([name], feeds())
+        our_loss, their_loss = (_cosine_distances(outputs[name], truth).mean() for outputs in (ours, reference))
+        return min(cosine_distance(ours, reference) / COSINE_TOLERANCE, float(our_loss / their_loss / 1.1))
+
+    return replace(calls(MINILM, label, lambda: [feeds()]), error=error, tolerance=1, sums_integers=True)
 
 
 def label_disagreement(ours: Arrays, reference: Arrays) -> float:
@@ -83,18 +104,16 @@ RESNET = Model("resnet-50-int8", calibrated(vision.RESNET))
 SMOLLM = Model("smollm2-q4", four_bit(decoders.SMOLLM, 0))
 SMOLLM_8_BIT_ACTIVATIONS = Model("smollm2-q4a8", four_bit(decoders.SMOLLM, 4))
 
-BY_COSINE = [
-    calls(MINILM, "1x16", lambda: [text.tokens(1, 16)]),
-    calls(MINILM, "1x128", lambda: [text.tokens(1, 128)]),
-    calls(MINILM, "32x128", lambda: [text.tokens(32, 128)]),
+ROWS = [
+    embeddings("1x16", lambda: text.tokens(1, 16)),
+    embeddings("1x128", lambda: text.tokens(1, 128)),
+    embeddings("32x128", lambda: text.tokens(32, 128)),
     *(
-        Row(f"{model.name}/32+64", (model,), lambda: decoders.generation(32, 64))
+        Row(f"{model.name}/32+64", (model,), lambda: decoders.generation(32, 64), cosine_distance, COSINE_TOLERANCE)
         for model in (SMOLLM, SMOLLM_8_BIT_ACTIVATIONS)
     ),
-]
-BY_LABEL = [calls(RESNET, "1", lambda: [photographs(1)]), calls(RESNET, "8", lambda: [photographs(8)])]
-
-ROWS = [
-    *(replace(row, error=cosine_distance, tolerance=1e-3) for row in BY_COSINE),
-    *(replace(row, error=label_disagreement, tolerance=0.01) for row in BY_LABEL),
+    *(
+        replace(row, error=label_disagreement, tolerance=0.01, sums_integers=True)
+        for row in (calls(RESNET, "1", lambda: [photographs(1)]), calls(RESNET, "8", lambda: [photographs(8)]))
+    ),
 ]

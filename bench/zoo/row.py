@@ -41,6 +41,8 @@ class Row:
     error: Callable[[Arrays, Arrays], float] = relative_difference
     """How far one yielded set of outputs is from ONNX Runtime's."""
     tolerance: float = 1e-4
+    sums_integers: bool = False
+    """Then the outputs are held to those of ONNX Runtime with exact sums."""
 
 
 def calls(model: Model, label: str, feeds: Callable[[], Sequence[Arrays]]) -> Row:

@@ -1,15 +1,13 @@
 """Text to speech."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bench.zoo.kokoro_check import KokoroCheck, QuantizedKokoroCheck
 from bench.zoo.model import Model, published
-from bench.zoo.row import Arrays, Row, calls, relative_difference
+from bench.zoo.row import Arrays, Row, calls
 
 KOKORO_REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
 PIPER_REPOSITORY = "rhasspy/piper-voices"
@@ -41,93 +39,18 @@ def kokoro_inputs(phonemes: Sequence[int]) -> Arrays:
     return {"input_ids": np.array([[0, *phonemes, 0]]), "style": style, "speed": np.ones(1, np.float32)}
 
 
-def log_mel(samples: NDArray[Any], rate: int = 24000) -> NDArray[Any]:
-    """Decibels in 80 mel bands for frames of 1024 samples, 256 apart, down to 80 dB below the loudest."""
-    frames = np.lib.stride_tricks.sliding_window_view(samples.ravel().astype(np.float64), 1024)[::256]
-    power = np.abs(np.fft.rfft(frames * np.hanning(1024))) ** 2
-    mels = np.log1p(np.fft.rfftfreq(1024, 1 / rate) / 700)
-    centres, spacing = np.linspace(0, mels[-1], 82, retstep=True)
-    bands = power @ np.maximum(0, 1 - np.abs(mels[:, None] - centres[1:-1]) / spacing)
-    decibels: NDArray[Any] = 10 * np.log10(np.maximum(bands, bands.max() * 1e-8 + 1e-30))
-    return decibels
-
-
-AUDIO = "waveform"
-DURATIONS = "/encoder/Clip_output_0"
-PITCH = "/encoder/Reshape_output_0"
-ENERGY = "/encoder/Reshape_1_output_0"
-FEATURES = "/decoder/decoder/decode.3/Div_4_output_0"
-SOURCE = "/decoder/decoder/generator/Reshape_3_output_0"
-
-KOKORO_MARGINS = {DURATIONS: 1e-9, PITCH: 1e-4, ENERGY: 1e-4, FEATURES: 1e-4, SOURCE: 0.05, AUDIO: 0.5}
-"""Shares of the peak, but decibels for the audio. The source, which goes into the STFT, is the sine of a phase of some
-30,000 radians, where a few roundings of a float are a hundredth of a radian."""
-
-
-def _distance(name: str, ours: Arrays, reference: Arrays) -> float:
-    if name != AUDIO:
-        return relative_difference(ours, {name: reference[name]})
-    if ours[name].shape != reference[name].shape or not np.isfinite(ours[name]).all():
-        return float("inf")
-    return float(np.abs(log_mel(ours[name]) - log_mel(reference[name])).mean())
-
-
-@dataclass
-class KokoroCheck:
-    """Kokoro's graph turns rounding noise into flips of phase, so its samples cannot be compared.
-
-    Each tensor in `margins` may be as far from ONNX Runtime's as that is from its own with the optimiser off, plus the
-    margin. A call gives the largest share of an allowance that is used, so 1 is the limit.
-    """
-
-    model: Model
-    feeds: Arrays
-    margins: Mapping[str, float] = field(default_factory=KOKORO_MARGINS.copy)
-
-    def __call__(self, ours: Arrays, reference: Arrays) -> float:
-        return max(distance / allowed for distance, allowed in self.distances(ours, reference).values())
-
-    def distances(self, ours: Arrays, reference: Arrays) -> dict[str, tuple[float, float]]:
-        """Whimbrel's distance and what is allowed, by tensor. Those that the arguments lack come from separate runs."""
-        whimbrel, optimised, plain = self._runs
-        return {
-            name: (_distance(name, whimbrel | ours, optimised | reference), _distance(name, plain, optimised) + margin)
-            for name, margin in self.margins.items()
-        }
-
-    @cached_property
-    def _runs(self) -> tuple[Arrays, Arrays, Arrays]:
-        import onnx
-        import onnxruntime
-
-        import whimbrel
-
-        names = list(self.margins)
-        proto = onnx.load(self.model.fetch())
-        for name in set(names) - {output.name for output in proto.graph.output}:
-            proto.graph.output.add(name=name)
-        exposed = proto.SerializeToString()
-
-        def run(engine: Any, level: str) -> Arrays:
-            options = engine.SessionOptions()
-            options.graph_optimization_level = getattr(engine.GraphOptimizationLevel, level)
-            if engine is onnxruntime:
-                options.add_session_config_entry("session.x64quantprecision", "1")
-            return dict(zip(names, engine.InferenceSession(exposed, options).run(names, self.feeds), strict=True))
-
-        return run(whimbrel, "ORT_ENABLE_ALL"), run(onnxruntime, "ORT_ENABLE_ALL"), run(onnxruntime, "ORT_DISABLE_ALL")
-
-
-def kokoro_row(model: Model, margins: Mapping[str, float] = KOKORO_MARGINS) -> Row:
-    """For any of Kokoro's files."""
-    row = calls(model, "sentence", lambda: [kokoro_inputs(SENTENCE)])
-    return replace(row, error=KokoroCheck(model, kokoro_inputs(SENTENCE), margins), tolerance=1)
-
-
 PIPER = Model("piper", published(PIPER_REPOSITORY, PIPER_FILE))
 KOKORO = Model("kokoro", published(KOKORO_REPOSITORY, "onnx/model.onnx"))
+KOKORO_INT8 = Model("kokoro-int8", published(KOKORO_REPOSITORY, "onnx/model_quantized.onnx"))
+
+
+def _kokoro_row(model: Model, check: type[KokoroCheck]) -> Row:
+    row = calls(model, "sentence", lambda: [kokoro_inputs(SENTENCE)])
+    return replace(row, error=check(model, kokoro_inputs(SENTENCE)), tolerance=1)
+
 
 ROWS = [
     replace(calls(PIPER, "sentence", lambda: [piper_inputs(PIPER_SENTENCE)]), tolerance=1e-3),
-    kokoro_row(KOKORO),
+    _kokoro_row(KOKORO, KokoroCheck),
+    _kokoro_row(KOKORO_INT8, QuantizedKokoroCheck),
 ]

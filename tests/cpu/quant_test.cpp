@@ -6,6 +6,7 @@
 
 #include "cpu/quant/block_product.h"
 #include "cpu/quant/integer_product.h"
+#include "cpu/quant/integer_winograd.h"
 #include "cpu/simd/variant.h"
 #include "cpu/vector/packed.h"
 #include "kernel_check.h"
@@ -132,6 +133,30 @@ TEST(IntegerProduct, MatricesAroundTheTileEqualInt64) {
       }
     }
   }
+}
+
+TEST(IntegerProduct, WinogradsMethodEqualsInt64) {
+  unsigned kind = 0;
+  for (const auto& [taps, dilation] : {std::pair{3, 1}, {4, 2}, {5, 1}, {7, 3}, {11, 5}}) {
+    SCOPED_TRACE(testing::Message() << taps << " taps");
+    const Case conv({34, 19 + taps, 1, {1, 1, taps}, {1, 1, 1}, {1, 1, dilation}}, 1, 240 + taps, taps, 3 + kind++);
+    ASSERT_TRUE(winograd_pays(IntegerWeights(conv.spec, {conv.w.bytes.data()}, Dot::Words), conv.shape, {}));
+    conv.expect_exact_sums();
+  }
+}
+
+TEST(IntegerProduct, WinogradsMethodHoldsTheLargestSumsOfItsDeepestLayer) {
+  const ConvSpec spec{1376, 16, 1, {1, 1, 3}};
+  const ConvShape shape{1, {1, 1, 402}, {1, 1, 400}};
+  const std::vector<uint8_t> codes(int64_t{402} * 1376, 255);
+  for_each_kernel([&](Dot dot, const Compute& compute) {
+    const IntegerWeights weights(spec, {codes.data(), false, int64_t{1376} * 3, 3}, dot);
+    std::vector<int32_t> sums(int64_t{400} * 16);
+    integer_conv(weights, shape, {.x = codes.data(), .out = sums.data()}, compute);
+    EXPECT_EQ(sums, std::vector<int32_t>(sums.size(), 1376 * 3 * 255 * 255));
+  });
+  EXPECT_TRUE(suits_winograd(spec));
+  EXPECT_FALSE(suits_winograd({1378, 16, 1, {1, 1, 3}}));
 }
 
 TEST(IntegerProduct, ConvolutionsEqualInt64) {

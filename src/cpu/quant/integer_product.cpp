@@ -7,6 +7,7 @@
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
 #include "cpu/quant/integer_block.h"
+#include "cpu/quant/integer_winograd.h"
 #include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
@@ -41,6 +42,8 @@ class StagedInput {
     compute.parallel_ranges(pixels, divide_up(kStagingGrain, std::max<int64_t>(spec_.in_channels, 1)),
                             [&](int64_t begin, int64_t end, int) { stage(begin, end); });
   }
+
+  StagedLines lines() const { return {reinterpret_cast<const int16_t*>(data_), sizes_[2]}; }
 
   // Of the pixel at that distance from a window's first.
   int64_t offset(int64_t z, int64_t y, int64_t x) const { return ((z * sizes_[1] + y) * sizes_[2] + x) * pixel_bytes_; }
@@ -137,6 +140,7 @@ void integer_conv(const IntegerWeights& weights, const ConvShape& shape, const I
   const int64_t columns = weights.group_columns();
   if (rows == 0 || columns == 0) return;
   const StagedInput input(weights, shape, product, compute);
+  if (winograd_pays(weights, shape, product)) return integer_winograd(weights, shape, input.lines(), product, compute);
   const detail::InlineVector<Run> runs = list_runs(weights, input);
   const bool zeros = has_weight_zeros(weights, product.w_zero);
   const int64_t channels = weights.spec().in_channels / weights.groups();

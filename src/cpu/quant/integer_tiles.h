@@ -36,8 +36,12 @@ WHIMBREL_INLINE void dot_step(IntVec (&sums)[kRows][kVectors], const uint8_t* co
   WHIMBREL_UNROLL
   for (int r = 0; r < kRows; ++r) {
     const IntVec activations = splat_four_bytes(windows[r] + offset);
-    WHIMBREL_UNROLL
-    for (int v = 0; v < kVectors; ++v) accumulate_dot<kDot>(sums[r][v], activations, weights[v]);
+    if constexpr (kDot == Dot::Words) {
+      accumulate_words(sums[r], activations, weights);
+    } else {
+      WHIMBREL_UNROLL
+      for (int v = 0; v < kVectors; ++v) accumulate_dot<kDot>(sums[r][v], activations, weights[v]);
+    }
   }
 }
 

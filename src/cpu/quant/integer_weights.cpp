@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "cpu/gemm/block.h"
 #include "cpu/quant/integer_block.h"
+#include "cpu/quant/integer_winograd.h"
 
 namespace whimbrel::cpu {
 namespace {
@@ -48,7 +49,7 @@ Dot best_dot() {
 IntegerWeights::IntegerWeights(const ConvSpec& spec, const IntegerSource& source, Dot dot)
     : spec_(spec),
       depthwise_(spec.groups > 1 && spec.groups == spec.in_channels && spec.groups == spec.out_channels),
-      dot_(depthwise_ ? Dot::Words : dot),
+      dot_(depthwise_ || (active_variant() == Variant::Avx2 && suits_winograd(spec)) ? Dot::Words : dot),
       taps_in_run_(spec.groups == 1 && spec.dilations[2] == 1 ? spec.kernel[2] : 1),
       runs_(spec.kernel[0] * spec.kernel[1] * spec.kernel[2] / taps_in_run_),
       run_length_(spec.in_channels / spec.groups * taps_in_run_),

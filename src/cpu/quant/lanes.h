@@ -132,4 +132,24 @@ WHIMBREL_INLINE void accumulate_dot(IntVec& sum, IntVec a, IntVec b) {
 #endif
 }
 
+// The same for a row of a tile. On Zen 3, both products before both sums is a twentieth faster than one after another.
+template <int kVectors>
+WHIMBREL_INLINE void accumulate_words(IntVec (&sums)[kVectors], IntVec a, const IntVec (&b)[kVectors]) {
+#if defined(WHIMBREL_SIMD_AVX2)
+  if constexpr (kVectors == 2) {
+    IntVec first = sums[0];
+    IntVec second = sums[1];
+    IntVec products;
+    asm volatile("vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+                 : "+v"(first), "+v"(second), "+&v"(a), "=&v"(products)
+                 : "v"(b[0]), "v"(b[1]));
+    sums[0] = first;
+    sums[1] = second;
+    return;
+  }
+#endif
+  WHIMBREL_UNROLL
+  for (int v = 0; v < kVectors; ++v) accumulate_dot<Dot::Words>(sums[v], a, b[v]);
+}
+
 WHIMBREL_SIMD_END

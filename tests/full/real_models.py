@@ -1,4 +1,4 @@
-"""The real speech models. `make test-full` names this file; plain `pytest` does not collect it."""
+"""The real speech and quantized models. `make test-full` names this file; plain `pytest` does not collect it."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
@@ -17,6 +18,7 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 import whimbrel
 from bench.zoo import decoders, quantized, speech
 from bench.zoo.model import Model
+from graphs import assert_close, free_shapes, model, normal, run, run_ort
 from small_models import BUILD, ROOT
 
 TEXT = "The quick brown fox jumps over the lazy dog. We will meet at the station in the morning."
@@ -38,7 +40,7 @@ def to_half(target):
 # The last two are converted here, so that those formats are checked where the hub's files are out of reach.
 KOKORO_FILES = {
     "fp32": speech.KOKORO.fetch,
-    "int8": lambda: kokoro_file("onnx/model_quantized.onnx"),
+    "int8": speech.KOKORO_INT8.fetch,
     "fp16": lambda: kokoro_file("onnx/model_fp16.onnx"),
     "q4": lambda: kokoro_file("onnx/model_q4.onnx"),
     "q4f16": lambda: kokoro_file("onnx/model_q4f16.onnx"),
@@ -109,3 +111,28 @@ def test_each_of_kokoros_files_makes_sound_with_a_made_up_style(name):
     assert 12000 < samples.size < 72000
     assert np.isfinite(samples).all()
     assert samples.std() > 1e-3
+
+
+def test_each_quantized_lstm_of_kokoro_matches_onnx_runtime():
+    graph = onnx.load(speech.KOKORO_INT8.fetch()).graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    layers = [node for node in graph.node if node.op_type == "DynamicQuantizeLSTM"]
+    assert len(layers) == 6
+    for layer in layers:
+        layer.input[1:] = [name if name in weights else "" for name in layer.input[1:]]
+        constants = {name: onnx.numpy_helper.to_array(weights[name]) for name in layer.input[1:] if name}
+        # The state is quantized anew at each step, so over a long sequence one other code would lead the two apart.
+        for steps, tolerance in ((2, 1e-5), (40, 1e-2)):
+            feeds = {layer.input[0]: normal(steps, 1, constants[layer.input[1]].shape[1])}
+            proto = model([layer], free_shapes(feeds), layer.output[0], constants)
+            assert_close(run(proto, feeds), run_ort(proto, feeds), tolerance)
+
+
+def test_the_quantized_classifier_gives_onnx_runtime_s_labels():
+    proto, feeds = onnx.load(quantized.RESNET.fetch()), quantized.photographs(200)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+    disagreement = quantized.label_disagreement({"logits": run(proto, feeds)[0]}, {"logits": expected})
+    print(f"{disagreement:.1%} of the labels differ")
+    assert disagreement <= 0.01
