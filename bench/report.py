@@ -73,7 +73,10 @@ class Table:
             worst = max(result.errors.get(build, 0.0) for result in results)
             lines.append(f"Largest difference of {OURS} {build} from the reference: {worst:.1e}.")
         for result in results:
-            lines += [f"{name} failed on {result.row}: {why}" for name, why in result.failures.items()]
+            lines += [
+                f"{name} failed on {result.row}: {why.strip().splitlines()[-1]}"
+                for name, why in result.failures.items()
+            ]
         return "\n".join(f"- {line}" for line in lines)
 
     def markdown(self, results: Sequence[Result]) -> str:

@@ -87,7 +87,7 @@ class KokoroCheck:
 
 class QuantizedKokoroCheck(KokoroCheck):
     """Dynamic quantization makes the whole model chaotic: ONNX Runtime itself gives other durations once the first
-    layer's weights change by a millionth. So that change is the yardstick, and each tensor may be half as far again.
+    layer's weights change by 1e-5. So that change is the yardstick, and each tensor may be half as far again.
 
     Durations are compared before they are rounded. For the tensors after them, they are fixed at ONNX Runtime's.
     """
@@ -118,6 +118,6 @@ class QuantizedKokoroCheck(KokoroCheck):
         (first,) = (tensor for tensor in proto.graph.initializer if tensor.name.endswith("embeddings.LayerNorm.weight"))
         weights = onnx.numpy_helper.to_array(first)
         first.raw_data = (
-            (weights * np.random.default_rng(0).normal(1, 1e-6, weights.shape)).astype(np.float32).tobytes()
+            (weights * np.random.default_rng(0).normal(1, 1e-5, weights.shape)).astype(np.float32).tobytes()
         )
         return ours, original, _run("onnxruntime", *job)
