@@ -120,8 +120,12 @@ void Arena::deallocate(void* data, size_t bytes) noexcept {
 void Arena::add_chunk(size_t bytes) {
   // Pages that are never touched cost nothing, so a chunk leaves room for the tensors that follow.
   const size_t generous = std::max({kSmallestChunk, next_chunk_, 2 * (used_ + bytes)});
-  const size_t size = std::max(bytes, std::min(generous, limit_) / kAlignment * kAlignment);
   release_idle_chunks();
+  // They do cost address space, which may be capped, so all chunks together keep close to the limit.
+  size_t room = limit_;
+  for (const Range& held : chunks_) room -= std::min(room, held.size);
+  room = std::max(room, std::min(kSmallestChunk, limit_));
+  const size_t size = std::max(bytes, std::min(generous, room) / kAlignment * kAlignment);
   chunks_.reserve(chunks_.size() + 1);
   // The spare line at the end keeps the ranges of neighbouring chunks from merging.
   const Range chunk{static_cast<std::byte*>(allocate_from(*allocator_, size + kAlignment)), size};

@@ -6,6 +6,7 @@
 #include "base/arena.h"
 #include "base/mix.h"
 #include "exec/watch.h"
+#include "ops/characters.h"
 
 namespace whimbrel {
 namespace {
@@ -125,6 +126,8 @@ Value Run::detach(Value value) const {
   if (value.kind() == ValueKind::None) return value;
   const Tensor& tensor = value.tensor();
   if (tensor.owner().use_count() == 1 && allocated_by(tensor, *allocator)) return value;
+  // A sequence may hold one tensor any number of times, and each becomes a copy here.
+  compute.arena().charge(tensor.byte_size() + characters_in(tensor));
   Tensor copy = allocate_tensor(tensor.type(), tensor.shape(), allocator);
   copy_elements(tensor, copy);
   return copy;

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/element_type.h"
+#include "ops/characters.h"
 #include "ops/operator.h"
 
 namespace whimbrel {
@@ -82,7 +83,7 @@ Tensor& Call::allocate_output(int index, ElementType type, Shape shape) {
   } else if (port.last) {
     check_limits(shape);
     compute().arena().charge(storage_bytes(type, element_count(shape)));
-    *port.value = allocate_tensor(type, std::move(shape), context_.allocator);
+    *port.value = counted_in(compute().arena(), allocate_tensor(type, std::move(shape), context_.allocator));
   } else {
     *port.value = temporary(type, std::move(shape));
   }
@@ -113,7 +114,7 @@ Tensor Call::temporary(ElementType type, Shape shape) const {
   if (type != ElementType::String) return compute().arena().tensor(type, std::move(shape));
   // Strings need destructors, so they stay out of the arena; taking the space for a moment applies its limit.
   compute().scratch<std::string>(element_count(shape));
-  return allocate_tensor(type, std::move(shape), context_.allocator);
+  return counted_in(compute().arena(), allocate_tensor(type, std::move(shape), context_.allocator));
 }
 
 void Call::check_limits(const Shape& shape) const {

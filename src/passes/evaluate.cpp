@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arena.h"
+#include "ops/characters.h"
 
 namespace whimbrel {
 namespace {
@@ -66,7 +67,7 @@ std::vector<Tensor> Evaluator::evaluate(const Node& node, const Operator& op, co
   for (const Port& port : site.outputs) {
     if (port.value != nullptr && port.value->kind() != ValueKind::Tensor) return {};
     Tensor result = port.value == nullptr ? Tensor() : port.value->tensor();
-    output_bytes += static_cast<int64_t>(result.byte_size());
+    output_bytes += static_cast<int64_t>(result.byte_size() + characters_in(result));
     results.push_back(Arena::holds(result) ? result.clone() : std::move(result));
   }
   if (output_bytes > allowed) return {};

@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import ml_dtypes
@@ -8,7 +9,8 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
-from small_models import LOOKUP_RESULT, NOT_MODELS, TABLE, WRONG_FEEDS, identity, lookup, lookup_feeds, parse
+import whimbrel
+from small_models import BUILD, LOOKUP_RESULT, NOT_MODELS, TABLE, WRONG_FEEDS, identity, lookup, lookup_feeds, parse
 
 X = np.array([1, 2.5], np.float32)
 
@@ -47,6 +49,26 @@ def test_names_never_steer_where_a_file_is_written(command_on):
     assert set(files) == set(Path("out").iterdir())
     assert {path.name for path in Path().iterdir()} == {"model.onnx", "a=b.npy", "out"}
     assert len(command.text("run", "--input", "a=b.npy").splitlines()) == len(names)
+
+
+def test_paths_may_hold_spaces_and_any_letters(tmp_path):
+    (folder := tmp_path / "Zoë's 模型 (copy)").mkdir()
+    model, saved, inputs, out = (folder / name for name in ("mô del.onnx", "sa vé.onnx", "dön nées.npz", "ré sultats"))
+    onnx.save(lookup(), model, save_as_external_data=True, location="poids é.bin", size_threshold=0)
+    np.savez_compressed(inputs, **lookup_feeds())
+    for arguments in (["save", model, saved, "--external-data"], ["run", saved, "-i", inputs, "-o", out]):
+        subprocess.run([BUILD / "bin/whimbrel", *arguments], check=True, env={"LC_ALL": "C"})
+    assert_array_equal(np.load(out / "y.npy"), LOOKUP_RESULT)
+    assert_array_equal(whimbrel.run_model(model, lookup_feeds())[0], LOOKUP_RESULT)
+
+
+@pytest.mark.parametrize("name", ["../x", "/model/input:0", "..", "a/../../b"])
+def test_an_archives_names_are_only_names(command_on, name):
+    command = command_on(identity(np.float32, name))
+    np.savez("in.npz", **{name: X})
+    command.text("run", "--input", "in.npz", "--output-dir", "out")
+    assert_array_equal(np.load("out/y.npy"), X)
+    assert {str(path) for path in Path().rglob("*")} == {"model.onnx", "in.npz", "out", "out/y.npy"}
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.int4])

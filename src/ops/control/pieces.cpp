@@ -1,6 +1,7 @@
 #include "ops/control/pieces.h"
 
 #include "base/buffer.h"
+#include "ops/characters.h"
 #include "ops/operator.h"
 #include "ops/shape_rules.h"
 
@@ -17,7 +18,9 @@ void copy_rows(const Tensor& source, int64_t from, int64_t source_step, const Te
                int64_t target_step, int64_t rows, int64_t width) {
   for (int64_t row = 0; width > 0 && row < rows; ++row) {
     Tensor run = part(target, to + row * target_step, {width});
-    copy_elements(part(source, from + row * source_step, {width}), run);
+    const Tensor given = part(source, from + row * source_step, {width});
+    if (given.type() == ElementType::String) count_characters(counter_of(target), characters_in(given));
+    copy_elements(given, run);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cpu/vector/unary.h"
+#include "ops/characters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -162,7 +163,10 @@ class Where final : public Operator {
     infer_broadcast_of_all(io);
   }
 
-  void run(Call& io) const override { cpu::select(io.input(0), io.input(1), io.input(2), io.output(0), io.compute()); }
+  void run(Call& io) const override {
+    for (const int choice : {1, 2}) count_broadcast(io.input(choice), io.output(0));
+    cpu::select(io.input(0), io.input(1), io.input(2), io.output(0), io.compute());
+  }
 };
 
 }  // namespace

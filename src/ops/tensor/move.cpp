@@ -4,6 +4,7 @@
 
 #include "cpu/vector/packed.h"
 #include "cpu/vector/transpose.h"
+#include "ops/characters.h"
 #include "ops/tensor/as_type.h"
 
 namespace whimbrel {
@@ -12,7 +13,8 @@ Mover::Mover(const Tensor& source, Tensor& target)
     : source_(static_cast<const char*>(source.raw_data())),
       target_(static_cast<char*>(target.raw_data())),
       bits_(bit_width(target.type())),
-      size_(target.type() == ElementType::String ? 0 : bits_ / 8) {
+      size_(target.type() == ElementType::String ? 0 : bits_ / 8),
+      counter_(size_ == 0 ? counter_of(target) : nullptr) {
   if (source.type() != target.type()) {
     fail(ErrorCode::InvalidModel, "the inputs have types {} and {}, but must agree", target.type(), source.type());
   }
@@ -21,8 +23,11 @@ Mover::Mover(const Tensor& source, Tensor& target)
 
 void Mover::copy_specially(int64_t from, int64_t to, int64_t count) const {
   if (bits_ >= 8) {
-    std::copy_n(reinterpret_cast<const std::string*>(source_) + from, count,
-                reinterpret_cast<std::string*>(target_) + to);
+    auto* target = reinterpret_cast<std::string*>(target_) + to;
+    for (const std::string& text : std::span(reinterpret_cast<const std::string*>(source_) + from, count)) {
+      count_characters(counter_, text.size());
+      *target++ = text;
+    }
     return;
   }
   for (int64_t i = 0; i < count; ++i) {

@@ -41,6 +41,8 @@ class Mover {
   int bits_;
   // 0 for elements that are not plain bytes.
   int64_t size_;
+  // Where the characters of strings are counted.
+  Arena* counter_;
 };
 
 // Repeats the first element of `value`.

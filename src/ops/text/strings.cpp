@@ -4,7 +4,9 @@
 #include <locale>
 #include <unordered_set>
 
+#include "base/arena.h"
 #include "cpu/vector/walk.h"
+#include "ops/characters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 
@@ -21,6 +23,7 @@ class StringConcat final : public Operator {
   }
 
   void run(Call& io) const override {
+    for (const int part : {0, 1}) count_broadcast(io.input(part), io.output(0));
     auto* out = io.output<std::string>(0);
     const auto* a = io.input<std::string>(0);
     const auto* b = io.input<std::string>(1);
@@ -54,6 +57,7 @@ class StringSplit final : public Operator {
   }
 
   void run(Call& io) const override {
+    io.compute().arena().charge(characters_in(io.input(0)));
     std::vector<std::vector<std::string_view>> pieces;
     int64_t most = 0;
     for (const std::string& text : io.input(0).values<std::string>())
@@ -161,6 +165,7 @@ class StringNormalizer final : public Operator {
   }
 
   void run(Call& io) const override {
+    io.compute().arena().charge(characters_in(io.input(0)));
     Strings kept;
     for (const std::string& word : io.input(0).values<std::string>()) {
       if (!stop_words_.empty() && stop_words_.contains(folded(word))) continue;
