@@ -27,7 +27,7 @@ endif()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/whimbrel)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} whimbrel/*.py whimbrel/*.pyi
-     whimbrel/py.typed whimbrel/METADATA)
+     whimbrel/py.typed whimbrel/*.egg-info)
 foreach(file IN LISTS files)
   cmake_path(GET file PARENT_PATH folder)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})

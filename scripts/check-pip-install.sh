@@ -21,4 +21,6 @@ import whimbrel
 assert abs(probabilities.sum() - 1) < 1e-5
 assert (importlib.resources.files("whimbrel") / "py.typed").is_file()
 PYTHON
+echo 'import importlib.metadata, onnxruntime; assert importlib.metadata.version("onnxruntime")' > client.py
+venv/bin/python -m whimbrel client.py
 echo "pip install works"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.zoo.speech import log_mel
+from bench.zoo.speech import AUDIO, KOKORO_MARGINS, log_mel
 from clients import client_files
 from graphs import assert_close
 from small_models import BUILD
@@ -66,11 +66,16 @@ def test_piper_speaks_the_same_samples(on_both):
     assert_same(*on_both("piper", "piper"), tolerance=1e-3)
 
 
-def test_kokoro_speaks_the_same_spectrum(on_both):
-    """Its graph turns rounding into flips of phase, so samples cannot be compared; see bench/zoo/speech.py."""
+def test_kokoro_is_as_close_to_onnx_runtime_as_that_is_to_itself(on_both, tmp_path):
+    """Its graph turns rounding into flips of phase, so spectra are compared, by the rule of bench/zoo/speech.py."""
     ours, theirs = on_both("kokoro", "kokoro", "voice")
-    assert ours["audio"].shape == theirs["audio"].shape
-    assert np.abs(log_mel(ours["audio"]) - log_mel(theirs["audio"])).mean() < 1
+    plain, _ = run_program([], "kokoro_unoptimised", tmp_path / "plain")
+
+    def decibels_away(results):
+        assert results["audio"].shape == theirs["audio"].shape
+        return np.abs(log_mel(results["audio"]) - log_mel(theirs["audio"])).mean()
+
+    assert decibels_away(ours) < decibels_away(plain) + KOKORO_MARGINS[AUDIO]
 
 
 def test_silero_hears_the_same_speech(on_both):

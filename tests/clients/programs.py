@@ -85,11 +85,23 @@ def piper():
     }
 
 
+def greeting(model):
+    return lambda: {"audio": model.create("Hello, world.", "made_up", trim=False)[0]}
+
+
 def kokoro():
     from kokoro_onnx import Kokoro
 
-    model = Kokoro(str(FILES / "kokoro/onnx/model.onnx"), str(FILES / "voice/voices.npz"))
-    return lambda: {"audio": model.create("Hello, world.", "made_up", trim=False)[0]}
+    return greeting(Kokoro(str(FILES / "kokoro/onnx/model.onnx"), str(FILES / "voice/voices.npz")))
+
+
+def kokoro_unoptimised():
+    from kokoro_onnx import Kokoro
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(FILES / "kokoro/onnx/model.onnx", options)
+    return greeting(Kokoro.from_session(session, str(FILES / "voice/voices.npz")))
 
 
 def silero():

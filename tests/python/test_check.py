@@ -157,3 +157,7 @@ def test_a_wrong_input_is_one_line(check_model, arguments, words):
 )
 def test_a_difference_is_a_share_of_the_largest_magnitude(ours, theirs, expected):
     assert difference(ours, theirs) == pytest.approx(expected)
+
+
+def test_large_integers_that_differ_by_one_differ():
+    assert difference(np.array([2**62]), np.array([2**62 + 1])) > 0

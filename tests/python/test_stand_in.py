@@ -3,12 +3,13 @@
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from small_models import BUILD, DIGITS
+from small_models import BUILD, DIGITS, ROOT
 
 USE = f"""
 import numpy, onnxruntime
@@ -64,6 +65,11 @@ if __name__ == "__main__":
     assert python("-m", "whimbrel", "parent.py") == ["whimbrel"] * 4
 
 
+def test_it_stands_in_even_where_onnx_runtime_is_first_on_the_path(python):
+    packages = str(Path(np.__file__).parents[1])
+    assert python("-c", f"import sys; sys.path.insert(0, {packages!r})\n{INSTALL}{USE}") == ["whimbrel"]
+
+
 def test_it_is_an_error_to_come_after_the_real_import(python):
     assert "already been imported" in python("-c", f"import onnxruntime\n{INSTALL}", status=1)
 
@@ -76,7 +82,7 @@ def test_a_script_runs_as_it_would_under_python(python, tmp_path):
     (folder := tmp_path / "my tool é").mkdir()
     (folder / "neighbour.py").write_text(USE)
     (folder / "tool.py").write_text(
-        "import sys, neighbour\nprint(__name__, *sys.argv[1:])\nsys.exit(len(sys.argv) - 3)"
+        "import sys, neighbour\nassert sys.path[0].endswith('tool é') or __spec__\nprint(__name__, *sys.argv[1:])\nsys.exit(len(sys.argv) - 3)"
     )
     assert python("-m", "whimbrel", "my tool é/tool.py", "-m", "--help") == ["whimbrel", "__main__", "-m", "--help"]
     assert python("-m", "whimbrel", "-m", "tool", "a", "b", path=[folder]) == ["whimbrel", "__main__", "a", "b"]
@@ -109,3 +115,14 @@ assert importlib.util.find_spec("onnxruntime.training") is None
 print("done")
 """
     assert python("-c", program) == ["done"]
+
+
+def test_a_wheel_holds_the_whole_stand_in(tmp_path):
+    settings = {"wheel.cmake": "false", "build-dir": str(tmp_path / "build")}
+    program = f"from scikit_build_core.build import build_wheel; build_wheel({str(tmp_path)!r}, {settings})"
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True)
+    files = [
+        path for path in (ROOT / "python/whimbrel/_stand_in").rglob("*") if path.is_file() and path.suffix != ".pyc"
+    ]
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {str(path.relative_to(ROOT / "python")) for path in files} <= set(wheel.namelist())

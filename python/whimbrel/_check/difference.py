@@ -1,6 +1,7 @@
 """How far apart two results are."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,12 @@ def difference(ours: Any, theirs: Any) -> float:
     unequal = (ours != theirs) & ((ours == ours) | (theirs == theirs))
     if not unequal.any():
         return 0
-    wide = np.complex128 if theirs.dtype.kind == "c" else np.longdouble
+    wide = np.complex128 if theirs.dtype.kind == "c" else np.float64
     with np.errstate(all="ignore"):
         gap = np.abs(ours[unequal].astype(wide) - theirs[unequal].astype(wide)).max()
         share = gap / np.abs(theirs[np.isfinite(theirs)].astype(wide)).max(initial=0)
-    return float(share) if np.isfinite(share) else math.inf
+    # Large integers that differ may be equal as floats.
+    return max(float(share), sys.float_info.min) if np.isfinite(share) else math.inf
 
 
 def default_tolerance(value: Any) -> float:

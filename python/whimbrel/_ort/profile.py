@@ -25,6 +25,7 @@ class Profile:
         self.start_time_ns = time.time_ns()
         self._origin_ns = time.perf_counter_ns()
         self._stem = f"{prefix}_{datetime.now().strftime('%Y-%m-%d_%H-%M-%S_%f')[:-3]}"
+        self._folder = Path.cwd()
         self._provider = provider
         self._lock = threading.Lock()
         self._entries: list[dict[str, Any]] | None = []
@@ -54,7 +55,7 @@ class Profile:
             for suffix in itertools.chain([""], (f"_{number}" for number in itertools.count(2))):
                 name = f"{self._stem}{suffix}.json"
                 try:
-                    with Path(name).open("x") as file:
+                    with (self._folder / name).open("x") as file:
                         json.dump(self._entries, file)
                 except FileExistsError:
                     continue

@@ -3,7 +3,7 @@
 from whimbrel import _native
 
 INTERFACE_VERSION = "1.32.0"
-"""The release of ONNX Runtime whose interface this follows. The stand-in's dist-info folder must agree."""
+"""The release of ONNX Runtime whose interface this follows. The stand-in's egg-info file must agree."""
 
 
 def get_device() -> str:

@@ -1,12 +1,14 @@
 """Makes `import onnxruntime` give Whimbrel.
 
 This folder holds a package of that name, and its metadata. An entry on the import path, unlike a patch to
-`sys.modules`, reaches child processes, and answers `importlib.util.find_spec` and `importlib.metadata`.
+`sys.modules`, reaches child processes, and answers `importlib.util.find_spec` and `importlib.metadata`. The
+metadata has the older form, as scikit-build-core leaves any dist-info folder out of a wheel.
 """
 
 import importlib
 import os
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from whimbrel._errors import RuntimeUnavailable
@@ -26,7 +28,10 @@ def install_as_onnxruntime() -> None:
             "ONNX Runtime has already been imported, and whatever imported it would keep it: "
             "call install_as_onnxruntime() before those imports, or start the program with `python -m whimbrel`"
         )
-    sys.path[:] = [FOLDER, *(entry for entry in sys.path if entry != FOLDER)]
+    path = [entry for entry in sys.path if entry != FOLDER]
+    # Scripts take the first entry for their own folder, so it keeps its place unless it would win.
+    path.insert(0 if PathFinder.find_spec("onnxruntime", path[:1]) else 1, FOLDER)
+    sys.path[:] = path
     inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     os.environ["PYTHONPATH"] = os.pathsep.join([FOLDER, *(entry for entry in inherited if entry != FOLDER)])
     # Imported now, it stays in force whatever becomes of the path.
