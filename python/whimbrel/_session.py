@@ -1,6 +1,5 @@
 """Loading and running a model."""
 
-import copy
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ from whimbrel._native import crosses_as_it_is
 from whimbrel._options import RunOptions, SessionOptions
 from whimbrel._ort.session import OrtMethods, warn_of_unknown, with_overrides, write_optimized_model
 from whimbrel._ort.value import OrtValue
+from whimbrel._pickling import reduce_session
 from whimbrel._providers import CPU, Providers, Settings, choose_provider, with_settings
 from whimbrel._values import buffer_to_engine, from_engine, to_engine
 from whimbrel.capi.onnxruntime_pybind11_state import NoSuchFile
@@ -132,7 +132,7 @@ class InferenceSession(OrtMethods):
 
         It shares the packed weights, and reads no file, unless the options differ in what shapes them.
         """
-        other = copy.copy(self)
+        other = self.__copy__()
         options = sess_options or self._options
         other._adopt(self._session.share(options), options, self._provider)
         return other
@@ -144,6 +144,14 @@ class InferenceSession(OrtMethods):
     @property
     def closed(self) -> bool:
         return self._session.closed()
+
+    def __copy__(self: Self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_session(self, self._source)
 
     def __enter__(self: Self) -> Self:
         return self
