@@ -6,6 +6,7 @@ project(whimbrel VERSION ${version} LANGUAGES CXX)
 
 option(WHIMBREL_TESTS "Build the tests and the kernel benchmarks" OFF)
 option(WHIMBREL_PYTHON "Build the Python package" OFF)
+option(WHIMBREL_GRPC "Let the server speak gRPC beside HTTP" ON)
 option(WHIMBREL_WERROR "Treat warnings as errors" OFF)
 set(WHIMBREL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 

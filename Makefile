@@ -1,5 +1,6 @@
 VENV ?= .venv
 PYTHON := $(abspath $(VENV))/bin/python
+SERVER_VENV ?= build/server-venv
 CLIENTS_VENV ?= build/clients-venv
 JOBS ?= $(shell nproc)
 WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
@@ -32,6 +33,8 @@ demo: setup-demo configure ## Rank sentences with MiniLM, beside ONNX Runtime
 test: build ## Run the C++ and Python tests
 	ctest --test-dir build/release -j $(JOBS) --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest
+	@scripts/install-python.sh "$(SERVER_VENV)" server
+	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
 test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'

@@ -12,6 +12,8 @@ DOORS = ["cli", "server", "c_api", "python", "examples"]
 """Each may include the public headers alone."""
 STRANGERS = {("model", "cpu")}
 """Pairs that the order would allow, but whose first knows nothing of its second."""
+LAUNCHES = {("cli", "server")}
+"""Doors whose first starts its second."""
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
 
@@ -22,7 +24,7 @@ def folder_of(path: Path) -> str:
 
 
 def may_include(folder: str, other: str) -> bool:
-    if other in (folder, PUBLIC):
+    if other in (folder, PUBLIC) or (folder, other) in LAUNCHES:
         return True
     if folder in DOORS or other not in LAYERS or (folder, other) in STRANGERS:
         return False

@@ -47,4 +47,5 @@ if(NOT SKBUILD)
                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endif()
 
+add_subdirectory(server)
 add_subdirectory(cli)

@@ -14,6 +14,7 @@ whimbrel_tests(base whimbrel_base)
 whimbrel_tests(model whimbrel_model)
 whimbrel_tests(session whimbrel)
 whimbrel_tests(serving whimbrel)
+whimbrel_tests(server whimbrel_server_core)
 whimbrel_tests(c_api whimbrel)
 add_subdirectory(cpu)
 

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/reject.h"
 #include "cli/text.h"
+#include "server/serve.h"
 #include "whimbrel/version.h"
 
 namespace whimbrel::cli {
@@ -79,6 +80,22 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
   command.add_flag("-v,--verbose", arguments.run.verbose, "Print each node as it finishes");
 }
 
+void add_serve_command(CLI::App& app) {
+  const auto options = std::make_shared<server::ServeOptions>();
+  CLI::App* command = app.add_subcommand("serve", "Serve models over HTTP and gRPC");
+  command->add_option("model", options->model, "An ONNX file, which is served under its stem");
+  for (const server::Setting& setting : settings_of(*options)) {
+    const std::string help(setting.help);
+    if (bool* const* flag = std::get_if<bool*>(&setting.target)) {
+      command->add_flag(setting.flag(), **flag, help);
+      continue;
+    }
+    const auto set = [setting](const std::string& text) { setting.set_from_flag(text); };
+    command->add_option(setting.flag())->description(help)->each(set)->take_all()->type_name(setting.form());
+  }
+  command->callback([options] { serve(*options); });
+}
+
 void define(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", fmt::format("whimbrel {}", version()));
   app.require_subcommand(1);
@@ -114,6 +131,8 @@ void define(CLI::App& app, Arguments& arguments) {
                 "check is part of the Python package: install that and onnxruntime with pip, and run "
                 "`python -m whimbrel check MODEL`");
   });
+
+  add_serve_command(app);
 }
 
 int report(std::string_view kind, std::string_view message, int status) {

@@ -1,0 +1,48 @@
+whimbrel_require(Boost libboost1.81-dev)
+whimbrel_require(simdjson libsimdjson-dev)
+whimbrel_require(ZLIB zlib1g-dev)
+whimbrel_require(PkgConfig pkgconf)
+
+# These libraries' CMake packages would also want curl, a web server and gRPC's plugins for every language.
+macro(whimbrel_require_module name module debian_package)
+  pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})
+  if(NOT ${name}_FOUND)
+    message(FATAL_ERROR "${module} is missing. Install it with: sudo apt-get install ${debian_package}")
+  endif()
+endmacro()
+whimbrel_require_module(TOML tomlplusplus libtomlplusplus-dev)
+whimbrel_require_module(PROMETHEUS prometheus-cpp-core prometheus-cpp-dev)
+
+# All that needs no socket: parsers, models and routes.
+file(GLOB core_sources CONFIGURE_DEPENDS *.cpp config/*.cpp models/*.cpp protocol/*.cpp http/routes.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/serve\\.cpp$")
+add_library(whimbrel_server_core STATIC ${core_sources})
+target_include_directories(whimbrel_server_core PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(whimbrel_server_core PUBLIC whimbrel fmt::fmt Threads::Threads
+                      PRIVATE simdjson::simdjson PkgConfig::TOML PkgConfig::PROMETHEUS OpenSSL::Crypto ZLIB::ZLIB)
+
+add_library(whimbrel_server STATIC serve.cpp http/http_server.cpp)
+target_link_libraries(whimbrel_server PUBLIC whimbrel_server_core PRIVATE Boost::headers OpenSSL::SSL)
+
+if(WHIMBREL_GRPC)
+  whimbrel_require_module(GRPC grpc++ "libgrpc++-dev, or configure with -DWHIMBREL_GRPC=OFF")
+  whimbrel_require_module(PROTOBUF protobuf libprotobuf-dev)
+  find_program(PROTOC protoc)
+  if(NOT PROTOC)
+    message(FATAL_ERROR "protoc is missing. Install it with: sudo apt-get install protobuf-compiler")
+  endif()
+  # Generated now, because the linters need the header before any build. Unchanged files keep their times.
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${generated}/fresh)
+  execute_process(COMMAND ${PROTOC} --cpp_out=${generated}/fresh inference.proto
+                  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/grpc COMMAND_ERROR_IS_FATAL ANY)
+  foreach(name inference.pb.h inference.pb.cc)
+    file(COPY_FILE ${generated}/fresh/${name} ${generated}/${name} ONLY_IF_DIFFERENT)
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS grpc/inference.proto)
+
+  target_sources(whimbrel_server PRIVATE grpc/grpc_server.cpp grpc/methods.cpp ${generated}/inference.pb.cc)
+  target_include_directories(whimbrel_server SYSTEM PRIVATE ${generated})
+  target_compile_definitions(whimbrel_server PRIVATE WHIMBREL_GRPC)
+  target_link_libraries(whimbrel_server PRIVATE PkgConfig::GRPC PkgConfig::PROTOBUF)
+endif()

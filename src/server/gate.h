@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace whimbrel::server {
+
+/// Decides which requests come in, and counts those inside and their bytes. Any threads may call it at once.
+class Gate {
+ public:
+  /// A request's place inside. One thread at a time may use it.
+  class Pass {
+   public:
+    Pass() = default;
+    explicit Pass(Gate& gate);
+    Pass(Pass&& other) noexcept;
+    Pass& operator=(Pass other) noexcept;
+    ~Pass();
+
+    /// Throws a Refusal unless the request could hold so many bytes now.
+    void check_room(size_t bytes) const;
+    /// The same, and then it does hold them.
+    void hold(size_t bytes);
+    /// For a reply, whose work is done already. Others are refused until there is room again.
+    void hold_regardless(size_t bytes);
+
+   private:
+    Gate* gate_ = nullptr;
+    int64_t bytes_ = 0;
+  };
+
+  /// An empty token lets everybody in.
+  Gate(std::string token, int64_t max_bytes) : token_(std::move(token)), max_bytes_(max_bytes) {}
+
+  // Each throws a Refusal.
+  void check_authorization(std::string_view header) const;
+  /// Take the Pass first, so that a drain cannot miss the request.
+  void check_open() const;
+
+  void close() { closed_ = true; }
+  bool closed() const { return closed_; }
+  int64_t requests() const { return requests_; }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  void check_fits(int64_t own, int64_t all) const;
+
+  const std::string token_;
+  const int64_t max_bytes_;
+  std::atomic<bool> closed_ = false;
+  std::atomic<int64_t> requests_ = 0;
+  std::atomic<int64_t> bytes_ = 0;
+};
+
+}  // namespace whimbrel::server

@@ -1,0 +1,242 @@
+#include "server/http/routes.h"
+
+#include <charconv>
+
+#include "server/documents.h"
+#include "server/metrics.h"
+
+namespace whimbrel::server {
+namespace {
+
+// Below this, compression saves no packet.
+constexpr size_t kSmallestCompressed = 1024;
+
+constexpr std::pair<std::string_view, std::string_view> kMissingExtensions[] = {
+    {"systemsharedmemory", "system_shared_memory"},
+    {"cudasharedmemory", "cuda_shared_memory"},
+    {"trace", "trace"},
+    {"logging", "logging"},
+    {"generate", "generate"},
+    {"generate_stream", "generate"}};
+
+constexpr std::pair<int, std::string_view> kReasons[] = {{200, "OK"},
+                                                         {400, "Bad Request"},
+                                                         {401, "Unauthorized"},
+                                                         {403, "Forbidden"},
+                                                         {404, "Not Found"},
+                                                         {405, "Method Not Allowed"},
+                                                         {408, "Request Timeout"},
+                                                         {413, "Content Too Large"},
+                                                         {415, "Unsupported Media Type"},
+                                                         {431, "Request Header Fields Too Large"},
+                                                         {500, "Internal Server Error"},
+                                                         {503, "Service Unavailable"},
+                                                         {504, "Gateway Timeout"}};
+
+std::string_view reason_for(Status status) {
+  for (const auto& [number, reason] : kReasons) {
+    if (number == static_cast<int>(status)) return reason;
+  }
+  return "";
+}
+
+// A request's path, read from the left.
+class Path {
+ public:
+  explicit Path(std::string_view target) : rest_(target.substr(0, target.find('?'))) {}
+
+  bool at_end() const { return rest_.empty() || rest_ == "/"; }
+
+  bool take(std::string_view part) {
+    if (at_end() || peek() != part) return false;
+    rest_.remove_prefix(part.size() + 1);
+    return true;
+  }
+
+  bool take_last(std::string_view part) {
+    Path rest = *this;
+    return rest.take(part) && rest.at_end() && take(part);
+  }
+
+  std::string take_name() {
+    const std::string_view part = at_end() ? "" : peek();
+    if (part.empty()) refuse(Status::NotFound, "the path lacks a model's name or version");
+    take(part);
+    std::string name;
+    for (size_t i = 0; i < part.size(); ++i) {
+      uint8_t byte = 0;
+      const char* digits = part.data() + i + 1;
+      const bool is_escape =
+          part[i] == '%' && i + 2 < part.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+      name += is_escape ? static_cast<char>(byte) : part[i];
+      i += is_escape ? 2 : 0;
+    }
+    return name;
+  }
+
+ private:
+  std::string_view peek() const { return rest_[0] == '/' ? rest_.substr(1, rest_.find('/', 1) - 1) : ""; }
+
+  std::string_view rest_;
+};
+
+class HttpExchange final : public Exchange, public std::enable_shared_from_this<HttpExchange> {
+ public:
+  HttpExchange(Service& service, HttpRequest request, Respond respond)
+      : service_(service), request_(std::move(request)), respond_(std::move(respond)) {}
+
+  void route() {
+    Path path(request_.target);
+    if (path.take_last("metrics"))
+      return get([&] { return metrics_text(service_); }, "text/plain; version=0.0.4; charset=utf-8");
+    if (!path.take("v2")) not_found(Path(""));
+    if (path.take("models")) return route_model(path);
+    if (path.take("repository")) return route_repository(path);
+    if (path.at_end()) return get(server_metadata);
+    if (path.take_last("diagnostics")) return get([&] { return pool_diagnostics(service_.repository.served()); });
+    if (!path.take("health")) not_found(path);
+    if (path.take_last("live")) return get([] { return R"({"live":true})"; });
+    if (!path.take_last("ready")) not_found(path);
+    readiness(service_.ready());
+  }
+
+  InferRequest decode() override {
+    const std::string body = take_body();
+    size_t json_size = body.size();
+    if (const std::string& header = request_.json_size; !header.empty()) {
+      const auto [end, error] = std::from_chars(header.data(), header.data() + header.size(), json_size);
+      if (error != std::errc() || *end != '\0' || json_size > body.size())
+        reject("Inference-Header-Content-Length is '{}', but the body has {} bytes", header, body.size());
+      if (json_size == 0) refuse_extension("raw binary request");
+    }
+    return parse_infer_request(std::string_view(body).substr(0, json_size), std::string_view(body).substr(json_size));
+  }
+
+  void encode(const InferReply& reply) override {
+    reply_.body = write_infer_reply(reply);
+    if (reply_.body.json_size) reply_.content_type = "application/octet-stream";
+    if (reply_.body.bytes.size() >= kSmallestCompressed) reply_.encoding = preferred_encoding(request_.accept_encoding);
+    if (reply_.encoding != Encoding::Identity) reply_.body.bytes = compress(reply_.body.bytes, reply_.encoding);
+  }
+
+  void finish(const Refusal* refusal) override {
+    if (refusal != nullptr) reply_ = HttpReply::from(*refusal);
+    pass.hold_regardless(reply_.body.bytes.size());
+    std::exchange(respond_, nullptr)(std::move(reply_), std::move(pass));
+  }
+
+ private:
+  void route_model(Path path) {
+    const Repository& repository = service_.repository;
+    if (path.take_last("stats")) return get([&] { return model_statistics(repository.served()); });
+    const std::string name = path.take_name();
+    const std::string version = path.take("versions") ? path.take_name() : "";
+    if (path.take_last("infer")) return infer(name, version);
+    if (path.at_end()) return get([&] { return model_metadata(repository, name, version); });
+    if (path.take_last("ready")) return readiness(service_.ready(name, version));
+    if (path.take_last("config")) return get([&] { return model_configuration(*repository.find(name, version)); });
+    if (path.take_last("stats")) return get([&] { return model_statistics(repository.served(name, version)); });
+    not_found(path);
+  }
+
+  void route_repository(Path path) {
+    if (path.take_last("index")) {
+      return post(service_.workers,
+                  [this] { return repository_index(service_.repository, parse_index_request(take_body())); });
+    }
+    if (!path.take("models")) not_found(path);
+    const std::string name = path.take_name();
+    const bool loads = path.take_last("load");
+    if (!loads && !path.take_last("unload")) not_found(path);
+    post(service_.control, [this, name, loads] {
+      parse_load_request(take_body());
+      loads ? service_.repository.load(name) : service_.repository.unload(name);
+      return "{}";
+    });
+  }
+
+  void infer(const std::string& name, const std::string& version) {
+    expect("POST");
+    const std::shared_ptr<ServedModel> model = service_.repository.find(name, version);
+    if (request_.body.size() < Workers::kWorthHandingOver && request_.content_encoding.empty())
+      return model->infer(shared_from_this());
+    service_.workers.post(
+        [model, self = shared_from_this()] { self->answering_failures([&] { model->infer(self); }); });
+  }
+
+  void readiness(bool ready) {
+    reply_.status = ready ? Status::Ok : Status::Unavailable;
+    get([&] { return fmt::format(R"({{"ready":{}}})", ready); });
+  }
+
+  template <class Write>
+  void get(Write write, std::string_view content_type = "application/json") {
+    expect("GET");
+    reply_.body.bytes = write();
+    reply_.content_type = content_type;
+    finish(nullptr);
+  }
+
+  void post(Workers& workers, std::function<std::string()> write) {
+    expect("POST");
+    workers.post([self = shared_from_this(), write = std::move(write)] {
+      self->answering_failures([&] {
+        self->reply_.body.bytes = write();
+        self->finish(nullptr);
+      });
+    });
+  }
+
+  std::string take_body() {
+    std::string body = std::move(request_.body);
+    if (encoding_named(request_.content_encoding) == Encoding::Identity) return body;
+    return decompress(body, service_.options.max_body_bytes,
+                      [&](size_t size) { pass.hold(std::max(size, body.size())); });
+  }
+
+  void expect(std::string_view method) const {
+    if (request_.method != method)
+      refuse(Status::WrongMethod, "{} takes {}, not {}", request_.target, method, request_.method);
+  }
+
+  [[noreturn]] void not_found(Path rest) const {
+    for (const auto& [part, extension] : kMissingExtensions) {
+      if (rest.take(part)) refuse_extension(extension);
+    }
+    refuse(Status::NotFound, "there is nothing at {}", request_.target);
+  }
+
+  Service& service_;
+  HttpRequest request_;
+  HttpReply reply_;
+  Respond respond_;
+};
+
+}  // namespace
+
+std::string HttpReply::head(bool keep_alive) const {
+  std::string head = fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n",
+                                 static_cast<int>(status), reason_for(status), content_type, body.bytes.size(),
+                                 keep_alive ? "keep-alive" : "close");
+  if (body.json_size) head += fmt::format("Inference-Header-Content-Length: {}\r\n", *body.json_size);
+  if (encoding != Encoding::Identity)
+    head += encoding == Encoding::Gzip ? "Content-Encoding: gzip\r\n" : "Content-Encoding: deflate\r\n";
+  if (status == Status::Unavailable) head += "Retry-After: 1\r\n";
+  if (status == Status::Unauthenticated) head += "WWW-Authenticate: Bearer\r\n";
+  head += "\r\n";
+  return head;
+}
+
+bool is_health_check(const HttpRequest& request) {
+  Path path(request.target);
+  return request.method == "GET" && path.take("v2") && path.take("health");
+}
+
+void answer_http(Service& service, HttpRequest request, Gate::Pass pass, std::stop_token stop, Respond respond) {
+  const auto exchange = std::make_shared<HttpExchange>(service, std::move(request), std::move(respond));
+  exchange->pass = std::move(pass);
+  exchange->stop_token = std::move(stop);
+  exchange->answering_failures([&] { exchange->route(); });
+}
+
+}  // namespace whimbrel::server

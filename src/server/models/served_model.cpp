@@ -1,0 +1,295 @@
+#include "server/models/served_model.h"
+
+#include "server/log.h"
+#include "whimbrel/tensor_batcher.h"
+
+namespace whimbrel::server {
+namespace {
+
+using TimePoint = Clock::TimePoint;
+using Values = std::vector<Value>;
+
+constexpr std::chrono::seconds kLongestWarmUp{10};
+constexpr size_t kMostBatchSizes = 1024;
+
+TimePoint now() { return std::chrono::steady_clock::now(); }
+
+SessionOptions session_options(const ModelSettings& settings, int threads) {
+  return {.provider = settings.provider,
+          .device_id = static_cast<int>(settings.device),
+          .intra_op_threads = threads,
+          .per_row_quantization = settings.per_row_quantization,
+          .limits = settings.strict ? Limits::strict() : Limits(),
+          // Somebody may be writing the file, which a mapping would not survive.
+          .load_mode = LoadMode::Copy,
+          .expected_sha256 = settings.sha256,
+          .expected_external_sha256 = settings.external_sha256,
+          .compute_sha256 = false};
+}
+
+Session load(const ModelSource& source) {
+  if (!source.problem.empty()) reject("{}", source.problem);
+  SessionOptions options = session_options(source.settings, static_cast<int>(source.settings.threads));
+  options.trim_after_load = true;
+  return Session(source.file, options);
+}
+
+PoolOptions pool_options(const ModelSettings& settings) {
+  return {.instances = static_cast<int>(settings.instances),
+          .threads_per_instance = static_cast<int>(settings.threads),
+          .concurrency_per_instance = static_cast<int>(settings.concurrency),
+          .queue_capacity = settings.queue_capacity};
+}
+
+BatcherOptions batcher_options(const ModelSettings& settings) {
+  const std::chrono::duration<double, std::milli> wait(settings.max_wait_ms);
+  return {.max_rows = settings.max_batch_rows,
+          .max_tokens = settings.max_batch_tokens,
+          .max_wait = std::chrono::duration_cast<std::chrono::nanoseconds>(wait),
+          .queue_capacity = (settings.queue_capacity + settings.instances - 1) / settings.instances,
+          .max_padding = settings.pad.empty() ? std::nullopt : std::optional(settings.max_padding)};
+}
+
+}  // namespace
+
+// What the pool executes: a request's inputs, or a batch's.
+struct ServedModel::Run {
+  const Inputs* inputs = nullptr;
+  // Empty for all.
+  std::vector<std::string> outputs = {};
+  int64_t rows = 1;
+  TimePoint started = {};
+  TimePoint ended = {};
+};
+
+struct ServedModel::Job {
+  std::shared_ptr<ServedModel> model;
+  std::shared_ptr<Exchange> exchange;
+  InferRequest request = {};
+  // Places in the signature's outputs.
+  std::vector<size_t> chosen = {};
+  Run run = {};
+  Lane* lane = nullptr;
+  // The tensor batcher's form of the inputs.
+  detail::Payload item = nullptr;
+  Values results = {};
+  TimePoint decoding = now();
+  TimePoint queued = {};
+};
+
+ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers, bool log_requests)
+    : name_(std::move(name)),
+      version_(std::to_string(source.version)),
+      source_(std::move(source)),
+      workers_(workers),
+      log_requests_(log_requests),
+      weights_(load(source_)),
+      signature_(weights_),
+      pool_([this](const InstanceContext& context,
+                   const std::stop_token& stop) { return std::make_shared<Session>(build_instance(context, stop)); },
+            [this](void* instance, const detail::Payload& run, std::stop_token stop) {
+              return std::make_shared<Values>(
+                  execute(*static_cast<Session*>(instance), *static_cast<Run*>(run.get()), std::move(stop)));
+            },
+            pool_options(source_.settings)) {
+  const auto warn = [&](std::string_view event, std::string_view message) {
+    log(Level::Warning, event, {{"model", name_}, {"version", version_}, {"message", message}});
+  };
+  for (const std::string& output : signature_.left_out)
+    warn("output_left_out", fmt::format("the protocol cannot carry output '{}'", output));
+  if (source_.settings.max_batch_rows == 0) return;
+  signature_.check_batchable();
+  if (weights_.mixes_rows())
+    warn("rows_mix", "the model is dynamically quantized, so a result depends on its batch; see per_row_quantization");
+  while (std::ssize(lanes_) < source_.settings.instances) add_lane();
+}
+
+Session ServedModel::build_instance(const InstanceContext& context, const std::stop_token& stop) {
+  Session instance = weights_.share(session_options(source_.settings, context.threads));
+  const bool is_first = context.index == 0 && context.generation == 0;
+  try {
+    std::vector<std::string> names;
+    for (const ValueInfo& output : signature_.outputs) names.push_back(output.name);
+    const Values results =
+        instance.run(signature_.sample_inputs(), names, {.stop_token = stop, .deadline = now() + kLongestWarmUp});
+    for (size_t i = 0; is_first && i < results.size(); ++i) {
+      if (results[i].kind() == ValueKind::Tensor) signature_.outputs[i].element_type = results[i].tensor().type();
+    }
+  } catch (const Error& error) {
+    // Made-up inputs need not suit a sound model.
+    const ErrorCode code = error.code();
+    if (code != ErrorCode::InvalidArgument && code != ErrorCode::LimitExceeded && code != ErrorCode::Cancelled) throw;
+    if (is_first) log(Level::Info, "not_warmed", {{"model", name_}, {"version", version_}, {"message", error.what()}});
+  }
+  return instance;
+}
+
+void ServedModel::add_lane() {
+  const auto on_pool = [this](const Inputs& inputs, std::stop_token stop) {
+    const auto run = std::make_shared<Run>(Run{.inputs = &inputs, .rows = inputs[0].second.tensor().shape()[0]});
+    return pool_.run(run, {.stop_token = std::move(stop)}, WhenFull::Block).take<Values>();
+  };
+  auto run_batch = detail::tensor_batch_function(weights_, {.pad_values = source_.settings.pad, .execute = on_pool});
+  const auto timed = [run_batch](const std::vector<detail::Payload>& jobs, std::stop_token stop) {
+    std::vector<detail::Payload> items;
+    for (const detail::Payload& job : jobs) items.push_back(std::move(static_cast<Job*>(job.get())->item));
+    const TimePoint started = now();
+    std::vector<detail::Outcome> outcomes = run_batch(std::move(items), std::move(stop));
+    for (const detail::Payload& job : jobs) {
+      static_cast<Job*>(job.get())->run.started = started;
+      static_cast<Job*>(job.get())->run.ended = now();
+    }
+    return outcomes;
+  };
+  lanes_.emplace_back(timed, batcher_options(source_.settings));
+}
+
+Values ServedModel::execute(const Session& instance, Run& run, std::stop_token stop) {
+  run.started = now();
+  Values results = instance.run(*run.inputs, run.outputs, {.stop_token = std::move(stop)});
+  run.ended = now();
+  const std::lock_guard lock(mutex_);
+  ++statistics_.executions;
+  statistics_.batch_rows.add(static_cast<double>(run.rows));
+  auto& by_rows = statistics_.compute_by_batch_rows;
+  if (by_rows.size() < kMostBatchSizes || by_rows.contains(run.rows)) by_rows[run.rows].add(run.ended - run.started);
+  return results;
+}
+
+void ServedModel::infer(std::shared_ptr<Exchange> exchange) {
+  const auto job = std::make_shared<Job>(Job{shared_from_this(), std::move(exchange)});
+  try {
+    job->request = job->exchange->decode();
+    signature_.check(job->request.inputs);
+    job->chosen = signature_.choose(job->request.outputs);
+    size_t bytes = job->request.id.size();
+    for (const auto& input : job->request.inputs) bytes += footprint(input.second.tensor());
+    job->exchange->pass.hold(bytes);
+    submit(job);
+  } catch (...) {
+    fail(*job, std::current_exception());
+  }
+}
+
+void ServedModel::submit(const std::shared_ptr<Job>& job) {
+  RequestOptions options{.stop_token = job->exchange->stop_token};
+  if (job->request.timeout) options.deadline = job->exchange->arrived + *job->request.timeout;
+  job->queued = now();
+  if (batches() && submit_to_batcher(job, options)) return;
+  job->run.inputs = &job->request.inputs;
+  for (const size_t place : job->chosen) job->run.outputs.push_back(signature_.outputs[place].name);
+  pool_.submit({job, &job->run}, options, WhenFull::Refuse,
+               [this, job](const detail::Outcome& outcome) { on_outcome(job, outcome); });
+}
+
+bool ServedModel::submit_to_batcher(const std::shared_ptr<Job>& job, const RequestOptions& options) {
+  detail::BatchItem item;
+  try {
+    item = detail::tensor_batch_item(weights_, job->request.inputs);
+  } catch (const Error&) {
+    // It has no rows, or inputs of different lengths, so it runs alone.
+    return false;
+  }
+  // Only the owner knows whether the model ignores padding.
+  if (source_.settings.pad.empty()) item.group += fmt::format("/{}", item.length);
+  job->run.rows = item.rows;
+  job->item = std::exchange(item.payload, job);
+  job->lane =
+      &*std::min_element(lanes_.begin(), lanes_.end(), [](auto& a, auto& b) { return a.unfinished < b.unfinished; });
+  ++job->lane->unfinished;
+  job->lane->batcher.submit(std::move(item), options, WhenFull::Refuse,
+                            [this, job](const detail::Outcome& outcome) { on_outcome(job, outcome); });
+  return true;
+}
+
+void ServedModel::on_outcome(const std::shared_ptr<Job>& job, const detail::Outcome& outcome) {
+  try {
+    Values results = outcome.take<Values>();
+    size_t bytes = 0;
+    for (size_t i = 0; i < job->chosen.size(); ++i) {
+      // A batch computes all outputs.
+      Value& result = job->results.emplace_back(std::move(results[job->lane != nullptr ? job->chosen[i] : i]));
+      if (result.kind() != ValueKind::Tensor || datatype_of(result.tensor().type()).empty())
+        reject("the protocol cannot carry output '{}'; ask for the others", signature_.outputs[job->chosen[i]].name);
+      bytes += footprint(result.tensor());
+    }
+    if (bytes < Workers::kWorthHandingOver) return reply(*job);
+    job->exchange->pass.hold_regardless(bytes);
+    workers_.post([this, job] { reply(*job); });
+  } catch (...) {
+    fail(*job, std::current_exception());
+  }
+}
+
+void ServedModel::reply(Job& job) {
+  const InferRequest& request = job.request;
+  try {
+    InferReply reply{name_, version_, request.id};
+    for (size_t i = 0; i < job.chosen.size(); ++i) {
+      const std::optional<bool> binary = request.outputs.empty() ? std::nullopt : request.outputs[i].binary;
+      reply.outputs.push_back({signature_.outputs[job.chosen[i]].name, std::move(job.results[i].tensor()),
+                               binary.value_or(request.binary_outputs)});
+    }
+    job.exchange->encode(reply);
+  } catch (...) {
+    return fail(job, std::current_exception());
+  }
+  finish(job, nullptr);
+}
+
+void ServedModel::fail(Job& job, const std::exception_ptr& failure) {
+  Refusal refusal = Refusal::from(failure);
+  const std::optional<std::chrono::microseconds>& timeout = job.request.timeout;
+  // The client knows the model by its name, and has no business with its path.
+  const std::string path = source_.file.string() + ": ";
+  if (refusal.status() == Status::Cancelled && timeout && now() >= job.exchange->arrived + *timeout) {
+    refusal = {Status::DeadlineExceeded, fmt::format("the timeout of {} microseconds has expired", timeout->count())};
+  } else if (std::string_view(refusal.what()).starts_with(path)) {
+    refusal = {refusal.status(), refusal.what() + path.size()};
+  }
+  finish(job, &refusal);
+}
+
+void ServedModel::finish(Job& job, const Refusal* refusal) {
+  using namespace std::chrono;
+  const Status status = refusal != nullptr ? refusal->status() : Status::Ok;
+  const TimePoint ended = now();
+  const nanoseconds taken = ended - job.exchange->arrived;
+  if (job.lane != nullptr) --job.lane->unfinished;
+  {
+    const std::lock_guard lock(mutex_);
+    ++statistics_.outcomes[outcome_of(status)];
+    statistics_.last_inference = duration_cast<milliseconds>(system_clock::now().time_since_epoch()).count();
+    (refusal != nullptr ? statistics_.fail : statistics_.success).add(taken);
+    if (refusal == nullptr) {
+      statistics_.rows += job.run.rows;
+      statistics_.decode.add(job.queued - job.decoding);
+      statistics_.queue.add(job.run.started - job.queued);
+      statistics_.compute.add(job.run.ended - job.run.started);
+      statistics_.encode.add(ended - job.run.ended);
+    }
+  }
+  if (log_requests_ || status == Status::Internal) {
+    log(status == Status::Internal ? Level::Error : Level::Info, "inference",
+        {{"model", name_},
+         {"version", version_},
+         {"id", std::string_view(job.request.id).substr(0, 256)},
+         {"outcome", kOutcomes[outcome_of(status)]},
+         {"microseconds", duration_cast<microseconds>(taken).count()},
+         {"message", refusal != nullptr ? refusal->what() : ""}});
+  }
+  std::exchange(job.exchange, nullptr)->finish(refusal);
+}
+
+Statistics ServedModel::statistics() const {
+  const std::lock_guard lock(mutex_);
+  return statistics_;
+}
+
+int64_t ServedModel::queued() const {
+  int64_t count = pool_.diagnostics().queued;
+  for (const Lane& lane : lanes_) count += lane.batcher.queued();
+  return count;
+}
+
+}  // namespace whimbrel::server

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+
+#include "server/models/catalog.h"
+#include "server/models/exchange.h"
+#include "server/models/signature.h"
+#include "server/models/statistics.h"
+#include "server/workers.h"
+#include "whimbrel/instance_pool.h"
+#include "whimbrel/micro_batcher.h"
+
+namespace whimbrel::server {
+
+/// One version of a model, behind its pool and its batchers. Any threads may call it at once.
+class ServedModel : public std::enable_shared_from_this<ServedModel> {
+ public:
+  /// Loads the model, and warms each instance. `workers` encode the large replies.
+  ServedModel(std::string name, ModelSource source, Workers& workers, bool log_requests);
+
+  /// Decodes the request on this thread, and returns without waiting for its turn. The request keeps the model alive.
+  void infer(std::shared_ptr<Exchange> exchange);
+
+  const std::string& name() const { return name_; }
+  const std::string& version() const { return version_; }
+  const ModelSource& source() const { return source_; }
+  const Signature& signature() const { return signature_; }
+  bool batches() const { return !lanes_.empty(); }
+
+  Statistics statistics() const;
+  PoolDiagnostics diagnostics() const { return pool_.diagnostics(); }
+  /// The requests that wait, in the batchers and in the pool.
+  int64_t queued() const;
+
+ private:
+  struct Run;
+  struct Job;
+  /// A batcher runs one batch at a time, so there is one for each instance.
+  struct Lane {
+    Lane(detail::Batcher::Function function, const BatcherOptions& options) : batcher(std::move(function), options) {}
+
+    std::atomic<int64_t> unfinished = 0;
+    detail::Batcher batcher;
+  };
+
+  Session build_instance(const InstanceContext& context, const std::stop_token& stop);
+  void add_lane();
+  std::vector<Value> execute(const Session& instance, Run& run, std::stop_token stop);
+  void submit(const std::shared_ptr<Job>& job);
+  bool submit_to_batcher(const std::shared_ptr<Job>& job, const RequestOptions& options);
+  void on_outcome(const std::shared_ptr<Job>& job, const detail::Outcome& outcome);
+  void reply(Job& job);
+  void fail(Job& job, const std::exception_ptr& failure);
+  void finish(Job& job, const Refusal* refusal);
+
+  const std::string name_;
+  const std::string version_;
+  const ModelSource source_;
+  Workers& workers_;
+  const bool log_requests_;
+  /// It never runs. The instances share its packed weights, so a rebuild reads no file.
+  const Session weights_;
+  Signature signature_;
+  mutable std::mutex mutex_;
+  Statistics statistics_;
+  detail::Pool pool_;
+  std::deque<Lane> lanes_;
+};
+
+}  // namespace whimbrel::server

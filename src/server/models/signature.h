@@ -1,0 +1,26 @@
+#pragma once
+
+#include "server/protocol/inference.h"
+
+namespace whimbrel::server {
+
+/// A model's inputs, and those of its outputs that the protocol can carry.
+struct Signature {
+  /// Throws InvalidArgument if the model cannot be served at all.
+  explicit Signature(const Session& session);
+
+  // Each throws a Refusal that names the input or output.
+  void check_batchable() const;
+  void check(const Inputs& given) const;
+  /// The places in `outputs` of those that a request wants.
+  std::vector<size_t> choose(const std::vector<RequestedOutput>& requested) const;
+
+  /// Zeros, with 1 for each free size.
+  Inputs sample_inputs() const;
+
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  std::vector<std::string> left_out;
+};
+
+}  // namespace whimbrel::server

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "server/config/settings.h"
+#include "server/options.h"
+
+namespace whimbrel::server {
+
+/// Serves until SIGTERM or SIGINT, and then drains. Throws Error if it cannot start.
+void serve(const ServeOptions& options);
+
+}  // namespace whimbrel::server
