@@ -94,3 +94,7 @@ def test_magika_gives_the_same_labels(on_both):
     ours, theirs = on_both("magika")
     assert {"cpp", "python"} <= set(ours["labels"])
     assert_same(ours, theirs)
+
+
+def test_pytorchs_tensors_and_types_cross_alike(on_both):
+    assert_same(*on_both("torch_tensors"))

@@ -153,6 +153,32 @@ def magika():
     return identify
 
 
+def torch_tensors():
+    import torch
+    from onnxruntime.transformers.io_binding_helper import TypeHelper
+
+    session = onnxruntime.InferenceSession(Path(__file__).parents[2] / "examples/demo/digits.onnx")
+    types = [TypeHelper.get_io_torch_type_map(session), TypeHelper.get_output_type(session, "probabilities")]
+    for name in ["float", "double", "float16", "bool", "int8", "uint8", "int16", "int32", "int64"]:
+        as_numpy = TypeHelper.ort_type_to_numpy_type(f"tensor({name})")
+        as_torch = TypeHelper.ort_type_to_torch_type(f"tensor({name})")
+        types += [as_numpy, as_torch, TypeHelper.numpy_type_to_torch_type(as_numpy)]
+        types += [TypeHelper.torch_type_to_numpy_type(as_torch), TypeHelper.ort_type_to_onnx_type(f"tensor({name})")]
+    image = torch.rand(2, 16, 16, generator=torch.Generator().manual_seed(0))
+
+    def classify():
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("image", onnxruntime.OrtValue.from_dlpack(image))
+        binding.bind_output("probabilities")
+        session.run_with_iobinding(binding)
+        return {
+            "types": np.array([str(each) for each in types]),
+            "y": torch.from_dlpack(binding.get_outputs()[0]).numpy(),
+        }
+
+    return classify
+
+
 def witness(method):
     """Makes a method of the session note who runs it. Gives the function that undoes that."""
     original = getattr(onnxruntime.InferenceSession, method)

@@ -111,6 +111,28 @@ def test_inputs_come_from_files_and_the_rest_are_made_up_to_fit(check_model):
         assert inputs == {"ids": f"int64[{size}]", "mask": f"float32[{size}, 1]"}
 
 
+def test_a_decoders_cache_starts_empty(check_model):
+    model = parse("""g (float[b, past_length] past, float[b, length] new, float[b, total] mask) => (float[b, total] y) {
+        all = Concat<axis = 1>(past, new)
+        y = Mul(all, mask)
+    }""")
+    assert list(check_model(model, "--json")["inputs"].values()) == ["float32[1, 0]", *["float32[1, 32]"] * 2]
+
+
+@pytest.mark.parametrize(
+    ("graph", "allowed"),
+    [
+        ("(float[8] x) => (float[8] y) { y = Neg(x) }", 1e-4),
+        ("(float16[8] x) => (float16[8] y) { y = Identity(x) }", 1e-2),
+        ("(float[8] x) => (int64[1] y) { y = ArgMax(x) }", 0),
+        ("(uint8[8] x) => (float[8] y) { s = Constant<value_float = 2.0>() y = DequantizeLinear(x, s) }", 1e-4),
+        ("(float[8] x) => (float[8] y) { q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z) }", 5e-2),
+    ],
+)
+def test_the_tolerance_suits_the_arithmetic(check_model, graph, allowed):
+    assert check_model(parse(f"g {graph}"), "--json")["outputs"]["y"]["allowed"] == allowed
+
+
 def test_strings_are_made_up_and_compared(check_model):
     model = identity(object)
     model.ir_version, model.opset_import[0].version = 10, 21
@@ -143,7 +165,8 @@ def test_a_wrong_input_is_one_line(check_model, arguments, words):
         (np.array([np.nan, np.inf, 3]), np.array([np.nan, np.inf, 2]), 0.5),
         (np.array([np.nan, 1]), np.array([0.0, 1]), math.inf),
         (np.array([0.0, 1]), np.array([np.inf, 1]), math.inf),
-        (np.array(1.0), np.array(0.0), math.inf),
+        (np.array(1.0), np.array(0.0), 100),
+        (np.array(1e-9), np.array(0.0), 1e-7),
         (np.zeros(0), np.zeros(0), 0),
         (np.zeros(2), np.zeros((1, 2)), math.inf),
         (np.zeros(2, np.float32), np.zeros(2), math.inf),

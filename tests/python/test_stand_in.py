@@ -81,9 +81,12 @@ def test_importing_whimbrel_alone_changes_nothing(python):
 def test_a_script_runs_as_it_would_under_python(python, tmp_path):
     (folder := tmp_path / "my tool é").mkdir()
     (folder / "neighbour.py").write_text(USE)
-    (folder / "tool.py").write_text(
-        "import sys, neighbour\nassert sys.path[0].endswith('tool é') or __spec__\nprint(__name__, *sys.argv[1:])\nsys.exit(len(sys.argv) - 3)"
-    )
+    (folder / "tool.py").write_text("""
+import sys, neighbour
+assert __spec__ or sys.path[0].endswith("tool é")
+print(__name__, *sys.argv[1:])
+sys.exit(len(sys.argv) - 3)
+""")
     assert python("-m", "whimbrel", "my tool é/tool.py", "-m", "--help") == ["whimbrel", "__main__", "-m", "--help"]
     assert python("-m", "whimbrel", "-m", "tool", "a", "b", path=[folder]) == ["whimbrel", "__main__", "a", "b"]
     assert python("-m", "whimbrel", "my tool é/tool.py", *"abcdefg", status=5) == ""

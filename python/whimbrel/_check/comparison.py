@@ -8,19 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from whimbrel._check.difference import default_tolerance, difference
+from whimbrel._check.difference import default_tolerance, difference, quantizes_activations
 from whimbrel._check.divergence import Divergence, first_divergence
 from whimbrel._check.inputs import Feeds
 from whimbrel._check.reference import Reference
 from whimbrel._check.wire import read_nodes
 from whimbrel._errors import Error, InvalidArgument
-from whimbrel._session import InferenceSession
+from whimbrel._session import InferenceSession, inspect_model
 
 OURS, THEIRS = "Whimbrel", "ONNX Runtime"
 T = TypeVar("T")
 
 _FREE_SIZES = (32, 1)
-"""Tried in turn for a free dimension. Image models need room to stride, and a decoder's lengths must add up."""
+"""Tried in turn for a free dimension. Image models need room to stride, and some others take only a single step."""
 _ROUNDS = 4
 
 
@@ -77,6 +77,7 @@ class Comparison:
     def __init__(self, model: Path, session: InferenceSession, load_seconds: float, tolerance: float | None) -> None:
         self._model, self._ours, self._tolerance = model, session, tolerance
         self._names = [output.name for output in session.get_outputs()]
+        self._quantized = quantizes_activations(inspect_model(model).operator_counts)
         self._findings = Findings(load_seconds={OURS: load_seconds})
         self._reference = Reference.find(model, session.intra_op_threads)
         self._theirs = self._load_reference()
@@ -128,7 +129,7 @@ class Comparison:
         return dict(zip(self._names, outputs, strict=True))
 
     def _tolerance_for(self, value: Any) -> float:
-        return default_tolerance(value) if self._tolerance is None else self._tolerance
+        return default_tolerance(value, self._quantized) if self._tolerance is None else self._tolerance
 
     def _judge(self, feeds: Feeds, ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         findings = self._findings

@@ -1,5 +1,6 @@
 """A model's inputs: read from the user's files, or made up."""
 
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -100,8 +101,8 @@ def _made_up(arg: NodeArg, shape: Sequence[int], random: np.random.Generator) ->
 def complete(feeds: Feeds, shapes: Shapes, required: Sequence[NodeArg], free_size: int) -> Feeds:
     """Makes up what `feeds` lacks.
 
-    A free dimension takes the size that one of its name has in another input, or else 1 if it is the first, which is
-    usually the batch, and `free_size` otherwise.
+    A free dimension takes the size that one of its name has in another input. Otherwise the first, which is usually the
+    batch, is 1, the length of a decoder's cache is 0, so that its lengths add up, and any other is `free_size`.
     """
     known = {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)} | dict(shapes)
     sizes = {
@@ -112,7 +113,7 @@ def complete(feeds: Feeds, shapes: Shapes, required: Sequence[NodeArg], free_siz
     }
 
     def size_of(axis: int, label: int | str | None) -> int:
-        guess = free_size if axis else 1
+        guess = 0 if re.fullmatch(r"past\w*", str(label)) else free_size if axis else 1
         return label if isinstance(label, int) else guess if label is None else sizes.setdefault(label, guess)
 
     random = np.random.default_rng(0)
