@@ -45,7 +45,7 @@ test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at 
 test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
 	cmake --build build/release -j $(JOBS) --target python
 	@scripts/install-python.sh "$(CLIENTS_VENV)" clients
-	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest tests/clients/drop_in.py $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings tests/clients/drop_in.py $(ARGS)
 
 bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and OpenVINO; ARGS=--help lists options
 	cmake --build build/release -j $(JOBS) --target python

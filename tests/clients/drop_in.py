@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.zoo.speech import AUDIO, KOKORO_MARGINS, log_mel
+from bench.zoo.kokoro_check import AUDIO, MARGINS, log_mel
 from clients import client_files
 from graphs import assert_close
 from small_models import BUILD
@@ -67,7 +67,7 @@ def test_piper_speaks_the_same_samples(on_both):
 
 
 def test_kokoro_is_as_close_to_onnx_runtime_as_that_is_to_itself(on_both, tmp_path):
-    """Its graph turns rounding into flips of phase, so spectra are compared, by the rule of bench/zoo/speech.py."""
+    """Its graph turns rounding into flips of phase, so spectra are compared, by the rule of the zoo."""
     ours, theirs = on_both("kokoro", "kokoro", "voice")
     plain, _ = run_program([], "kokoro_unoptimised", tmp_path / "plain")
 
@@ -75,7 +75,7 @@ def test_kokoro_is_as_close_to_onnx_runtime_as_that_is_to_itself(on_both, tmp_pa
         assert results["audio"].shape == theirs["audio"].shape
         return np.abs(log_mel(results["audio"]) - log_mel(theirs["audio"])).mean()
 
-    assert decibels_away(ours) < decibels_away(plain) + KOKORO_MARGINS[AUDIO]
+    assert decibels_away(ours) < decibels_away(plain) + MARGINS[AUDIO]
 
 
 def test_silero_hears_the_same_speech(on_both):
