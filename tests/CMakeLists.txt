@@ -3,7 +3,7 @@ whimbrel_require(GTest "libgtest-dev libgmock-dev")
 # One GoogleTest program from the C++ files of a folder. Tests are not optimised: they compile twice as fast.
 function(whimbrel_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_executable(${folder}_test ${sources})
+  add_executable(${folder}_test ${sources} ${PROJECT_SOURCE_DIR}/tests/sanitizer_settings.cpp)
   target_compile_options(${folder}_test PRIVATE -O0)
   target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gtest_main)

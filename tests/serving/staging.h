@@ -117,12 +117,9 @@ bool is_ready(const std::future<T>& future) {
   return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
-// The standard library counts an exception's owners out of ThreadSanitizer's sight, so the future must outlive the
-// reading of its message.
 template <class T>
 void expect_failure(ErrorCode code, std::string_view words, std::future<T>& future) {
-  const std::shared_future<T> shared = future.share();
-  expect_error(code, words, [&] { shared.get(); });
+  expect_error(code, words, [&] { future.get(); });
 }
 
 }  // namespace whimbrel
