@@ -64,6 +64,7 @@ WHIMBREL_INLINE void depthwise_step(IntVec (&sums)[kRows][kVectors], const uint8
 template <int kStep, int kRows, int kVectors>
 const int8_t* multiply_tile(IntegerTile& tile) {
   constexpr int64_t kStepBytes = kStep * kVectors * kLanes;
+  constexpr int kPrefetches = kVectors < 2 ? 1 : kVectors / 2;
   IntVec sums[kRows][kVectors];
   const uint8_t* windows[kRows];
   WHIMBREL_UNROLL
@@ -84,7 +85,7 @@ const int8_t* multiply_tile(IntegerTile& tile) {
       const int64_t end = offset + 4 * divide_up(run.length, kStep);
       for (; offset + 4 < end; offset += 8, panel += 2 * kStepBytes) {
         WHIMBREL_UNROLL
-        for (int i = 0; i < kVectors / 2 || i == 0; ++i, prefetch += prefetch_step)
+        for (int i = 0; i < kPrefetches; ++i, prefetch += prefetch_step)
           __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
         dot_step<Dot{kStep}>(sums, windows, offset, panel);
         dot_step<Dot{kStep}>(sums, windows, offset + 4, panel + kStepBytes);

@@ -156,6 +156,8 @@ void winograd_tiles(const IntegerWinogradCall& call, int64_t first, int64_t coun
                                           : transform_output<4>;
   PanelFinisher finisher(call.product, spec.out_channels, spec.dilations[2]);
   Sums products[kMostWinogradTiles / kTileRows][kPoints];
+  // The value at infinity is a segment's last tap, which a short segment lacks.
+  const int64_t last_depth = spec.kernel[2] / call.taps * spec.in_channels;
   const int16_t* panel = call.transformed_weights;
   for (int64_t column = 0; column < spec.out_channels; column += kIntegerPanel) {
     const int64_t columns = std::min(kIntegerPanel, spec.out_channels - column);
@@ -163,8 +165,8 @@ void winograd_tiles(const IntegerWinogradCall& call, int64_t first, int64_t coun
     for (int64_t point = 0, fetched = 0; point < kPoints; ++point, panel += call.depth() * kIntegerPanel) {
       for (int64_t group = 0; group < groups; ++group, ++fetched) {
         if (fetched < count) finisher.prefetch(places[fetched].row, places[fetched].rows);
-        multiply_rows(scratch + point * point_words + group * kTileRows * row_words, row_words, panel, call.depth(),
-                      products[group][point]);
+        multiply_rows(scratch + point * point_words + group * kTileRows * row_words, row_words, panel,
+                      point + 1 < kPoints ? call.depth() : last_depth, products[group][point]);
       }
     }
     IntVec bias[kIntegerVectors] = {};
