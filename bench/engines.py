@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.zoo.row import Arrays, Run
+from bench.zoo.row import Arrays, Row, Run
 
 OURS = "whimbrel"
 REFERENCE = "onnxruntime"
@@ -19,17 +19,19 @@ EXACT_REFERENCE = "onnxruntime-exact"
 @dataclass(frozen=True)
 class Engine:
     version: str
-    load: Callable[[Path, int], Run]
-    """Opens a model with that many threads."""
+    load: Callable[[Path, int, Row], Run]
+    """Opens one of a row's models with that many threads."""
 
 
 def _with_inference_session(module_name: str, exact: bool = False) -> Engine:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     module = importlib.import_module(module_name)
 
-    def load(path: Path, threads: int) -> Run:
+    def load(path: Path, threads: int, row: Row) -> Run:
         options = module.SessionOptions()
         options.intra_op_num_threads = threads
+        if module_name == OURS:
+            options.skip_padding = row.skips_padding
         if exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
         session = module.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
@@ -45,7 +47,7 @@ def _openvino() -> Engine:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    def load(path: Path, threads: int) -> Run:
+    def load(path: Path, threads: int, row: Row) -> Run:
         settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
         compiled = openvino.Core().compile_model(str(path), "CPU", settings)
         request = compiled.create_infer_request()

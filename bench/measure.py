@@ -35,6 +35,7 @@ class Result:
     """Whimbrel's distance from the reference, by the version and CPU level that really ran."""
     failures: dict[str, str] = field(default_factory=dict)
     """Why an engine could not run the row."""
+    in_means: bool = True
 
     @property
     def passed(self) -> bool:
@@ -72,7 +73,7 @@ def _error(row: Row, ours: Worker, reference: Worker) -> float:
 
 def measure(row: Row, threads: int, engines: Sequence[str], levels: Sequence[str], budget: float) -> Result:
     """Times `engines` for about `budget` seconds in all, and checks Whimbrel as it stands and at each of `levels`."""
-    result = Result(row.name, threads, row.tolerance)
+    result = Result(row.name, threads, row.tolerance, in_means=not row.skips_padding)
     with tempfile.TemporaryDirectory(prefix="whimbrel-bench-") as scratch, ExitStack() as stack:
 
         def start(name: str, engine: str, level: str | None = None) -> dict[str, Worker]:

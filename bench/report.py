@@ -22,7 +22,7 @@ def _cpu() -> str:
 def _speedups(results: Sequence[Result], peer: str) -> dict[int, list[float]]:
     by_threads: dict[int, list[float]] = {}
     for result in results:
-        if speedup := result.speedup(peer):
+        if result.in_means and (speedup := result.speedup(peer)):
             by_threads.setdefault(result.threads, []).append(speedup)
     return by_threads
 

@@ -32,7 +32,7 @@ def _serve(parent: Connection, engine_name: str, row_name: str, threads: int, fo
         row = next(row for row in ROWS if row.name == row_name)
         engine, workload = ENGINES[engine_name](), row.prepare()
         start = time.perf_counter()
-        sessions = [engine.load(model.path, threads) for model in row.models]
+        sessions = [engine.load(model.path, threads, row) for model in row.models]
         parent.send((engine.version, time.perf_counter() - start))
 
         def steps() -> Iterator[tuple[int, float]]:

@@ -111,6 +111,7 @@ WHISPER_DECODER = Model("whisper-decoder", published("Xenova/whisper-tiny", "onn
 
 ROWS = [
     Row("smollm2/32+64", (SMOLLM,), lambda: generation(32, 64)),
+    Row("smollm2/512+32", (SMOLLM,), lambda: generation(512, 32)),
     calls(WHISPER_ENCODER, "30s", lambda: [spectrogram()]),
     Row("whisper-decoder/64", (WHISPER_DECODER,), lambda: transcription(64)),
 ]

@@ -41,6 +41,8 @@ class Row:
     error: Callable[[Arrays, Arrays], float] = relative_difference
     """How far one yielded set of outputs is from ONNX Runtime's."""
     tolerance: float = 1e-4
+    skips_padding: bool = False
+    """Whimbrel then runs with `skip_padding`, and the row stays out of the means."""
     sums_integers: bool = False
     """Then the outputs are held to those of ONNX Runtime with exact sums."""
 

@@ -63,6 +63,9 @@ struct SessionOptions {
   /// Dynamically quantized matrix products take a range for each row and not for the whole tensor, so that a row's
   /// result does not depend on the others in its batch.
   bool per_row_quantization = false;
+  /// Leaves out the positions at the end of a sequence that its attention mask rules out. Values there are then
+  /// unspecified, in the outputs and for any node that reads them without a mask.
+  bool skip_padding = false;
   /// Keeps the unoptimised weights in memory. A run that asks for a value between nodes needs them, and otherwise reads
   /// the model again, which fails if the file has been overwritten or the bytes had no owner.
   bool keep_model = false;
@@ -103,6 +106,8 @@ struct RunOptions {
   std::optional<std::uint64_t> seed = std::nullopt;
   /// Stops with InvalidArgument at the first node that makes a NaN or an infinity, and names it.
   bool require_finite = false;
+  /// As in SessionOptions, for this run.
+  bool skip_padding = false;
   /// Prints each node to standard error as it finishes.
   bool verbose = false;
   /// If set, an event for each node is appended to it.

@@ -100,6 +100,7 @@ SessionOptions session_options_from_python(nb::handle options) {
       .disabled_passes = texts_from_python(options.attr("disabled_passes")),
       .low_memory = flag(options, "low_memory"),
       .per_row_quantization = flag(options, "per_row_quantization"),
+      .skip_padding = flag(options, "skip_padding"),
       .keep_model = flag(options, "keep_model"),
       .limits = field<Limits>(options, "limits", "a Limits"),
       .allocator = allocator.is_none() ? nullptr : std::make_shared<PythonAllocator>(allocator),
@@ -130,6 +131,7 @@ SessionOptions session_options_from_python(nb::handle options) {
 RunOptions run_options_from_python(nb::handle options) {
   if (options.is_none()) return {};
   RunOptions result{.require_finite = flag(options, "require_finite"),
+                    .skip_padding = flag(options, "skip_padding"),
                     .verbose = flag(options, "verbose"),
                     .stop_token = nb::cast<const Stop&>(options.attr("_stop")).token};
   if (!options.attr("seed").is_none()) result.seed = field<uint64_t>(options, "seed", "an integer in [0, 2**64)");

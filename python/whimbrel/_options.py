@@ -47,6 +47,8 @@ class SessionOptions(OrtSessionSettings):
     """Turns off the transforms that enlarge weights to save arithmetic."""
     per_row_quantization: bool = False
     """Makes a row's result in a dynamically quantized product independent of the others in its batch."""
+    skip_padding: bool = False
+    """Leaves out the end of a sequence that its attention mask rules out. Values there are then unspecified."""
     keep_model: bool = False
     """Keeps the unoptimised weights, so that asking for a value between nodes does not read the file again."""
     limits: Limits = field(default_factory=Limits)
@@ -86,6 +88,8 @@ class RunOptions(OrtRunSettings):
     """With a seed, random operators repeat exactly."""
     require_finite: bool = False
     """Stops at the first node that makes a NaN or an infinity, and names it."""
+    skip_padding: bool = False
+    """As in `SessionOptions`, for this run."""
     verbose: bool = False
     """Prints each node to standard error as it finishes."""
     events: list[NodeEvent] | None = None

@@ -75,6 +75,7 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
       ->check(CLI::IsMember({"none", "basic", "all"}));
   add_list(command, "--disable-pass", "NAME", session.disabled_passes, "Leave out a pass");
   command.add_flag("--low-memory", session.low_memory, "Do not enlarge weights to save arithmetic");
+  command.add_flag("--skip-padding", session.skip_padding, "Leave out the positions that a mask rules out");
   command.add_option("--seed", arguments.run.seed, "Makes random operators repeat")->check(at_least(0));
   command.add_flag("--require-finite", arguments.run.require_finite, "Stop at the first NaN or infinity");
   command.add_flag("-v,--verbose", arguments.run.verbose, "Print each node as it finishes");

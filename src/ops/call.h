@@ -27,6 +27,8 @@ class RunContext {
   const Limits& limits;
   // For the tensors that leave the run.
   const std::shared_ptr<Allocator>& allocator;
+  // From the options of the run or of its session.
+  bool skip_padding = false;
 };
 
 // An input or output of one execution.

@@ -36,6 +36,8 @@ constexpr std::array kPasses{
     Pass{"fuse_quantized_epilogues", OptimizationLevel::All, fuse_quantized_epilogues},
     Pass{"fuse_matmul", OptimizationLevel::All, fuse_matmul},
     Pass{"group_matmuls", OptimizationLevel::All, group_matmuls},
+    Pass{"skip_unread_rows", OptimizationLevel::All, skip_unread_rows},
+    Pass{"skip_padded_rows", OptimizationLevel::All, skip_padded_rows},
     Pass{"fuse_conv", OptimizationLevel::All, fuse_conv},
     Pass{"choose_layout", OptimizationLevel::All, choose_layout},
     Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},

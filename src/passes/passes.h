@@ -44,6 +44,8 @@ void fuse_rotary(Graph& graph, const Registry& operators);
 void fuse_attention(Graph& graph, const Registry& operators);
 void fuse_matmul(Graph& graph, const Registry& operators);
 void group_matmuls(Graph& graph, const Registry& operators);
+void skip_unread_rows(Graph& graph, const Registry& operators);
+void skip_padded_rows(Graph& graph, const Registry& operators);
 void fuse_conv(Graph& graph, const Registry& operators);
 void choose_layout(Graph& graph, const Registry& operators);
 void open_instance_norms(Graph& graph, const Registry& operators);

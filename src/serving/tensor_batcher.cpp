@@ -25,6 +25,21 @@ bool is_ragged(const Session& session, const std::string& name, const Tensor& te
   return !declared->shape || (declared->shape->size() >= 2 && (*declared->shape)[1].size < 0);
 }
 
+// Whether any row that is not zero throughout ends in zero.
+bool ends_in_zeros(const Tensor& tensor) {
+  if (tensor.size() == 0 || tensor.type() == ElementType::String) return false;
+  const std::span bytes(static_cast<const std::byte*>(tensor.raw_data()), tensor.byte_size());
+  const size_t row = bytes.size() / tensor.shape()[0];
+  const auto is_zero = [](std::span<const std::byte> part) {
+    return std::ranges::count(part, std::byte{}) == std::ssize(part);
+  };
+  for (size_t start = 0; start < bytes.size() && row > 0; start += row) {
+    const auto line = bytes.subspan(start, std::min(row, bytes.size() - start));
+    if (is_zero(line.last(line.size() / tensor.shape()[1])) && !is_zero(line)) return true;
+  }
+  return false;
+}
+
 // Copies a box of `sizes` between the given rows of two tensors.
 void copy_rows(const Tensor& source, int64_t from, Tensor& target, int64_t to, const Shape& sizes,
                const Compute& compute) {
@@ -126,7 +141,8 @@ class BatchRunner {
     }
     const Inputs inputs = requests.size() == 1 ? requests[0]->inputs : stack(requests, rows, longest);
     const std::vector<Value> outputs =
-        options_.execute ? options_.execute(inputs, stop) : session_.run(inputs, {}, {.stop_token = stop});
+        options_.execute ? options_.execute(inputs, stop)
+                         : session_.run(inputs, {}, {.skip_padding = may_skip_padding(requests), .stop_token = stop});
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Shape& shape = outputs[i].tensor().shape();
       if (shape.empty() || shape[0] != rows)
@@ -149,6 +165,16 @@ class BatchRunner {
       row += request->rows;
     }
     return outcomes;
+  }
+
+  // A caller gets its own padding back, so that must be computed. It shows as a mask that starts with 1 and ends in 0.
+  bool may_skip_padding(const std::vector<const Request*>& requests) const {
+    for (const Request* request : requests) {
+      for (const auto& [name, value] : request->inputs) {
+        if (is_ragged(session_, name, value.tensor()) && ends_in_zeros(value.tensor())) return false;
+      }
+    }
+    return true;
   }
 
   Inputs stack(const std::vector<const Request*>& requests, int64_t rows, int64_t longest) const {

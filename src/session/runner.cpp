@@ -103,6 +103,7 @@ std::vector<Value> Runner::execute(const Binding& binding, const RunOptions& opt
   const Workspaces::Lease workspace(workspaces_);
   Run run(Compute(options_.intra_op_threads, workspace.arena(), stop, private_pool_ ? &*private_pool_ : nullptr),
           options_.limits, result_allocator_, options);
+  run.skip_padding = options.skip_padding || options_.skip_padding;
   std::vector<Value> results = run.execute(*schedule, inputs, homes);
   if (buffers != nullptr) deliver(results, *buffers);
   return results;

@@ -4,6 +4,7 @@
 #include "cpu/attention/attention.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
+#include "ops/transformer/row_ranges.h"
 
 namespace whimbrel {
 namespace {
@@ -35,7 +36,7 @@ cpu::HeadView<T> head_view(T* data, const Shape& shape, const Ints& order) {
 // What fuse_attention makes of Softmax(scale * Q K + mask) V, with the broadcasting of the nodes that it replaces.
 // Inputs: Q, K (with the keys along its last axis) and V, all of one rank from 2 to 4, then the optional mask to add,
 // and the optional condition under which a score is kept. Each `order` is a Transpose that has been taken over, and
-// each head of K and V counts `repeats` times.
+// each head of K and V counts `repeats` times. With RowRanges as the last input, Q, K, V and the result are packed.
 class FusedAttention final : public Operator {
  public:
   explicit FusedAttention(Attributes& attributes)
@@ -60,8 +61,9 @@ class FusedAttention final : public Operator {
     Dims scores = broadcast(without_last(q, 2), without_last(k, 2));
     scores.push_back(q.end()[-2]);
     scores.push_back(k.back());
+    const bool is_packed = io.has_input(kRanges) && !RowRanges(io.tensor(kRanges)).is_all();
     for (const int mask : {kKeep, kMask}) {
-      if (io.has_input(mask)) scores = broadcast(scores, io.shape(mask));
+      if (io.has_input(mask)) scores = broadcast(scores, is_packed ? Dims{io.shape(mask)[1], 1, 1} : io.shape(mask));
     }
     unify(scores.back(), v.end()[-2], "the numbers of keys and of values");
     Dims result = broadcast(without_last(scores, 2), without_last(v, 2));
@@ -94,13 +96,40 @@ class FusedAttention final : public Operator {
     if (io.has_input(kKeep)) {
       problem.keep = head_view(reinterpret_cast<const uint8_t*>(io.input<bool>(kKeep)), io.input(kKeep).shape(), {});
     }
+    if (io.has_input(kRanges) && !RowRanges(io.input(kRanges)).is_all()) return attend_item_by_item(io, problem);
     cpu::attention(problem, io.compute());
-    io.count_flops(2 * result[0] * result[1] * result[2] * problem.keys * (problem.key_depth + problem.value_depth));
+    io.count_flops(result[0] * flops_of_item(problem, result[2], problem.keys));
   }
 
  private:
   static constexpr int kMask = 3;
   static constexpr int kKeep = 4;
+  static constexpr int kRanges = 5;
+
+  static int64_t flops_of_item(const cpu::Attention& problem, int64_t queries, int64_t keys) {
+    return 2 * problem.heads * queries * keys * (problem.key_depth + problem.value_depth);
+  }
+
+  static void attend_item_by_item(Call& io, const cpu::Attention& whole) {
+    const RowRanges ranges(io.input(kRanges));
+    const Shape offsets = ranges.offsets();
+    const auto attend = [&](int64_t item, Compute compute) {
+      cpu::Attention part = whole;
+      part.queries = part.keys = ranges.count(item);
+      for (auto* view : {&part.q, &part.k, &part.v}) view->data = view->at(0, 0, offsets[item]);
+      part.out.data = part.out.at(0, 0, offsets[item]);
+      if (part.mask.data != nullptr) part.mask.data = part.mask.at(item, 0);
+      if (part.keep.data != nullptr) part.keep.data = part.keep.at(item, 0);
+      cpu::attention(part, compute);
+    };
+    if (ranges.batch() >= 4 * io.compute().threads()) {
+      io.compute().parallel_for(ranges.batch(), [&](int64_t item, int) { attend(item, io.compute().serial()); });
+    } else {
+      for (int64_t item = 0; item < ranges.batch(); ++item) attend(item, io.compute());
+    }
+    for (int64_t item = 0; item < ranges.batch(); ++item)
+      io.count_flops(flops_of_item(whole, ranges.count(item), ranges.count(item)));
+  }
 
   Dims operand(const Inference& io, int index) const {
     const auto rank = static_cast<int>(orders_[index].size());
@@ -119,6 +148,6 @@ class FusedAttention final : public Operator {
 
 }  // namespace
 
-void add_fused_attention_ops(Registry& ops) { ops.add<FusedAttention>("whimbrel.Attention", since(1)).inputs(3, 5); }
+void add_fused_attention_ops(Registry& ops) { ops.add<FusedAttention>("whimbrel.Attention", since(1)).inputs(3, 6); }
 
 }  // namespace whimbrel

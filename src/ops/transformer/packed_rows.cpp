@@ -1,0 +1,169 @@
+// The operators with which passes/skip_rows.cpp leaves out the positions that nothing needs.
+#include <algorithm>
+#include <cstring>
+
+#include "ops/registry.h"
+#include "ops/transformer/row_ranges.h"
+
+namespace whimbrel {
+namespace {
+
+// Chooses the ranges. The inputs from `first` on are there for their shapes: unless all of them start with the same
+// batch and length, something broadcasts or reshapes across positions, and nothing is left out.
+class RowChoice : public Operator {
+ public:
+  void infer(Inference& io) const override { io.set(0, {ValueKind::Tensor, ElementType::Int64, Dims{Dim::unknown()}}); }
+
+ protected:
+  static bool all_start_with(const Call& io, int first, int64_t batch, int64_t length) {
+    for (int i = first; i < io.inputs(); ++i) {
+      if (io.input(i).shape()[0] != batch || io.input(i).shape()[1] != length) return false;
+    }
+    return true;
+  }
+};
+
+// The same positions of each item, with bounds as Slice has them.
+class SlicedRows final : public RowChoice {
+ public:
+  explicit SlicedRows(Attributes& attributes)
+      : start_(attributes.require<int64_t>("start")), end_(attributes.require<int64_t>("end")) {}
+
+  void run(Call& io) const override {
+    const int64_t batch = io.input(0).shape()[0];
+    const int64_t length = io.input(0).shape()[1];
+    const auto position = [&](int64_t bound) {
+      return std::clamp<int64_t>(bound < 0 ? bound + length : bound, 0, length);
+    };
+    const int64_t count = position(end_) - position(start_);
+    if (count <= 0 || count == length || io.input(0).size() == 0 || !all_start_with(io, 0, batch, length))
+      return RowRanges::write_all(io);
+    Shape ranges(2 * batch, position(start_));
+    for (int64_t item = 0; item < batch; ++item) ranges[2 * item + 1] += count;
+    RowRanges::write(io, length, ranges);
+  }
+
+ private:
+  int64_t start_;
+  int64_t end_;
+};
+
+// Each item up to the last key that an attention mask [batch, heads, queries, keys] leaves any query. The mask is a
+// float to add, or a condition whose other keys get `fill`.
+//
+// If the graph reads only first positions, and the mask is so low that the keys have no weight, nothing can tell that
+// the padding was left out. Otherwise it takes skip_padding.
+class UnpaddedRows final : public RowChoice {
+ public:
+  explicit UnpaddedRows(Attributes& attributes)
+      : fill_(attributes.require<float>("fill")),
+        inverts_(attributes.require<bool>("invert_keep")),
+        padding_is_unread_(attributes.get("padding_is_unread", false)) {}
+
+  void run(Call& io) const override {
+    const bool asked = io.context().skip_padding;
+    const Tensor& mask = io.input(0);
+    const int64_t batch = mask.shape()[0];
+    const int64_t length = mask.shape()[3];
+    if ((!asked && !padding_is_unread_) || mask.size() == 0 || !all_start_with(io, 1, batch, length) ||
+        (mask.shape()[2] != 1 && mask.shape()[2] != length))
+      return RowRanges::write_all(io);
+
+    // Older exports mask with -10000, which a score could in principle outweigh.
+    const float masked_from = asked ? -1e4F : -1e30F;
+    const bool is_condition = mask.type() == ElementType::Bool;
+    const auto* flags = static_cast<const uint8_t*>(mask.raw_data());
+    const auto* addends = static_cast<const float*>(mask.raw_data());
+    const auto is_masked = [&](int64_t i) {
+      return is_condition ? (flags[i] != 0) == inverts_ && fill_ <= masked_from : addends[i] <= masked_from;
+    };
+    const int64_t queries = mask.shape()[1] * mask.shape()[2];
+    Shape ranges(2 * batch, 0);
+    bool leaves_out = false;
+    for (int64_t item = 0; item < batch; ++item) {
+      int64_t& end = ranges[2 * item + 1];
+      for (int64_t row = item * queries; row < (item + 1) * queries && end < length; ++row) {
+        int64_t kept = length;
+        while (kept > 0 && is_masked(row * length + kept - 1)) --kept;
+        // A query that keeps no key weighs them all.
+        end = std::max(end, kept == 0 && !asked ? length : kept);
+      }
+      if (end == 0) end = length;
+      leaves_out = leaves_out || end < length;
+    }
+    leaves_out ? RowRanges::write(io, length, ranges) : RowRanges::write_all(io);
+  }
+
+ private:
+  float fill_;
+  bool inverts_;
+  bool padding_is_unread_;
+};
+
+// From the plain form to the packed one, or back with zeros for what was left out.
+class MoveRows final : public Operator {
+ public:
+  MoveRows(Attributes& /*attributes*/, bool packs) : packs_(packs) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(0));
+    Dims shape = io.shape(0);
+    if (const RowRanges ranges(io.tensor(1)); !ranges.is_all()) {
+      shape[0] = packs_ ? 1 : ranges.batch();
+      shape[1] = packs_ ? ranges.offsets().back() : ranges.length();
+    }
+    io.set_shape(0, shape);
+  }
+
+  void run(Call& io) const override {
+    const RowRanges ranges(io.input(1));
+    if (ranges.is_all()) return io.set_output(0, io.take(0));
+    const Tensor& in = io.input(0);
+    const auto row = static_cast<int64_t>(in.byte_size()) / (in.shape()[0] * in.shape()[1]);
+    const auto* from = static_cast<const std::byte*>(in.raw_data());
+    auto* to = static_cast<std::byte*>(io.output(0).raw_data());
+    const Shape offsets = ranges.offsets();
+    io.compute().parallel_for(ranges.batch(), [&](int64_t item, int) {
+      const int64_t plain = item * ranges.length() * row;
+      const int64_t start = ranges.start(item) * row;
+      const int64_t bytes = ranges.count(item) * row;
+      if (packs_) return static_cast<void>(std::memcpy(to + offsets[item] * row, from + plain + start, bytes));
+      std::memset(to + plain, 0, start);
+      std::memcpy(to + plain + start, from + offsets[item] * row, bytes);
+      std::memset(to + plain + start + bytes, 0, ranges.length() * row - start - bytes);
+    });
+  }
+
+ private:
+  bool packs_;
+};
+
+// The shape for a Reshape that keeps the batch and the length, when its data is packed.
+class PackedShape final : public Operator {
+ public:
+  explicit PackedShape(Attributes& /*attributes*/) {}
+
+  void infer(Inference& io) const override { io.set(0, io.facts(0)); }
+
+  void run(Call& io) const override {
+    const RowRanges ranges(io.input(1));
+    if (ranges.is_all()) return io.set_output(0, io.take(0));
+    auto* sizes = io.output<int64_t>(0);
+    std::copy_n(io.input<int64_t>(0), io.input(0).size(), sizes);
+    sizes[0] = 1;
+    sizes[1] = ranges.offsets().back();
+  }
+};
+
+}  // namespace
+
+void add_packed_rows_ops(Registry& ops) {
+  ops.add<SlicedRows>("whimbrel.SlicedRows", since(1)).inputs(1, kAnyNumber).keeps_half();
+  ops.add<UnpaddedRows>("whimbrel.UnpaddedRows", since(1)).inputs(2, kAnyNumber).keeps_half();
+  ops.add<MoveRows>("whimbrel.PackRows", since(1), true).inputs(2).moves_data();
+  // It is a view whenever nothing is left out, which spares a run's output a copy.
+  ops.add<MoveRows>("whimbrel.UnpackRows", since(1), false).inputs(2).view();
+  ops.add<PackedShape>("whimbrel.PackedShape", since(1)).inputs(2);
+}
+
+}  // namespace whimbrel

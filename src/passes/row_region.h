@@ -1,0 +1,54 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "model/graph.h"
+#include "ops/registry.h"
+
+namespace whimbrel {
+
+// Whether each position (batch, step) of a node's float outputs depends on that position of its variable inputs alone.
+bool works_by_position(const Node& node, const Registry& operators);
+
+// Nodes that run on packed rows, as ops/transformer/row_ranges.h describes them. Each output is unpacked again for the
+// readers outside; where there are none, that node is dead.
+//
+// Symbols seldom prove that all the values have one batch and length. So the node that chooses the ranges gets, as
+// further inputs, a value of each pair of sizes that the region assumes, and compares them in each run.
+class RowRegion {
+ public:
+  // The chooser's last input is the first such value. `is_ready` tells the values that are computed before it.
+  RowRegion(Graph& graph, Node& chooser, std::function<bool(const Edge*)> is_ready);
+
+  Edge* ranges() const { return chooser_.output(); }
+  bool makes(const Edge* edge) const { return edge != nullptr && is_made_.contains(edge); }
+  // The plain forms of its nodes' outputs.
+  const std::vector<Edge*>& results() const { return results_; }
+
+  // Each takes a node in, if that is valid. They are called in running order.
+  bool add_by_position(Node& node);
+  bool add_reshape(Node& node);
+  // For a node that knows the packed form. Its first `inputs` are made in the region.
+  void add_aware(Node& node, int inputs);
+
+ private:
+  bool assumes_sizes_of(const Edge* edge) const;
+  void check_in_runs(Edge* edge);
+  Edge* like(const Edge* plain);
+  Edge* packed(Edge* plain, Node& reader);
+  void move_outputs(Node& node);
+
+  Graph& graph_;
+  Node& chooser_;
+  std::function<bool(const Edge*)> is_ready_;
+  std::vector<std::pair<Dim, Dim>> assumed_;
+  Dim packed_batch_;
+  Dim packed_length_;
+  std::unordered_map<const Edge*, Edge*> packed_;
+  std::unordered_set<const Edge*> is_made_;
+  std::vector<Edge*> results_;
+};
+
+}  // namespace whimbrel

@@ -1,0 +1,118 @@
+"""Positions that nothing needs are left out, and the others keep ONNX Runtime's values."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+import whimbrel
+from graphs import Formula, assert_close, assert_matches_ort, events, free_shapes, normal, run, run_ort, session
+
+LOWEST = float(np.finfo(np.float32).min)
+WIDTH = 16
+
+
+def encoder(f, penalty=LOWEST, as_condition=False):
+    """Two layers, spelt as exporters do: the Reshapes take their sizes from an input, and positions are sliced."""
+    keep = f.Unsqueeze("mask", [1, 2])
+    mask = f.Where(f.Cast(keep, to=9), 0.0, penalty) if as_condition else f.Mul(f.Sub(1.0, keep), penalty)
+    sizes = f.Shape("x", end=2)
+    x = f.Add("x", f.Slice(normal(1, 40, WIDTH), [0], f.Shape("x", start=1, end=2), [1]))
+    for layer in range(2):
+        weights = (normal(WIDTH, WIDTH, seed=10 * layer + i) / 4 for i in range(5))
+        q, k, v = (f.Reshape(f.MatMul(x, next(weights)), f.Concat(sizes, [-1, 4], axis=0)) for _ in range(3))
+        scores = f.MatMul(f.Transpose(q, perm=[0, 2, 1, 3]), f.Transpose(k, perm=[0, 2, 3, 1]))
+        heads = f.MatMul(f.Softmax(f.Add(scores, mask)), f.Transpose(v, perm=[0, 2, 1, 3]))
+        joined = f.Reshape(f.Transpose(heads, perm=[0, 2, 1, 3]), f.Concat(sizes, [-1], axis=0))
+        x = f.LayerNormalization(f.Add(f.MatMul(joined, next(weights)), x), normal(WIDTH))
+        x = f.Add(f.Tanh(f.MatMul(x, next(weights))), x)
+    return x
+
+
+def padded(*lengths, length=9):
+    mask = (np.arange(length) < np.array(lengths)[:, None]).astype(np.float32)
+    return {"x": normal(len(lengths), length, WIDTH), "mask": mask}
+
+
+def build(tail=lambda f, x: x, **spelling):
+    f = Formula(18)
+    inputs = {"x": (np.float32, [None, None, WIDTH]), "mask": (np.float32, [None, None])}
+    return f.model(inputs, tail(f, encoder(f, **spelling)))
+
+
+def rows_multiplied(proto, feeds, **settings):
+    products = (event for event in events(proto, feeds, **settings) if "MatMul" in event.op_type)
+    return [int(np.prod(event.input_shapes[0][:-1])) for event in products]
+
+
+def first(f, x):
+    return f.Gather(x, 0, axis=1)
+
+
+@pytest.mark.parametrize("spelling", [{}, {"as_condition": True}, {"penalty": -10000.0}])
+@pytest.mark.parametrize("lengths", [(9, 2, 5), (1,), (3, 9, 1, 4, 4, 8, 7, 2, 6)])
+def test_skip_padding_computes_the_real_positions_alone(spelling, lengths):
+    proto, feeds = build(**spelling), padded(*lengths)
+    assert_matches_ort(proto, feeds)
+    assert rows_multiplied(proto, feeds) == [9 * len(lengths)] * 6
+    assert rows_multiplied(proto, feeds, skip_padding=True) == [sum(lengths)] * 6
+    expected = [run_ort(proto, feeds)[0] * feeds["mask"][..., None]]
+    assert_close(run(proto, feeds, skip_padding=True), expected)
+    assert_close(session(proto).run(None, feeds, whimbrel.RunOptions(skip_padding=True)), expected)
+
+
+@pytest.mark.parametrize(
+    ("tail", "spelling", "expected"),
+    [
+        (first, {}, [16, 16, 16, 16, 3, 3]),
+        (first, {"as_condition": True}, [16, 16, 16, 16, 3, 3]),
+        (first, {"penalty": -10000.0}, [27, 27, 27, 27, 3, 3]),
+        (lambda f, x: f.Gather(x, -1, axis=1), {}, [27, 27, 27, 27, 3, 3]),
+        (lambda f, x: f.Slice(x, [-2], [99], [1]), {}, [27, 27, 27, 27, 6, 6]),
+        (lambda f, x: f.Slice(x, [0], [9], [1], [2]), {}, [27] * 6),
+        (lambda f, x: f.Gather(x, 0, axis=2), {}, [27] * 6),
+        (lambda f, x: f.Add(first(f, x), f.ReduceMean(x, [1], keepdims=0)), {}, [27] * 6),
+    ],
+)
+def test_without_the_option_only_what_cannot_show_is_left_out(tail, spelling, expected):
+    proto, feeds = build(tail, **spelling), padded(9, 2, 5)
+    assert_matches_ort(proto, feeds)
+    assert rows_multiplied(proto, feeds) == expected
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [[[0, 0, 0, 0], [1, 1, 0, 0]], [[0, 1, 0, 0], [1, 0, 1, 0]], [[1, 1, 0, 0]], [[1], [1]], [[0.5, 1, 1, 1]] * 2],
+)
+def test_masks_that_are_empty_have_holes_or_broadcast_keep_their_meaning(mask):
+    assert_matches_ort(build(first), {"x": normal(2, 4, WIDTH), "mask": np.array(mask, np.float32)})
+
+
+def test_an_operand_that_broadcasts_in_a_run_turns_the_selection_off():
+    f = Formula(18)
+    feeds = {"x": normal(2, 5, 4), "y": normal(1, 5, 4)}
+    proto = f.model(free_shapes(feeds), f.Gather(f.Mul(f.MatMul("x", normal(4, 4)), "y"), 3, axis=1))
+    for y, rows in ((normal(1, 5, 4), 10), (normal(2, 1, 4), 10), (normal(2, 5, 4), 2)):
+        assert_matches_ort(proto, feeds | {"y": y})
+        assert rows_multiplied(proto, feeds | {"y": y}) == [rows]
+    with pytest.raises(whimbrel.InvalidArgument, match="3"):
+        run(proto, {"x": normal(2, 3, 4), "y": normal(2, 3, 4)})
+
+
+def test_the_tensor_batcher_keeps_the_padding_that_a_caller_brings():
+    proto = build()
+    requests = [
+        padded(3, length=3),
+        padded(4, length=4),
+        padded(5, length=5),
+        padded(9),
+        padded(2),
+        padded(6, length=6),
+    ]
+
+    async def main():
+        async with whimbrel.TensorBatcher(session(proto), max_rows=2, max_wait=3600, max_padding=None) as batcher:
+            return await asyncio.gather(*map(batcher.run_async, requests))
+
+    for feeds, result in zip(requests, asyncio.run(main()), strict=True):
+        assert_close(result, run_ort(proto, feeds))
