@@ -114,7 +114,7 @@ class BatchRunner {
       try {
         return run_together(requests, stop);
       } catch (const Error& error) {
-        if (error.code() != ErrorCode::InvalidArgument) throw;
+        if (error.code() != ErrorCode::InvalidArgument && error.code() != ErrorCode::LimitExceeded) throw;
         // One request may be at fault, and running them apart tells which.
       }
     }
