@@ -175,6 +175,13 @@ def test_a_request_that_is_wrong_or_fails_inside_a_batch_does_not_fail_its_neigh
         assert [first.data, last.data] == TABLE[1:3].tolist()
 
 
+def test_a_request_that_passes_a_limit_inside_a_batch_does_not_fail_its_neighbour(tmp_path):
+    with Server(put(tmp_path / "spin.onnx", spinner()), "--max-batch-rows=2", "--strict", *PATIENT) as server:
+        short, long = (server.start("spin", body([[count]], "INT64")) for count in (3, 20_000))
+        assert finish(short).data == [3]
+        assert "10000" in finish(long).error(400)
+
+
 def test_rows_of_different_lengths_share_a_batch_only_with_pad(tmp_path):
     file = put(tmp_path / "m.onnx", lookup())
     with Server(file, "--max-batch-rows=2", *PATIENT) as server:
@@ -240,6 +247,7 @@ def test_flags_config_pbtxt_and_toml_each_override_the_one_before(tmp_path, wind
     ("text", "message"),
     [
         ("[models.m]\n\ninstanses = 2", "line 3: unknown key 'instanses'; the nearest valid key is 'instances'"),
+        ("", "is empty"),
         ("[model.m]", "line 1: unknown key 'model'; the nearest valid key is 'models'"),
         ("[models.n]", "there is no model 'n'; the nearest is 'm'"),
         ("[models.m]\ninstances = 0", "line 2: instances is 0, but must be from 1 to 256"),

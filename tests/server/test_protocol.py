@@ -130,6 +130,7 @@ def test_requests_and_replies_may_be_compressed(server, name, pack, unpack):
 def test_a_body_may_have_a_byte_order_mark_crlf_nulls_and_whole_floats(server):
     text = json.dumps(body([[3.0]], "INT32", id=None, parameters=None, outputs=None), indent=1).replace("\n", "\r\n")
     assert server.infer("INT32", text.encode("utf-8-sig")).data == [3]
+    assert server.infer("FP32", {"inputs": [tensor([3], shape=[1.0, 1.0])]}).data == [3]
 
 
 def lookup_request(ids, mask):
@@ -154,6 +155,7 @@ def lookup_request(ids, mask):
         ("FP32", body([1]), "shape [1], but the model takes float32[n, m]"),
         ("FP32", {"inputs": [tensor([1], shape=[1, 2])]}, "has 1 elements, but its shape [1, 2] needs 2"),
         ("FP32", {"inputs": [tensor([[1], [2]], shape=[1, 2])]}, "nesting"),
+        ("FP32", {"inputs": [tensor([1], shape=[1, 0.5])]}, "0.5 in its shape"),
         ("FP32", {"inputs": [tensor([1], shape=[-1, -1])]}, "negative"),
         ("FP32", {"inputs": [tensor([], shape=[2**62, 2**62, 0])]}, "too large"),
         ("FP32", {"inputs": [tensor([1], shape=[1] * 99)]}, "more than 32 dimensions"),

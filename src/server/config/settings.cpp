@@ -95,7 +95,7 @@ std::vector<Setting> settings_of(ServeOptions& options) {
       {"max_body_bytes", &options.max_body_bytes, "A request's body, also after decompression", 1, INT32_MAX},
       {"max_header_bytes", &options.max_header_bytes, "A request's headers", 1024, 65535},
       {"max_buffered_bytes", &options.max_buffered_bytes, "The bodies, inputs and replies of all requests", 1},
-      {"max_connections", &options.max_connections, "Open connections", 1, 1e6},
+      {"max_connections", &options.max_connections, "Open connections on each port", 1, 1e6},
       {"idle_seconds", &options.idle_seconds, "How long a client may be silent", 0.1, kDay},
       {"drain_delay_seconds", &options.drain_delay_seconds, "How long to go on serving after SIGTERM", 0, kDay},
       {"drain_seconds", &options.drain_seconds, "How long to wait then for the requests under way", 0, kDay},

@@ -8,6 +8,7 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include "server/grpc/listener.h"
 #include "server/grpc/methods.h"
 #include "server/log.h"
 
@@ -16,6 +17,7 @@ namespace {
 
 // A stream is not read further while so many of its requests are unanswered.
 constexpr size_t kStreamWindow = 256;
+constexpr std::chrono::milliseconds kSweepInterval{50};
 constexpr int kCallsOfAConnection = 1024;
 // gRPC needs some memory of its own, whatever the requests hold.
 constexpr int64_t kLeastQuota = 64 << 20;
@@ -82,6 +84,14 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
     }
   }
 
+  // Cancels it if the client has kept it waiting for the idle time. A stream may be silent between its requests.
+  void check_deadline(Clock::TimePoint now) {
+    const std::lock_guard lock(mutex_);
+    const bool waits = self_ && (writing_ || (reading_ && !method_->streams));
+    if (waits && now - waiting_since_ > std::chrono::duration<double>(service_.options.idle_seconds))
+      context_.TryCancel();
+  }
+
  private:
   void OnReadDone(bool ok) override {
     std::unique_lock lock(mutex_);
@@ -112,7 +122,12 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   }
 
   void OnCancel() override { gone_.request_stop(); }
-  void OnDone() override { const std::shared_ptr<Call> last = std::move(self_); }
+
+  void OnDone() override {
+    std::shared_ptr<Call> last;
+    const std::lock_guard lock(mutex_);
+    last.swap(self_);
+  }
 
   // Starts whatever can start. It is called under the lock, after every change.
   void advance() {
@@ -123,6 +138,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
       if (reply.refusal) return end(*reply.refusal);
       out_ = buffer_of(std::move(reply.bytes));
       writing_ = true;
+      waiting_since_ = std::chrono::steady_clock::now();
       ended_ = !method_->streams;
       if (ended_) return StartWriteAndFinish(&out_, {}, grpc::Status::OK);
       StartWrite(&out_);
@@ -153,6 +169,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   grpc::ByteBuffer in_;
   grpc::ByteBuffer out_;
   std::deque<std::optional<GrpcReply>> replies_;
+  Clock::TimePoint waiting_since_ = std::chrono::steady_clock::now();
   bool reading_ = false;
   bool all_read_ = false;
   bool writing_ = false;
@@ -171,18 +188,18 @@ std::shared_ptr<grpc::ServerCredentials> credentials(const TlsIdentity& tls) {
 
 class GrpcServer::State final : public grpc::CallbackGenericService {
  public:
-  State(Service& service, const std::string& host, const TlsIdentity& tls) : service_(service) {
+  State(Service& service, const std::string& host, const TlsIdentity& tls)
+      : service_(service), listener_(host, service.options.grpc_port, service.options.max_connections) {
     gpr_set_log_function([](gpr_log_func_args* entry) { log(Level::Warning, "grpc", {{"message", entry->message}}); });
     google::protobuf::SetLogHandler(nullptr);
     const ServeOptions& options = service.options;
     const auto idle_ms = static_cast<int>(options.idle_seconds * 1000);
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(fmt::format("{}:{}", host, options.grpc_port), credentials(tls), &port);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials(tls));
     builder.RegisterCallbackGenericService(this);
     builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_body_bytes));
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.max_buffered_bytes + kLeastQuota));
-    // Otherwise a second server could take the same port, and half of the traffic.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // gRPC would decompress without a limit.
     builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, static_cast<int>(options.max_header_bytes));
@@ -190,31 +207,63 @@ class GrpcServer::State final : public grpc::CallbackGenericService {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idle_ms);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idle_ms);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, idle_ms);
-    server = builder.BuildAndStart();
-    if (!server || port == 0) reject("gRPC cannot listen on {}, port {}", host, options.grpc_port);
+    server_ = builder.BuildAndStart();
+    if (!server_) reject("gRPC cannot start");
+    thread_ = std::jthread([this](const std::stop_token& stop) { listen(stop); });
   }
 
-  int port = 0;
-  std::unique_ptr<grpc::Server> server;
+  ~State() override {
+    thread_ = {};
+    // The moment's grace lets the last replies leave.
+    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+  }
+
+  int port() const { return listener_.port(); }
 
  private:
+  void listen(const std::stop_token& stop) {
+    for (Clock::TimePoint swept; !stop.stop_requested();) {
+      if (const int socket = listener_.accept(kSweepInterval.count()); socket >= 0) {
+        grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{listener_.socket(), socket};
+        acceptor_->HandleNewConnection(&connection);
+      }
+      const Clock::TimePoint now = std::chrono::steady_clock::now();
+      if (now - swept >= kSweepInterval) sweep(swept = now);
+    }
+  }
+
+  void sweep(Clock::TimePoint now) {
+    std::unique_lock lock(mutex_);
+    std::erase_if(calls_, [](const std::weak_ptr<Call>& call) { return call.expired(); });
+    const std::vector<std::weak_ptr<Call>> calls = calls_;
+    lock.unlock();
+    for (const std::weak_ptr<Call>& weak : calls) {
+      if (const std::shared_ptr<Call> call = weak.lock()) call->check_deadline(now);
+    }
+  }
+
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
     const auto call = std::make_shared<Call>(service_, *context);
     call->start();
+    const std::lock_guard lock(mutex_);
+    calls_.push_back(call);
     return call.get();
   }
 
   Service& service_;
+  Listener listener_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Call>> calls_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<grpc::Server> server_;
+  std::jthread thread_;
 };
 
 GrpcServer::GrpcServer(Service& service, const std::string& host, const TlsIdentity& tls)
     : state_(std::make_unique<State>(service, host, tls)) {}
 
-// The moment's grace lets the last replies leave.
-GrpcServer::~GrpcServer() {
-  state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
-}
+GrpcServer::~GrpcServer() = default;
 
-int GrpcServer::port() const { return state_->port; }
+int GrpcServer::port() const { return state_->port(); }
 
 }  // namespace whimbrel::server

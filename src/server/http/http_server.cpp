@@ -156,11 +156,7 @@ class HttpServer::State {
 HttpServer::HttpServer(Service& service, const TlsIdentity& tls) : state_(std::make_unique<State>(service, tls)) {}
 HttpServer::~HttpServer() = default;
 
-std::string HttpServer::host() const {
-  const asio::ip::address address = state_->endpoint.address();
-  return address.is_v6() ? fmt::format("[{}]", address.to_string()) : address.to_string();
-}
-
+std::string HttpServer::host() const { return state_->endpoint.address().to_string(); }
 int HttpServer::port() const { return state_->endpoint.port(); }
 bool HttpServer::is_loopback() const { return state_->endpoint.address().is_loopback(); }
 void HttpServer::disconnect() { state_->disconnect(); }

@@ -14,7 +14,7 @@ class HttpServer {
   /// No request may be left inside the gate.
   ~HttpServer();
 
-  /// In numbers, and in brackets if it is IPv6.
+  /// In numbers.
   std::string host() const;
   int port() const;
   bool is_loopback() const;

@@ -45,6 +45,8 @@ Repository::~Repository() {
 void Repository::read_configuration() {
   if (options_.config.empty()) return;
   std::string text = read_small_file(options_.config);
+  // A write that has failed or is under way must not turn the digests off.
+  if (text.empty()) reject("{} is empty", options_.config);
   try {
     ModelSettings unused;
     configured_ = apply_toml(text, "", unused);

@@ -203,7 +203,9 @@ std::pair<std::string, Value> parse_input(Object object, std::string_view& binar
   });
   Shape shape;
   for (const Element item : required<Array>(object, owner, "shape", "an array")) {
-    if (shape.size() <= InputHeader::kMaxRank) shape.push_back(as<int64_t>(item, "shape", "of whole numbers"));
+    if (shape.size() > InputHeader::kMaxRank) break;
+    shape.push_back(0);
+    if (!read(item, shape.back())) reject("{} has {} in its shape, which is no whole number", owner, excerpt(item));
   }
   const InputHeader input(name, required<std::string_view>(object, owner, "datatype", "a string"), shape);
   if (!size) return {std::string(name), tensor_in(required<Array>(object, owner, "data", "an array"), input)};

@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import socket
 import subprocess
 
 import grpc
@@ -217,6 +218,27 @@ def test_grpc_has_the_limit_on_bodies_also_after_decompression(repository):
     ):
         assert "RESOURCE_EXHAUSTED" in refusal(client.infer, "FP32", large)
         assert "once decompressed" in refusal(client.infer, "FP32", large, compression_algorithm="gzip")
+
+
+def test_grpc_limits_its_connections_and_drops_silent_ones_and_silent_calls(repository):
+    def connect():
+        return socket.create_connection(("127.0.0.1", int(server.grpc.split(":")[1])), PATIENCE)
+
+    def is_greeted():
+        with connect() as connection:
+            return connection.recv(1) != b""
+
+    with Server(repository / "FP32.onnx", "--max-connections=1", "--idle-seconds=1") as server:
+        with connect() as silent:
+            assert silent.recv(1)
+            assert not is_greeted()
+            silent.makefile("rb").read()
+            until(is_greeted)
+        with grpc.insecure_channel(server.grpc) as channel, pytest.raises(grpc.RpcError) as caught:
+            infer, never = channel.stream_unary("/inference.GRPCInferenceService/ModelInfer"), queue.Queue()
+            infer(iter(never.get, None), timeout=PATIENCE, wait_for_ready=True)
+        never.put(None)
+        assert caught.value.code() == grpc.StatusCode.CANCELLED
 
 
 def test_grpc_has_tls_and_the_token(repository, certificate, tmp_path):
