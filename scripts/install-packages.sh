@@ -7,7 +7,7 @@ case "${1:-}" in
     packages=(g++ cmake ninja-build ccache python3-venv python3-dev libprotozero-dev libre2-dev libfmt-dev libcli11-dev
       nlohmann-json3-dev zlib1g-dev libssl-dev libgtest-dev libgmock-dev libbenchmark-dev espeak-ng
       pkgconf libboost1.81-dev libsimdjson-dev libtomlplusplus-dev prometheus-cpp-dev libgrpc++-dev libprotobuf-dev
-      protobuf-compiler curl openssl) ;;
+      protobuf-compiler curl openssl libvulkan-dev glslang-tools mesa-vulkan-drivers vulkan-validationlayers) ;;
   lint) packages=(clang-format clang-tidy) ;;
   *) echo "usage: $0 build|lint" >&2 && exit 2 ;;
 esac

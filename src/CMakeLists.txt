@@ -27,7 +27,8 @@ target_sources(whimbrel_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/families.cpp)
 
 whimbrel_layer(passes whimbrel_ops)
 whimbrel_layer(exec whimbrel_passes)
-whimbrel_layer(session whimbrel_exec nlohmann_json::nlohmann_json)
+add_subdirectory(providers)
+whimbrel_layer(session whimbrel_providers nlohmann_json::nlohmann_json)
 whimbrel_layer(serving whimbrel_session)
 whimbrel_layer(c_api whimbrel_serving)
 
@@ -35,7 +36,7 @@ whimbrel_layer(c_api whimbrel_serving)
 add_library(whimbrel SHARED $<TARGET_OBJECTS:whimbrel_base> $<TARGET_OBJECTS:whimbrel_session>
                             $<TARGET_OBJECTS:whimbrel_serving> $<TARGET_OBJECTS:whimbrel_c_api>)
 add_library(whimbrel::whimbrel ALIAS whimbrel)
-target_link_libraries(whimbrel PRIVATE whimbrel_exec)
+target_link_libraries(whimbrel PRIVATE whimbrel_providers)
 target_include_directories(whimbrel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(whimbrel PUBLIC cxx_std_20)
 # The pool's threads run the library's code for as long as the process lives, so it is never unloaded.

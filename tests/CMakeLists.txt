@@ -18,5 +18,13 @@ whimbrel_tests(server whimbrel_server_core)
 whimbrel_tests(c_api whimbrel)
 add_subdirectory(cpu)
 
+get_property(has_vulkan GLOBAL PROPERTY WHIMBREL_HAS_VULKAN)
+add_subdirectory(providers/shims)
+if(has_vulkan)
+  whimbrel_tests(providers whimbrel vulkan_shim)
+  set_tests_properties(providers PROPERTIES ENVIRONMENT VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+                                            FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
+endif()
+
 add_executable(operator_table ops/table/operator_table.cpp)
 target_link_libraries(operator_table PRIVATE whimbrel_ops)

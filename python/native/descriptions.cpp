@@ -59,7 +59,8 @@ nb::list describe(const EventLog& log) {
     return make(text_to_python(event.name), text_to_python(event.op_type), event.index,
                 list_of(event.origins, text_to_python), event.owner_index, text_to_python(event.owner_attribute),
                 event.start_ns, event.duration_ns, list_of(event.input_shapes, shape_to_python),
-                list_of(event.output_shapes, shape_to_python), event.input_bytes, event.output_bytes, event.flops);
+                list_of(event.output_shapes, shape_to_python), event.input_bytes, event.output_bytes, event.flops,
+                text_to_python(event.provider));
   });
 }
 
@@ -79,7 +80,8 @@ EventLog events_from_python(nb::handle events) {
                    .output_shapes = shapes_from_python(event.attr("output_shapes")),
                    .input_bytes = number("input_bytes"),
                    .output_bytes = number("output_bytes"),
-                   .flops = number("flops")});
+                   .flops = number("flops"),
+                   .provider = text_from_python(event.attr("provider"))});
   }
   return log;
 }

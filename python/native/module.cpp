@@ -66,8 +66,9 @@ void run_into(const Session& session, const nb::list& feeds, const nb::list& pyt
                   [&](const Inputs& inputs, const RunOptions& options) { session.run_into(inputs, buffers, options); });
 }
 
-Session share_session(const Session& session, nb::handle python_options) {
-  const SessionOptions options = session_options_from_python(python_options);
+Session share_session(const Session& session, nb::handle python_options, nb::handle provider) {
+  SessionOptions options = session_options_from_python(python_options);
+  options.provider = text_from_python(provider);
   const nb::gil_scoped_release released;
   return session.share(options);
 }

@@ -122,6 +122,11 @@ SessionOptions session_options_from_python(nb::handle options) {
     if (result.expected_sha256.empty())
       throw Error(ErrorCode::InvalidArgument, "expected_sha256 is empty, but must be 64 hex digits or None");
   }
+  for (const nb::handle setting : options.attr("provider_options").attr("items")()) {
+    const nb::object value = setting[1];
+    result.provider_options[text_from_python(setting[0])] =
+        nb::isinstance<nb::bool_>(value) ? (nb::cast<bool>(value) ? "1" : "0") : text_from_python(nb::str(value));
+  }
   for (const nb::handle pin : options.attr("expected_external_sha256").attr("items")()) {
     result.expected_external_sha256[text_from_python(pin[0])] = text_from_python(pin[1]);
   }

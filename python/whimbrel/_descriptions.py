@@ -67,3 +67,5 @@ class NodeEvent:
     input_bytes: int
     output_bytes: int
     flops: int
+    provider: str
+    """Where it ran. On a device, its time is that of recording the work."""

@@ -40,6 +40,8 @@ class SessionOptions(OrtSessionSettings):
     dedicated_run_threads: bool = False
     """Runs execute on a few long-lived threads, so that callers that come and go leave no heaps behind."""
     device_id: int = 0
+    provider_options: dict[str, object] = field(default_factory=dict)
+    """The settings of a GPU provider. Those that come with its name in `providers` are added to them."""
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     disabled_passes: list[str] = field(default_factory=list)
     """Passes to leave out, from `pass_names()`."""

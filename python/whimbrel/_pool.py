@@ -11,6 +11,7 @@ from whimbrel import _native
 from whimbrel._errors import DeviceError, Internal, InvalidArgument, OutOfMemory
 from whimbrel._hosting import Done, Host, Request, Response, options_for
 from whimbrel._options import RunOptions, SessionOptions
+from whimbrel._providers import Providers
 from whimbrel._session import InferenceSession, ModelSource
 
 
@@ -45,7 +46,7 @@ Configure = Callable[[SessionOptions, InstanceContext], None]
 Factory = Callable[[InstanceContext, RunOptions], Any]
 
 
-def _session_factory(model: ModelSource, configure: Configure | None) -> Factory:
+def _session_factory(model: ModelSource, configure: Configure | None, providers: Providers | None) -> Factory:
     # It never runs, so it holds weights and no workspace. The first instance is built before any other.
     weights: InferenceSession | None = None
 
@@ -54,7 +55,7 @@ def _session_factory(model: ModelSource, configure: Configure | None) -> Factory
         options = SessionOptions(intra_op_num_threads=context.threads)
         if configure:
             configure(options, context)
-        weights = weights or InferenceSession(model, options)
+        weights = weights or InferenceSession(model, options, providers)
         return weights.share(options)
 
     return build
@@ -87,6 +88,7 @@ class InstancePool(Host[Request, Response]):
         concurrency_per_instance: int = 0,
         max_auto_threads: int = 16,
         queue_capacity: int = 256,
+        providers: Providers | None = None,
         configure: Configure | None = None,
         factory: Factory | None = None,
         classifier: Callable[[BaseException], FailureKind] = classify_failure,
@@ -94,11 +96,11 @@ class InstancePool(Host[Request, Response]):
         max_backoff: float = 10.0,
     ) -> None:
         if model is not None and factory is None:
-            make = _session_factory(model, configure)
-        elif factory is not None and model is None and configure is None:
+            make = _session_factory(model, configure, providers)
+        elif factory is not None and model is None and configure is None and providers is None:
             make = factory
         else:
-            raise InvalidArgument("give either a model, with or without configure, or a factory")
+            raise InvalidArgument("give either a model, with or without configure and providers, or a factory")
         self._core = _native.Pool.open(
             lambda index, generation, threads, stop: make(
                 InstanceContext(index, generation, threads), options_for(stop)

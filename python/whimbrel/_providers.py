@@ -1,18 +1,19 @@
 """Picks a session's provider from the caller's list, in any of the forms that ONNX Runtime takes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from whimbrel import _native
-from whimbrel._errors import InvalidArgument
+from whimbrel._errors import Error, InvalidArgument, ProviderUnavailable, RuntimeUnavailable
 from whimbrel._options import SessionOptions
 
 Settings = Mapping[Any, Any]
 Providers = Sequence[str | tuple[str, Settings]]
 
 CPU = "CPUExecutionProvider"
+_SHORT_NAMES = {"cpu": CPU, "vulkan": "VulkanExecutionProvider", "cuda": "CUDAExecutionProvider"}
+ALL = list(_SHORT_NAMES.values())
 
 
 def _as_pairs(providers: Providers, provider_options: Sequence[Settings] | None) -> list[tuple[str, Settings]]:
@@ -29,20 +30,30 @@ def _as_pairs(providers: Providers, provider_options: Sequence[Settings] | None)
     return pairs
 
 
-def choose_provider(providers: Providers | None, provider_options: Sequence[Settings] | None) -> tuple[str, Settings]:
-    """The first that is usable. Failing that it is the first of all, for the engine to refuse with its reason."""
-    if not providers:
-        return CPU, {}
-    pairs = _as_pairs([providers] if isinstance(providers, str) else providers, provider_options)
-    usable = (at for at, (name, _) in enumerate(pairs) if name == CPU or name in _native.available_providers())
-    chosen = next(usable, 0)
-    if skipped := ", ".join(name for name, _ in pairs[:chosen]):
-        warnings.warn(f"{skipped} cannot be used here, so the session runs on {pairs[chosen][0]}", stacklevel=3)
-    return pairs[chosen]
+def load_on_first_usable(
+    load: Callable[[SessionOptions, str], None],
+    options: SessionOptions,
+    providers: Providers | None,
+    provider_options: Sequence[Settings] | None,
+) -> None:
+    """Only a provider whose turn comes is looked for. If none is usable, the error is that of the first."""
+    pairs = _as_pairs([providers] if isinstance(providers, str) else providers, provider_options) if providers else []
+    refusals: list[Error] = []
+    for name, settings in pairs or [(CPU, {})]:
+        try:
+            load(_with_settings(options, settings), _SHORT_NAMES.get(name, name))
+        except (ProviderUnavailable, RuntimeUnavailable) as refusal:
+            refusals.append(refusal)
+            continue
+        if skipped := ", ".join(skipped for skipped, _ in pairs[: len(refusals)]):
+            warnings.warn(f"{skipped} cannot be used here, so the session runs on {name}: {refusals[0]}", stacklevel=3)
+        return
+    raise refusals[0]
 
 
-def with_settings(options: SessionOptions, settings: Settings) -> SessionOptions:
-    """Of a provider's settings, only the device has an effect."""
+def _with_settings(options: SessionOptions, settings: Settings) -> SessionOptions:
+    if others := {str(key): value for key, value in settings.items() if key != "device_id"}:
+        options = replace(options, provider_options=options.provider_options | others)
     if "device_id" not in settings:
         return options
     try:

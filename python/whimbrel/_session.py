@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +19,7 @@ from whimbrel._options import RunOptions, SessionOptions
 from whimbrel._ort.session import OrtMethods, warn_of_unknown, with_overrides, write_optimized_model
 from whimbrel._ort.value import OrtValue
 from whimbrel._pickling import reduce_session
-from whimbrel._providers import CPU, Providers, Settings, choose_provider, with_settings
+from whimbrel._providers import CPU, Providers, Settings, load_on_first_usable
 from whimbrel._values import buffer_to_engine, from_engine, to_engine
 from whimbrel.capi.onnxruntime_pybind11_state import NoSuchFile
 
@@ -47,9 +49,8 @@ class InferenceSession(OrtMethods):
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be a whimbrel.SessionOptions, not {type(sess_options)}")
         warn_of_unknown(ignored)
-        provider, settings = choose_provider(providers, provider_options)
         source = self._source if self._model_path is None else self._model_path
-        self._load(source, with_settings(sess_options or SessionOptions(), settings), provider)
+        load_on_first_usable(partial(self._load, source), sess_options or SessionOptions(), providers, provider_options)
         if self._options.optimized_model_filepath:
             write_optimized_model(self._source, self._options)
 
@@ -97,9 +98,8 @@ class InferenceSession(OrtMethods):
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         """The settings that have an effect, by provider."""
-        return {
-            name: {} if name == CPU else {"device_id": str(self._options.device_id)} for name in self.get_providers()
-        }
+        settings = {"device_id": self._options.device_id, **self._options.provider_options}
+        return {self._provider: {} if self._provider == CPU else {key: str(value) for key, value in settings.items()}}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Settings] | None = None
@@ -107,8 +107,8 @@ class InferenceSession(OrtMethods):
         """Loads the model again. If that fails, the session stays as it was."""
         if self.closed:
             raise Closed("the session is closed")
-        provider, settings = choose_provider(providers, provider_options)
-        self._load(self._source, with_settings(self._options, settings), provider)
+        options = self._options if self._provider == CPU else replace(self._options, device_id=0, provider_options={})
+        load_on_first_usable(partial(self._load, self._source), options, providers, provider_options)
 
     def get_session_options(self) -> SessionOptions:
         return self._options
@@ -134,7 +134,10 @@ class InferenceSession(OrtMethods):
         """
         other = self.__copy__()
         options = sess_options or self._options
-        other._adopt(self._session.share(options), options, self._provider)
+        if self._provider != CPU:
+            settings = self._options.provider_options | options.provider_options
+            options = replace(options, device_id=self._options.device_id, provider_options=settings)
+        other._adopt(self._session.share(options, self._provider), options, self._provider)
         return other
 
     def close(self) -> None:

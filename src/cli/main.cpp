@@ -49,8 +49,21 @@ void add_session_options(CLI::App& command, SessionOptions& session) {
   command.add_option("-t,--threads", session.intra_op_threads, "Threads (default: all cores)")->check(at_least(0));
   command.add_option("--inter-op-threads", session.inter_op_threads, "Nodes side by side (default: 1)")
       ->check(at_least(0));
-  command.add_option("--provider", session.provider, "The execution provider")->capture_default_str();
+  command.add_option("--provider", session.provider, "cpu, vulkan or cuda, or a provider's full name")
+      ->capture_default_str();
   command.add_option("--device", session.device_id, "The provider's device")->capture_default_str();
+  const auto set_provider_options = [&session](const std::vector<std::string>& settings) {
+    for (const std::string& setting : settings) {
+      const size_t sign = setting.find('=');
+      if (sign == std::string::npos) throw CLI::ValidationError("--provider-option", "it takes NAME=VALUE");
+      session.provider_options[setting.substr(0, sign)] = setting.substr(sign + 1);
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--provider-option", set_provider_options,
+                                                     "One of the provider's settings")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
   command.add_option("--sha256", session.expected_sha256, "Refuse a model with another digest")->type_name("HEX");
   command.add_flag("!--no-sha256", session.compute_sha256, "Do not compute the model's digest");
 }

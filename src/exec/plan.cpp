@@ -11,8 +11,8 @@ namespace {
 class Planner final : private Preparation {
  public:
   // `stream` tells this graph's random nodes from those of the others.
-  Planner(Graph& graph, const PlanOptions& options, uint64_t stream)
-      : graph_(graph), options_(options), stream_(stream) {}
+  Planner(Graph& graph, const PlanOptions& options, uint64_t stream, bool host_only = false)
+      : graph_(graph), options_(options), stream_(stream), host_only_(host_only) {}
 
   std::unique_ptr<Plan> plan() {
     for (const Edge* input : graph_.inputs()) plan_->inputs.push_back(define(input));
@@ -74,13 +74,28 @@ class Planner final : private Preparation {
   void make_step_operator() {
     try {
       std::unique_ptr<Operator> op = make_operator(*step_->entry, *node_);
-      op->prepare(*this);
+      if (options_.placer == nullptr) {
+        op->prepare(*this);
+      } else {
+        place(op);
+      }
       step_->op = std::move(op);
     } catch (const Error& cause) {
       if (cause.code() != ErrorCode::UnsupportedOperator) fail(cause.code(), "{}: {}", node_->label(), cause.what());
       node_->refusal = cause.what();
       step_->unsupported.emplace_back(describe_operator(*node_), node_->label());
     }
+  }
+
+  void place(std::unique_ptr<Operator>& op) {
+    step_->placement = options_.placer->place(*node_, *step_->entry, op, *this, host_only_);
+    if (!has_host_subgraphs()) return;
+    for (int i = node_->explicit_inputs(); i < node_->inputs().size(); ++i) step_->placement.host_inputs.push_back(i);
+  }
+
+  // Other owners may run their subgraphs on several threads, which a device's run is not for.
+  bool has_host_subgraphs() const {
+    return host_only_ || (node_->op != "If" && node_->op != "Loop" && node_->op != "Scan");
   }
 
   Constant* constant(int index) const override {
@@ -95,7 +110,8 @@ class Planner final : private Preparation {
   std::shared_ptr<const Subgraph> subgraph(std::string_view attribute) override {
     const GraphPtr* graph = node_->attribute<GraphPtr>(attribute);
     if (graph == nullptr) return nullptr;
-    std::unique_ptr<Plan> plan = Planner(**graph, options_, mix(step_->random_stream, attribute)).plan();
+    std::unique_ptr<Plan> plan =
+        Planner(**graph, options_, mix(step_->random_stream, attribute), has_host_subgraphs()).plan();
     plan->owner_index = node_->origins.front()->index;
     plan->owner_attribute = attribute;
     for (const Step& step : plan->steps) {
@@ -107,6 +123,7 @@ class Planner final : private Preparation {
   Graph& graph_;
   const PlanOptions& options_;
   const uint64_t stream_;
+  const bool host_only_;
   std::unique_ptr<Plan> plan_ = std::make_unique<Plan>();
   std::unordered_map<const Edge*, ValueId> ids_;
   // The node at hand.
@@ -117,7 +134,11 @@ class Planner final : private Preparation {
 
 }  // namespace
 
-std::unique_ptr<Plan> make_plan(Graph& graph, const PlanOptions& options) { return Planner(graph, options, 0).plan(); }
+std::unique_ptr<Plan> make_plan(Graph& graph, const PlanOptions& options) {
+  std::unique_ptr<Plan> plan = Planner(graph, options, 0).plan();
+  if (options.placer != nullptr) options.placer->finish();
+  return plan;
+}
 
 std::string describe_operator(const Node& node) {
   if (node.refusal.empty()) return fmt::format("{} (opset {})", node.op, node.opset);

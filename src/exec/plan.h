@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "exec/provider.h"
 #include "model/graph.h"
 #include "ops/registry.h"
 
@@ -32,6 +33,7 @@ struct Step {
   // What the engine lacks for it and for its subgraphs: the operator, and the node.
   std::vector<std::pair<std::string, std::string>> unsupported;
   uint64_t random_stream = 0;
+  Placement placement;
 };
 
 // A graph that is ready to run. It is immutable, so any number of runs may share it.
@@ -49,6 +51,8 @@ struct Plan {
 struct PlanOptions {
   const Registry& operators;
   bool low_memory = false;
+  // Null for the CPU alone.
+  Placer* placer = nullptr;
 };
 
 // Takes the weights out of the graph as it packs them, so the graph is of no use afterwards.

@@ -24,9 +24,10 @@ class PlannedSubgraph final : public Subgraph {
   }
 
   void run(Call& owner, std::span<Value> inputs, std::span<Value> outputs) const override {
-    static_cast<Run&>(owner.context()).execute(schedule_, inputs, owner.captures(), outputs, [&](int result) {
-      return is_owners_result_ ? owner.output_port(result) : Port();
-    });
+    Run& run = static_cast<Run&>(owner.context());
+    run.execute(schedule_, inputs, owner.captures(), outputs,
+                [&](int result) { return is_owners_result_ ? owner.output_port(result) : Port(); });
+    if (run.device() != nullptr && !is_owners_result_) run.device()->fetch(outputs);
   }
 
   const Facts& output_facts(int index) const override { return output_facts_[index]; }

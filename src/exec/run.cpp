@@ -16,12 +16,13 @@ int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::no
 }  // namespace
 
 Run::Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
-         const RunOptions& options)
+         const RunOptions& options, Device* device)
     : RunContext(std::move(run_compute), run_limits, result_allocator),
       options_(options),
       watched_(options.events != nullptr || options.verbose || options.require_finite),
       start_ns_(watched_ ? now_ns() : 0),
-      seed_(options.seed) {}
+      seed_(options.seed),
+      device_(device != nullptr ? device->begin_run(*this) : nullptr) {}
 
 std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> homes) {
   if (!schedule.unsupported.empty()) {
@@ -31,6 +32,7 @@ std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> input
   execute(schedule, inputs, {}, results, [&](int result) {
     return Port{nullptr, true, homes.empty() ? nullptr : &homes[result]};
   });
+  if (device_) device_->finish(results);
   if (homes.empty()) {
     for (Value& result : results) result = detach(std::move(result));
   }
@@ -82,6 +84,7 @@ void Run::perform(const Plan& plan, const Step& step, const Desk& desk) {
       fail(ErrorCode::LimitExceeded, "the run passes the limit of {} steps (max_steps)", limits.max_steps);
     }
     Call call(*this, site, desk.inferred.first(step.outputs.size()));
+    if (device_) return perform_beside_device(plan, step, desk, call, site);
     watched_ ? perform_watched(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
   } catch (const Error& cause) {
     fail(cause.code(), "{}: {}", label(), cause.what());
@@ -92,6 +95,20 @@ void Run::perform(const Plan& plan, const Step& step, const Desk& desk) {
   } catch (const Undecided&) {
     fail(ErrorCode::Internal, "{}: a size is unknown at run time", label());
   }
+}
+
+// The step reads copies, so a value that is on the device stays there for its other readers.
+void Run::perform_beside_device(const Plan& plan, const Step& step, const Desk& desk, Call& call,
+                                const Call::Site& site) {
+  std::vector<Value> copies;
+  copies.reserve(step.placement.host_inputs.size());
+  for (const int index : step.placement.host_inputs) {
+    Port& port = desk.ports[index];
+    if (port.value == nullptr) continue;
+    port.value = &copies.emplace_back(port.last ? std::exchange(*port.value, {}) : Value(*port.value));
+  }
+  device_->fetch(copies);
+  watched_ ? perform_watched(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
 }
 
 void Run::perform_watched(const Plan& plan, const Step& step, Call& call, const Call::Site& site) {
@@ -107,7 +124,7 @@ void Run::perform_watched(const Plan& plan, const Step& step, Call& call, const 
     const std::lock_guard lock(mutex_);
     options_.events->push_back(std::move(event));
   }
-  if (options_.require_finite) expect_finite(step, site);
+  if (options_.require_finite) expect_finite(step, site, device());
 }
 
 // The caller may write to a result and keep it for ever, so it shares nothing with inputs, weights or the arena.

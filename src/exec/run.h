@@ -15,7 +15,7 @@ namespace whimbrel {
 class Run final : public RunContext {
  public:
   Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
-      const RunOptions& options);
+      const RunOptions& options, Device* device = nullptr);
 
   // Runs a main graph. `inputs` go by the plan's, and are moved from. Without `homes` the results own their memory.
   // With one for each result, a result may have been made there, or may share any memory.
@@ -28,11 +28,15 @@ class Run final : public RunContext {
 
   uint64_t next_seed(uint64_t stream) override;
 
+  // Null on the CPU provider.
+  DeviceRun* device() const { return device_.get(); }
+
  private:
   void run_in_order(const Schedule& schedule, const Frame& frame, Destination destination);
   void run_side_by_side(const Schedule& schedule, const Frame& frame, Destination destination);
   // The desk has the step's ports filled in.
   void perform(const Plan& plan, const Step& step, const Desk& desk);
+  void perform_beside_device(const Plan& plan, const Step& step, const Desk& desk, Call& call, const Call::Site& site);
   void perform_watched(const Plan& plan, const Step& step, Call& call, const Call::Site& site);
   Value detach(Value value) const;
 
@@ -44,6 +48,7 @@ class Run final : public RunContext {
   std::mutex mutex_;
   std::optional<uint64_t> seed_;
   std::unordered_map<uint64_t, uint64_t> draws_;
+  const std::unique_ptr<DeviceRun> device_;
 };
 
 }  // namespace whimbrel

@@ -92,7 +92,8 @@ NodeEvent begin_event(const Plan& plan, const Step& step, const Call::Site& site
                   .op_type = step.op_name,
                   .index = step.origins.front()->index,
                   .owner_index = plan.owner_index,
-                  .owner_attribute = plan.owner_attribute};
+                  .owner_attribute = plan.owner_attribute,
+                  .provider = std::string(step.placement.provider)};
   for (const auto& origin : step.origins) event.origins.push_back(origin->name);
   record(site.inputs, event.input_shapes, event.input_bytes);
   return event;
@@ -111,10 +112,12 @@ void print_event(const NodeEvent& event) {
   std::fputs((printable(line) + "\n").c_str(), stderr);
 }
 
-void expect_finite(const Step& step, const Call::Site& site) {
+void expect_finite(const Step& step, const Call::Site& site, DeviceRun* device) {
   for (size_t i = 0; i < site.outputs.size(); ++i) {
     if (site.outputs[i].value == nullptr) continue;
-    const std::optional<int64_t> position = first_non_finite(*site.outputs[i].value);
+    Value output = *site.outputs[i].value;
+    if (device != nullptr) device->fetch({&output, 1});
+    const std::optional<int64_t> position = first_non_finite(output);
     if (!position) continue;
     std::string others;
     for (size_t j = 1; j < step.origins.size(); ++j)

@@ -14,6 +14,6 @@ void end_event(NodeEvent& event, const Call::Site& site);
 void print_event(const NodeEvent& event);
 
 // Throws InvalidArgument if an output holds a NaN or an infinity.
-void expect_finite(const Step& step, const Call::Site& site);
+void expect_finite(const Step& step, const Call::Site& site, DeviceRun* device);
 
 }  // namespace whimbrel

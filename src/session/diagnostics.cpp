@@ -60,14 +60,36 @@ json describe(const ModelMetadata& metadata) {
 
 // A node in a loop is listed once.
 json describe_placement(const EventLog& log, const std::string& provider) {
-  json nodes = json::array();
+  json nodes = json::object({{provider, json::array()}});
   std::set<std::tuple<int64_t, std::string_view, int64_t, std::string_view, std::string_view>> seen;
   for (const NodeEvent& event : log) {
     if (!seen.emplace(event.owner_index, event.owner_attribute, event.index, event.name, event.op_type).second)
       continue;
-    nodes.push_back({{"name", event.name}, {"op_type", event.op_type}, {"origins", event.origins}});
+    nodes[event.provider].push_back({{"name", event.name}, {"op_type", event.op_type}, {"origins", event.origins}});
   }
-  return json::object({{provider, nodes}});
+  return nodes;
+}
+
+json describe(const DeviceReport& report) {
+  json device;
+  for (const auto& [path, fact] : report) {
+    json& place = device[json::json_pointer(path)];
+    std::visit([&](const auto& value) { place = value; }, fact);
+  }
+  return device;
+}
+
+json describe_provider(const SessionOptions& options) {
+  json settings = options.provider_options;
+  settings["device_id"] = options.device_id;
+  return json::object({{options.provider, settings}});
+}
+
+// Looking for the others would open their libraries, which a session that does not use them must not pay for.
+Strings known_providers(const SessionOptions& options) {
+  Strings names{std::string(kCpuProvider)};
+  if (options.provider != kCpuProvider) names.push_back(options.provider);
+  return names;
 }
 
 }  // namespace
@@ -94,27 +116,46 @@ std::string describe_session(const ModelDescription& model, const SessionOptions
                     {"verified", !options.expected_sha256.empty()},
                     {"load_mode", kModes.at(static_cast<size_t>(options.load_mode))},
                     {"metadata", describe(model.metadata)}};
-  return dump(
-      {{"library_version", version()},
-       {"binding_version", options.header_version},
-       {"available_providers", available_providers()},
-       {"providers", Strings{options.provider}},
-       {"provider_options", json::object({{options.provider, json::object({{"device_id", options.device_id}})}})},
-       {"cpu_level", cpu_level_name()},
-       {"intra_op_threads", options.intra_op_threads},
-       {"inter_op_threads", options.inter_op_threads},
-       {"private_thread_pool", options.private_thread_pool},
-       {"dedicated_run_threads", options.dedicated_run_threads},
-       {"optimization_level", kLevels.at(static_cast<size_t>(options.optimization))},
-       {"skip_padding", options.skip_padding},
-       {"disabled_passes", options.disabled_passes},
-       {"memory", memory},
-       {"model", source},
-       {"inputs", describe(model.signature.inputs())},
-       {"outputs", describe(model.signature.outputs())},
-       {"closed", status.closed},
-       {"placement", status.placement ? describe_placement(*status.placement, options.provider) : json()},
-       {"io_trace", options.trace_io ? describe(model.trace) : json()}});
+  return dump({{"library_version", version()},
+               {"binding_version", options.header_version},
+               {"available_providers", known_providers(options)},
+               {"providers", Strings{options.provider}},
+               {"provider_options", describe_provider(options)},
+               {"device", describe(status.device)},
+               {"cpu_level", cpu_level_name()},
+               {"intra_op_threads", options.intra_op_threads},
+               {"inter_op_threads", options.inter_op_threads},
+               {"private_thread_pool", options.private_thread_pool},
+               {"dedicated_run_threads", options.dedicated_run_threads},
+               {"optimization_level", kLevels.at(static_cast<size_t>(options.optimization))},
+               {"skip_padding", options.skip_padding},
+               {"disabled_passes", options.disabled_passes},
+               {"memory", memory},
+               {"model", source},
+               {"inputs", describe(model.signature.inputs())},
+               {"outputs", describe(model.signature.outputs())},
+               {"closed", status.closed},
+               {"placement", status.placement ? describe_placement(*status.placement, options.provider) : json()},
+               {"io_trace", options.trace_io ? describe(model.trace) : json()}});
+}
+
+EventLog events_of_profile(const std::string& profile) {
+  constexpr std::string_view kSuffix = "_kernel_time";
+  EventLog log;
+  const json entries = json::parse(profile, nullptr, false);
+  if (!entries.is_array()) return log;
+  for (const json& entry : entries) {
+    std::string name = entry.value("name", "");
+    if (!name.ends_with(kSuffix)) continue;
+    name.resize(name.size() - kSuffix.size());
+    const json details = entry.value("args", json::object());
+    log.push_back({.name = name,
+                   .op_type = details.value("op_name", ""),
+                   .origins = {name},
+                   .duration_ns = entry.value("dur", int64_t{0}) * 1000,
+                   .provider = details.value("provider", "")});
+  }
+  return log;
 }
 
 std::string to_chrome_trace(const EventLog& log) {
@@ -127,7 +168,8 @@ std::string to_chrome_trace(const EventLog& log) {
                  {"output_shapes", to_lists(event.output_shapes)},
                  {"input_bytes", event.input_bytes},
                  {"output_bytes", event.output_bytes},
-                 {"flops", event.flops}};
+                 {"flops", event.flops},
+                 {"provider", event.provider}};
     if (event.owner_index >= 0) {
       details["owner_index"] = event.owner_index;
       details["owner_attribute"] = event.owner_attribute;

@@ -14,9 +14,13 @@ struct SessionStatus {
   bool trimming_allowed = true;
   // The first run's nodes, once it has been captured.
   std::optional<EventLog> placement = std::nullopt;
+  DeviceReport device = {};
 };
 
 // As JSON. The options have been resolved.
 std::string describe_session(const ModelDescription& model, const SessionOptions& options, const SessionStatus& status);
+
+// The nodes in ONNX Runtime's profile.
+EventLog events_of_profile(const std::string& profile);
 
 }  // namespace whimbrel

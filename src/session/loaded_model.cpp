@@ -45,7 +45,8 @@ LoadedModel::LoadedModel(const LoadedModel& original, const SessionOptions& opti
   auto description = std::make_shared<ModelDescription>(*original.description_);
   const std::lock_guard lock(*replanning_);
   const int64_t held_before = page_bytes_held();
-  source_.naming_errors([&] { compile_main(source_.reload(options_), *description, held_before); });
+  source_.naming_errors(
+      [&] { delegate_ ? hand_over(false) : compile_main(source_.reload(options_), *description, held_before); });
   description_ = std::move(description);
 }
 
@@ -64,12 +65,14 @@ SessionOptions LoadedModel::options_for_sharing(SessionOptions options) const {
 
 bool LoadedModel::suits(const SessionOptions& options) const {
   const auto shaping = [](const SessionOptions& o) {
-    return std::tie(o.provider, o.device_id, o.optimization, o.disabled_passes, o.low_memory, o.per_row_quantization,
-                    o.limits);
+    return std::tie(o.provider, o.device_id, o.provider_options, o.optimization, o.disabled_passes, o.low_memory,
+                    o.per_row_quantization, o.limits);
   };
   const auto same_name = [](const CustomOperator& a, const CustomOperator& b) {
     return a.domain == b.domain && a.type == b.type;
   };
+  // A delegate is the whole of a session, so one that has failed is not passed on to the session that replaces it.
+  if (delegate_ && (delegate_->faulted() || options.capture_placement)) return false;
   const std::vector<CustomOperator>& ours = options_.custom_operators;
   return shaping(options) == shaping(options_) && std::equal(ours.begin(), ours.end(), options.custom_operators.begin(),
                                                              options.custom_operators.end(), same_name);
@@ -77,7 +80,7 @@ bool LoadedModel::suits(const SessionOptions& options) const {
 
 void LoadedModel::compile_main(Model model, ModelDescription& description, int64_t held_before) {
   description.mixes_rows = mixes_rows(model.graph, options_.per_row_quantization);
-  if (options_.load_mode == LoadMode::MetadataOnly) return;
+  if (options_.load_mode == LoadMode::MetadataOnly || delegate_) return;
   main_ = compile(std::move(model), {});
   description.weight_bytes = page_bytes_held() - held_before;
 }
@@ -89,18 +92,25 @@ void LoadedModel::load() {
       ModelDescription{Signature(first.model), first.model.metadata, source_.path(), first.model.bytes});
   compile_main(std::move(first.model), *description, held_before);
   if (first.sha256.valid()) description->sha256 = first.sha256.get();
+  if (delegate_) hand_over(true);
   description->trace = first.transfer->trace;
   description_ = std::move(description);
+}
+
+// The runtime gets the bytes that have passed our checks, and never a path.
+void LoadedModel::hand_over(bool is_first_load) {
+  const Source::Bytes bytes = source_.serialize(options_, Delegate::kDataLocation, is_first_load);
+  delegate_->load({bytes.model.data(), bytes.model.size()}, {bytes.external_data.data(), bytes.external_data.size()});
 }
 
 std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Model model, const GraphRequest& request) const {
   const std::unique_ptr<Graph> graph = build_graph(model, request, options_.limits);
   model = {};  // Each weight now goes as soon as the graph is done with it.
   operators_.claim_nodes(*graph);
-  optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, options_.disabled_passes, false,
+  optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, passes_left_out(options_), false,
                     options_.per_row_quantization});
   auto program = std::make_shared<Program>();
-  program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory});
+  program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory, make_placer(options_).get()});
   return program;
 }
 

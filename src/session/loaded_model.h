@@ -5,6 +5,7 @@
 #include <string>
 
 #include "exec/schedule.h"
+#include "providers/providers.h"
 #include "session/custom_operators.h"
 #include "session/recent_cache.h"
 #include "session/signature.h"
@@ -41,6 +42,8 @@ class LoadedModel {
 
   const std::shared_ptr<const ModelDescription>& description() const { return description_; }
   const Source& source() const { return source_; }
+  // Set where another runtime has the model, which then has no schedules.
+  Delegate* delegate() const { return delegate_.get(); }
 
   // It keeps its plan alive. Making one for a new request may take as long as a load.
   std::shared_ptr<const Schedule> schedule(const Binding& binding, int lanes);
@@ -48,6 +51,7 @@ class LoadedModel {
  private:
   struct Program;
   void load();
+  void hand_over(bool is_first_load);
   void compile_main(Model model, ModelDescription& description, int64_t held_before);
   std::shared_ptr<Program> compile(Model model, const GraphRequest& request) const;
 
@@ -57,6 +61,8 @@ class LoadedModel {
   // A model that the source has kept is shared with those planned again from this one, and is for one thread at a time.
   std::shared_ptr<std::mutex> replanning_ = std::make_shared<std::mutex>();
   std::shared_ptr<const ModelDescription> description_;
+  std::unique_ptr<Delegate> delegate_ =
+      options_.load_mode == LoadMode::MetadataOnly ? nullptr : open_delegate(options_);
   // Null for metadata only.
   std::shared_ptr<Program> main_;
   // For runs that feed a default or ask for a value between nodes.

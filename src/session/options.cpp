@@ -6,6 +6,7 @@
 #include "base/platform/process.h"
 #include "base/thread_pool.h"
 #include "passes/passes.h"
+#include "providers/providers.h"
 
 namespace whimbrel {
 namespace {
@@ -32,7 +33,7 @@ void settle_digest(std::string& digest, std::string_view name) {
 
 }  // namespace
 
-std::vector<std::string> available_providers() { return {"CPUExecutionProvider"}; }
+std::vector<std::string> available_providers() { return find_providers(); }
 
 std::vector<std::string> pass_names() { return optional_pass_names(); }
 
@@ -43,9 +44,7 @@ SessionOptions resolve(const SessionOptions& given) {
          given.header_version != nullptr ? given.header_version : "(none)", version());
   }
   SessionOptions options = given;
-  expect_among(options.provider, available_providers(), ErrorCode::ProviderUnavailable, "provider");
-  if (options.device_id != 0)
-    fail(ErrorCode::ProviderUnavailable, "{} has no device {}; there is only 0", options.provider, options.device_id);
+  settle_provider(options);
   for (const std::string& name : options.disabled_passes)
     expect_among(name, pass_names(), ErrorCode::InvalidArgument, "pass");
   settle_threads(options.intra_op_threads, "intra_op_threads",

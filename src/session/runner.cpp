@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "exec/run.h"
+#include "session/diagnostics.h"
 #include "session/run_threads.h"
 #include "session/stop_request.h"
 
@@ -63,7 +64,8 @@ void deliver(std::vector<Value>& results, const OutputBuffers& buffers) {
 }  // namespace
 
 Runner::Runner(std::shared_ptr<LoadedModel> model, const SessionOptions& options)
-    : model_(std::move(model)),
+    : device_(open_device(options)),
+      model_(std::move(model)),
       options_(options),
       result_allocator_(options.allocator ? options.allocator : heap_allocator()),
       workspaces_(options.allocator ? options.allocator : page_allocator(), options.limits.max_live_bytes,
@@ -77,7 +79,10 @@ std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const
   std::vector<Value> results;
   model_->source().naming_errors([&] {
     const Binding binding = model_->description()->signature.bind(inputs, names);
-    const auto work = [&] { results = execute(binding, options, stop.if_possible(), buffers); };
+    const auto work = [&] {
+      results = model_->delegate() != nullptr ? delegate(inputs, names, binding, options, stop.if_possible(), buffers)
+                                              : execute(binding, options, stop.if_possible(), buffers);
+    };
     options_.dedicated_run_threads ? on_run_thread(work, stop.if_possible()) : work();
   });
   return results;
@@ -102,11 +107,48 @@ std::vector<Value> Runner::execute(const Binding& binding, const RunOptions& opt
 
   const Workspaces::Lease workspace(workspaces_);
   Run run(Compute(options_.intra_op_threads, workspace.arena(), stop, private_pool_ ? &*private_pool_ : nullptr),
-          options_.limits, result_allocator_, options);
+          options_.limits, result_allocator_, options, device_.get());
   run.skip_padding = options.skip_padding || options_.skip_padding;
   std::vector<Value> results = run.execute(*schedule, inputs, homes);
   if (buffers != nullptr) deliver(results, *buffers);
   return results;
+}
+
+std::vector<Value> Runner::delegate(const Inputs& inputs, Strings names, const Binding& binding,
+                                    const RunOptions& options, const StopSource* stop,
+                                    const OutputBuffers* buffers) const {
+  for (const auto& [is_asked, what] : {std::pair{!binding.graph.exposed.empty(), "give values between nodes"},
+                                       {options.seed.has_value(), "take a seed"},
+                                       {options.require_finite, "honour require_finite"},
+                                       {options.verbose, "print its nodes"},
+                                       {options.events && !options_.capture_placement, "log events"}}) {
+    if (is_asked) fail(ErrorCode::InvalidArgument, "{} cannot {}", options_.provider, what);
+  }
+  const Signature& signature = model_->description()->signature;
+  for (size_t i = 0; i < binding.inputs.size(); ++i) {
+    if (binding.inputs[i] == nullptr) signature.check_missing(i);
+  }
+  if (names.empty()) std::ranges::transform(signature.outputs(), std::back_inserter(names), &ValueInfo::name);
+  if (buffers != nullptr) safe_homes(*buffers, {});
+  const auto check_stop = [&] {
+    if (stop != nullptr && stop->stop_requested())
+      fail(ErrorCode::Cancelled, "the run was cancelled: {}", stop->reason());
+  };
+  check_stop();
+  std::vector<Value> results = model_->delegate()->run(inputs, names, options.stop_token);
+  check_stop();
+  if (options.events != nullptr)
+    std::ranges::move(events_of_profile(model_->delegate()->take_profile()), std::back_inserter(*options.events));
+  if (buffers != nullptr) deliver(results, *buffers);
+  return results;
+}
+
+DeviceReport Runner::device_report() const {
+  if (device_) return device_->report();
+  DeviceReport report;
+  if (model_->delegate() == nullptr) return report;
+  for (const auto& [name, fact] : model_->delegate()->describe()) report.emplace_back("/" + name, fact);
+  return report;
 }
 
 }  // namespace whimbrel

@@ -18,6 +18,9 @@ class Runner {
   const std::shared_ptr<LoadedModel>& model() const { return model_; }
   size_t arena_bytes() const { return workspaces_.idle_bytes(); }
 
+  // Empty on the CPU provider.
+  DeviceReport device_report() const;
+
   // With `buffers`, one for each name, the results go there and none are returned.
   std::vector<Value> run(const Inputs& inputs, const Strings& names, const RunOptions& options,
                          const OutputBuffers* buffers);
@@ -26,6 +29,11 @@ class Runner {
   std::vector<Value> execute(const Binding& binding, const RunOptions& options, const StopSource* stop,
                              const OutputBuffers* buffers);
 
+  std::vector<Value> delegate(const Inputs& inputs, Strings names, const Binding& binding, const RunOptions& options,
+                              const StopSource* stop, const OutputBuffers* buffers) const;
+
+  // It goes after the model, and then frees the weights that the device has cached.
+  const std::shared_ptr<Device> device_;
   const std::shared_ptr<LoadedModel> model_;
   const SessionOptions options_;
   const std::shared_ptr<Allocator> result_allocator_;

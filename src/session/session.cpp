@@ -32,6 +32,7 @@ class Session::State {
 
   static std::shared_ptr<State> load(Source source, const SessionOptions& given) {
     const SessionOptions options = resolve(given);
+    const std::shared_ptr<Device> device = open_device(options);  // Before the load, which may be long.
     auto state = std::make_shared<State>(std::make_shared<LoadedModel>(std::move(source), options), options);
     trim_heap_if(options.trim_after_load);
     return state;
@@ -73,7 +74,9 @@ class Session::State {
     SessionStatus status{.closed = !runner_, .trimming_allowed = trimming_allowed, .placement = placement_};
     const std::shared_ptr<Runner> runner = runner_;
     lock.unlock();
-    if (runner) status.arena_bytes = runner->arena_bytes();
+    if (!runner) return status;
+    status.arena_bytes = runner->arena_bytes();
+    status.device = runner->device_report();
     return status;
   }
 

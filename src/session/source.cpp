@@ -1,7 +1,10 @@
 #include "session/source.h"
 
+#include <cstring>
+
 #include "model/build_graph.h"
 #include "model/model_reader.h"
+#include "session/graph_edit.h"
 
 namespace whimbrel {
 namespace {
@@ -19,6 +22,14 @@ std::future<std::string> start_digest(const std::shared_ptr<FileImage>& image, c
   // A copy gives its pages back as the load goes on, and a small file is not worth a thread.
   if (image->is_copy() || image->bytes().size() <= kAlwaysKeptBytes) return known(image->digest());
   return std::async(std::launch::async | std::launch::deferred, [image] { return image->digest(); });
+}
+
+Buffer flatten(const Rope& rope) {
+  Buffer buffer(rope.size());
+  rope.for_each_in(0, rope.size(), [&](int64_t at, std::span<const std::byte> part) {
+    std::memcpy(buffer.data() + at, part.data(), part.size());
+  });
+  return buffer;
 }
 
 }  // namespace
@@ -61,6 +72,18 @@ Model Source::reload(const SessionOptions& options) const {
     if (cause.code() != ErrorCode::InvalidModel) throw;
   }
   lost(ErrorCode::IntegrityError, "its file has been changed or removed since");
+}
+
+Source::Bytes Source::serialize(const SessionOptions& options, const std::string& location, bool is_first_load) const {
+  if (!is_first_load && !given_path_ && !owner_) lost(ErrorCode::InvalidArgument, "its bytes were not kept");
+  ModelFiles files = open(options);
+  const Model model = read_model(files);
+  if (files.stamps() != stamps_) fail(ErrorCode::IntegrityError, "the file has changed since it was first read");
+  build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.
+  const GraphEdit edit = ordering_edit(model);
+  WrittenModel written = write_model(files, edit, std::nullopt);
+  if (written.model.size() > INT32_MAX) written = write_model(files, edit, location);
+  return {flatten(written.model), flatten(written.external_data)};
 }
 
 void Source::naming_errors(FunctionRef<void()> action) const {

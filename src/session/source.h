@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "base/buffer.h"
 #include "base/function_ref.h"
 #include "model/model.h"
 #include "model/model_files.h"
@@ -35,6 +36,14 @@ class Source {
 
   // The same model again. Throws where it has been lost.
   Model reload(const SessionOptions& options) const;
+
+  struct Bytes {
+    Buffer model;
+    Buffer external_data;
+  };
+  // The same model, read and checked again, as one message. If it is too large for that, its weights are apart, and it
+  // names them by `location`. Bytes without an owner are there only during the first load.
+  Bytes serialize(const SessionOptions& options, const std::string& location, bool is_first_load) const;
 
   // Runs `action`, and puts the model's path before the message of any Error from it. Any thread may call it.
   void naming_errors(FunctionRef<void()> action) const;

@@ -1,6 +1,6 @@
 """ONNX Runtime's functions that concern the whole process."""
 
-from whimbrel import _native
+from whimbrel import _native, _providers
 
 INTERFACE_VERSION = "1.32.0"
 """The release of ONNX Runtime whose interface this follows. The stand-in's egg-info file must agree."""
@@ -12,7 +12,7 @@ def get_device() -> str:
 
 
 def get_all_providers() -> list[str]:
-    return _native.available_providers()
+    return list(_providers.ALL)
 
 
 def get_version_string() -> str:

@@ -1,0 +1,313 @@
+#include "providers/vulkan/kernels/products.h"
+
+#include "cpu/vector/walk.h"
+#include "ops/linear/fused_tail.h"
+#include "ops/linear/matrix_product.h"
+#include "providers/vulkan/kernels/formula.h"
+#include "providers/vulkan/kernels/reductions.h"
+
+namespace whimbrel::vulkan {
+namespace {
+
+using Term = Formula::Term;
+using enum ElementType;
+
+// Of one sum in one dispatch. Mesa's software device ends an invocation's loops after 65,535 rounds in all.
+constexpr int64_t kMostTerms = 8192;
+constexpr int64_t kFewestTiledFilters = 8;
+
+// What the two forms of product.comp share.
+struct Grid {
+  int64_t planes;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  int64_t a_row;
+  int64_t a_depth;
+  int64_t b_depth;
+  bool is_narrow;
+  // 0 for a product of matrices.
+  int64_t taps = 0;
+  bool is_transposed = false;
+  // The planes among which a transposed convolution's taps are shared out.
+  int64_t phases = 1;
+};
+
+void dispatch(Stream& stream, const Grid& grid, const Tensor& out, const Factor& a, const Factor& b, const Tail& tail,
+              FunctionRef<void(Push&)> add_own_sizes) {
+  constexpr std::string_view kShaders[2][2][2] = {
+      {{"matmul", "narrow_matmul"}, {"conv", "narrow_conv"}},
+      {{"integer_matmul", "narrow_integer_matmul"}, {"integer_conv", "narrow_integer_conv"}}};
+  const bool is_integer = out.type() == Int32;
+  const Program program{kShaders[is_integer][grid.taps > 0][grid.is_narrow],
+                        {grid.is_transposed, static_cast<uint32_t>(tail.activation.kind),
+                         bits_of(tail.activation.alpha), bits_of(tail.activation.beta)}};
+  const std::array buffers{
+      out, a.data, b.data, is_integer ? a.zeros : tail.scale, is_integer ? b.zeros : tail.bias, tail.residual};
+  const int flags = is_present(tail.scale) * kHasScale | is_present(tail.bias) * kHasBias |
+                    is_present(tail.residual) * kHasResidual | a.is_signed * kSignedA | b.is_signed * kSignedB;
+  const auto cover = [](int64_t count, int64_t each) { return (count + each - 1) / each; };
+  const int64_t groups = grid.is_narrow ? cover(grid.planes * grid.rows * grid.columns, kGroupSize)
+                                        : grid.planes * cover(grid.rows, kTile) * cover(grid.columns, kTile);
+  const int64_t taps = std::max<int64_t>(grid.taps, 1);
+  if (taps > kMostTerms)
+    fail(ErrorCode::LimitExceeded, "a window of {} passes the device's limit of {}", taps, kMostTerms);
+  int64_t begin = 0;
+  do {
+    const int64_t end = std::min(begin + kMostTerms / taps, grid.depth);
+    Push push{grid.planes, grid.rows,    grid.columns, grid.depth, begin,          end,
+              grid.a_row,  grid.a_depth, grid.b_depth, flags,      a.zeros.size(), b.zeros.size()};
+    add_own_sizes(push);
+    const int64_t terms = (end - begin) * cover(taps, grid.phases) * (is_integer ? 4 : 1) + 8;
+    stream.dispatch(program, buffers, push, groups, terms * (grid.is_narrow ? 8 * kGroupSize : 2 * kTile * kTile));
+    begin = end;
+  } while (begin < grid.depth);
+}
+
+// Leaves exactly two axes in the batch, or more where the steps allow nothing else. Matrices that follow each other and
+// meet the same right factor become rows of one.
+void simplify_batch(Product& product) {
+  const std::array layouts{&product.a, &product.b, &product.out};
+  for (size_t axis = product.batch.size(); product.repeats == 1 && axis-- > 0;) {
+    const bool is_last = axis + 1 == product.batch.size();
+    int64_t& next = is_last ? product.rows : product.batch[axis + 1];
+    const bool continues = std::ranges::all_of(layouts, [&](const Layout* layout) {
+      return layout->steps[axis] == (is_last && layout == &product.b ? 0 : layout->steps[axis + 1] * next);
+    });
+    if (!continues && product.batch[axis] != 1) continue;
+    next *= product.batch[axis];
+    for (Shape* list : {&product.batch, &product.a.steps, &product.b.steps, &product.out.steps}) {
+      std::rotate(list->begin() + axis, list->begin() + axis + 1, list->end());
+      list->resize(list->size() - 1);
+    }
+  }
+  while (product.batch.size() < 2) {
+    product.batch.insert(product.batch.begin(), 1);
+    for (Layout* layout : layouts) layout->steps.insert(layout->steps.begin(), 0);
+  }
+}
+
+// The inputs of FusedTail. A residual that is broadcast is added afterwards.
+void run_with_tail(const Launch& launch, const Shape& sums, const cpu::Activation& activation,
+                   FunctionRef<Tensor(const Tail&)> compute) {
+  Tail tail{launch.input(FusedTail::kScale), launch.input(FusedTail::kBias), launch.input(FusedTail::kResidual),
+            activation};
+  if (!is_present(tail.residual) || tail.residual.shape() == sums) {
+    return launch.give(compute(tail));
+  }
+  Formula f(launch.stream);
+  launch.give(f.evaluate(f.activate(activation, f.maybe(kAdd, f(compute({tail.scale, tail.bias})), tail.residual))));
+}
+
+std::optional<cpu::Activation> known_activation(Attributes& attributes) {
+  const cpu::Activation activation = read_activation(attributes);
+  return static_cast<int>(activation.kind) <= kGeluTanh ? std::optional(activation) : std::nullopt;
+}
+
+// MatMul, Gemm, and what fuse_matmul makes of them.
+std::optional<Kernel> matmul(const Node& node, Attributes& attributes) {
+  const auto activation = known_activation(attributes);
+  if (!activation) return std::nullopt;
+  const bool is_gemm = node.op == "Gemm";
+  return for_floats(
+      node, {[=, transposes = std::array{attributes.get("transA", false), attributes.get("transB", false)},
+              alpha = attributes.get("alpha", 1.0F), beta = attributes.get("beta", 1.0F)](const Launch& launch) {
+        auto planned = dense_product(launch.shape(0), launch.shape(1), transposes[0], transposes[1]);
+        planned.first.factor = alpha;
+        launch.io.count_flops(2 * element_count(planned.second) * planned.first.depth);
+        const auto compute = [&](const Tail& tail) {
+          return multiply(launch.stream, planned.first, {launch.input(0)}, {launch.input(1)}, planned.second, tail);
+        };
+        if (!is_gemm) return run_with_tail(launch, planned.second, *activation, compute);
+        Formula f(launch.stream);
+        const Term sums = f(compute({}));
+        const bool adds = launch.io.has_input(2) && beta != 0;
+        launch.give(f.evaluate(adds ? f(kMultiplyAdd, {f(launch.input(2)), f.constant(beta), sums}) : sums));
+      }});
+}
+
+Shape conv_sums(const Launch& launch, const ConvGeometry& geometry) {
+  return to_shape(geometry.output_shape(to_dims(launch.shape(0)), to_dims(launch.shape(1))));
+}
+
+std::optional<Kernel> conv(const Node& node, Attributes& attributes) {
+  const auto activation = known_activation(attributes);
+  if (!activation || !has_modest_window(node)) return std::nullopt;
+  return for_floats(
+      node, {[activation, geometry = ConvGeometry(attributes, node.op.ends_with("Transpose"))](const Launch& launch) {
+        run_with_tail(launch, conv_sums(launch, geometry), *activation, [&](const Tail& tail) {
+          return convolve(launch, geometry, {launch.input(0)}, {launch.input(1)}, tail);
+        });
+      }});
+}
+
+// What fuse_attention makes. Its transposes become the steps of the two products.
+class Attention {
+ public:
+  explicit Attention(Attributes& attributes)
+      : orders_{attributes.require<Ints>("q_order"), attributes.require<Ints>("k_order"),
+                attributes.require<Ints>("v_order")},
+        repeats_(attributes.get<int64_t>("repeats", 1)),
+        scale_(attributes.require<float>("scale")),
+        fill_(attributes.require<float>("fill")),
+        inverts_keep_(attributes.require<bool>("invert_keep")),
+        adds_fill_(attributes.get("adds_fill", false)),
+        is_guarded_(attributes.require<bool>("guarded")) {
+    const Ints order = attributes.get("output_order", Ints());
+    orders_[kOut].resize(order.size());
+    for (int64_t i = 0; i < order.size(); ++i) orders_[kOut][order[i]] = i;
+  }
+
+  void operator()(const Launch& launch) const {
+    const Shape shape = launch.io.output_shape(0);
+    const auto [q, k, v, out] =
+        std::array{heads(launch.shape(0), 0), heads(launch.shape(1), 1), heads(launch.shape(2), 2), heads(shape, kOut)};
+    const Shape scores{out.sizes[0], out.sizes[1], out.sizes[2], v.sizes[2]};
+    const Shape batch{scores[0], scores[1]};
+    const Layout dense{cpu::dense_strides(scores)};
+    launch.io.count_flops(2 * element_count(scores) * (q.sizes[3] + out.sizes[3]));
+    const Tensor raw =
+        multiply(launch.stream, {batch, scores[2], scores[3], q.sizes[3], q.layout, k.layout, dense, repeats_, scale_},
+                 {launch.input(0)}, {launch.input(1)}, scores);
+    Tensor weights = softmax(launch.stream, masked(launch, raw), split_at(scores, 3));
+    if (is_guarded_) {
+      Formula f(launch.stream);
+      const Term weight = f(weights);
+      weights = f.evaluate(f(kSelect, {f(kIsNan, {weight}), f.constant(0), weight}));
+    }
+    launch.give(multiply(launch.stream,
+                         {batch, scores[2], out.sizes[3], scores[3], dense, v.layout, out.layout, repeats_}, {weights},
+                         {launch.input(2)}, shape));
+  }
+
+ private:
+  static constexpr int kOut = 3;
+  static constexpr int kMask = 3;
+  static constexpr int kKeep = 4;
+
+  // A tensor as [batch, head, row, column].
+  struct Heads {
+    Shape sizes;
+    Layout layout;
+  };
+
+  Heads heads(const Shape& shape, int which) const {
+    const Shape steps = broadcast_strides(shape, shape.size());
+    Heads view{Shape(4 - shape.size(), 1), {Shape(4 - shape.size(), 0)}};
+    for (size_t i = 0; i < shape.size(); ++i) {
+      const size_t axis = orders_[which].empty() ? i : orders_[which][i];
+      view.sizes.push_back(shape[axis]);
+      view.layout.steps.push_back(steps[axis]);
+    }
+    return view;
+  }
+
+  Tensor masked(const Launch& launch, const Tensor& scores) const {
+    Formula f(launch.stream);
+    Term score = f(scores);
+    if (launch.io.has_input(kKeep)) {
+      const Term keep = f(launch.input(kKeep));
+      const Term other = adds_fill_ ? f(kAdd, {score, f.constant(fill_)}) : f.constant(fill_);
+      score = inverts_keep_ ? f(kSelect, {keep, other, score}) : f(kSelect, {keep, score, other});
+    }
+    return f.evaluate(f.maybe(kAdd, score, launch.input(kMask)));
+  }
+
+  std::array<Ints, 4> orders_;
+  int64_t repeats_;
+  float scale_;
+  float fill_;
+  bool inverts_keep_;
+  bool adds_fill_;
+  bool is_guarded_;
+};
+
+}  // namespace
+
+std::pair<Product, Shape> dense_product(const Shape& a, const Shape& b, bool transpose_a, bool transpose_b) {
+  const Shape left = a.size() > 1 ? a : transpose_a ? Shape{a[0], 1} : Shape{1, a[0]};
+  const Shape right = b.size() > 1 ? b : transpose_b ? Shape{1, b[0]} : Shape{b[0], 1};
+  Product product{to_shape(broadcast(Dims(left.begin(), left.end() - 2), Dims(right.begin(), right.end() - 2))),
+                  left.end()[transpose_a ? -1 : -2], right.end()[transpose_b ? -2 : -1],
+                  left.end()[transpose_a ? -2 : -1]};
+  const auto lay_out = [&](const Shape& shape, bool transposed) {
+    Shape steps = broadcast_strides(shape, product.batch.size() + 2);
+    steps.end()[transposed ? -1 : -2] = shape.back();
+    steps.end()[transposed ? -2 : -1] = 1;
+    return Layout{steps};
+  };
+  Shape result = product.batch;
+  result.push_back(product.rows);
+  result.push_back(product.columns);
+  product.a = lay_out(left, transpose_a);
+  product.b = lay_out(right, transpose_b);
+  product.out = lay_out(result, false);
+  return {product, to_shape(MatrixProduct(transpose_a, transpose_b, 1).shape(to_dims(a), to_dims(b)))};
+}
+
+Tensor multiply(Stream& stream, Product product, const Factor& a, const Factor& b, const Shape& shape,
+                const Tail& tail) {
+  Tensor out = stream.allocate(a.data.type(), shape);
+  simplify_batch(product);
+  const size_t leading = product.batch.size() - 2;
+  const int64_t inner = product.batch.back();
+  const Grid grid{product.batch[leading] * inner, product.rows,           product.columns,           product.depth,
+                  product.a.steps.end()[-2],      product.a.steps.back(), product.b.steps.end()[-2], product.is_narrow};
+  for (int64_t index = 0; index < element_count({product.batch.begin(), product.batch.end() - 2}); ++index) {
+    dispatch(stream, grid, out, a, b, tail, [&](Push& push) {
+      push.add_bits(bits_of(product.factor));
+      push.add({product.b.steps.back(), product.out.steps.end()[-2], product.out.steps.back(), inner, product.repeats},
+               5);
+      for (const Layout* layout : {&product.a, &product.b, &product.out}) {
+        int64_t first = layout->first;
+        for (int64_t axis = std::ssize(product.batch) - 3, rest = index; axis >= 0; rest /= product.batch[axis--])
+          first += rest % product.batch[axis] * layout->steps[axis];
+        push.add({first, layout->steps[leading], layout->steps[leading + 1]}, 3);
+      }
+    });
+  }
+  return out;
+}
+
+Tensor convolve(const Launch& launch, const ConvGeometry& geometry, const Factor& input, const Factor& weights,
+                const Tail& tail) {
+  const Shape shape = conv_sums(launch, geometry);
+  const cpu::ConvSpec spec = geometry.spec(launch.shape(1));
+  const cpu::ConvShape sizes = geometry.sizes(launch.shape(0), launch.shape(1), shape);
+  launch.io.count_flops(geometry.flops(launch.shape(0), launch.shape(1), shape));
+  const int64_t channels = spec.in_channels / spec.groups;
+  Grid grid{.rows = spec.out_channels / spec.groups,
+            .columns = 1,
+            .depth = input.data.type() == Int32 ? (channels + 3) / 4 : channels,
+            .b_depth = as_planes(launch.shape(0))[2],
+            .taps = as_planes(launch.shape(1))[2],
+            .is_transposed = spec.transposed};
+  for (size_t axis = 0; axis < sizes.output.size(); ++axis) {
+    const int64_t phases = spec.transposed ? std::min(spec.strides[axis], sizes.output[axis]) : 1;
+    grid.phases *= phases;
+    grid.columns *= (sizes.output[axis] + phases - 1) / phases;
+  }
+  grid.planes = sizes.batch * spec.groups * grid.phases;
+  grid.a_row = spec.transposed ? grid.taps : grid.depth * grid.taps;
+  grid.a_depth = spec.transposed ? grid.rows * grid.taps : grid.taps;
+  grid.is_narrow = grid.rows < kFewestTiledFilters;
+  Tensor out = launch.stream.allocate(input.data.type(), shape);
+  dispatch(launch.stream, grid, out, weights, input, tail, [&](Push& push) {
+    push.add({spec.groups}, 1).add(sizes.input).add(sizes.output);
+    push.add(spec.kernel).add(spec.strides).add(spec.dilations).add(sizes.pads);
+  });
+  return out;
+}
+
+bool has_modest_window(const Node& conv) {
+  const std::optional<Dims>& shape = conv.input(1)->facts.shape;
+  return !shape || shape->size() < 3 || !all_numbers(*shape) || as_planes(to_shape(*shape))[2] <= kMostTerms;
+}
+
+void add_product_kernels(KernelTable& table) {
+  table["MatMul"] = table["Gemm"] = table["whimbrel.MatMul"] = matmul;
+  table["Conv"] = table["ConvTranspose"] = table["whimbrel.Conv"] = table["whimbrel.ConvTranspose"] = conv;
+  table["whimbrel.Attention"] = [](const Node&, Attributes& attributes) { return Kernel{Attention(attributes)}; };
+}
+
+}  // namespace whimbrel::vulkan

@@ -1,0 +1,229 @@
+// Reductions, running sums, and what is made of them: softmax and the normalizations.
+#include "providers/vulkan/kernels/reductions.h"
+
+#include <cmath>
+
+#include "ops/tensor/as_type.h"
+#include "providers/vulkan/kernels/formula.h"
+#include "providers/vulkan/kernels/movement.h"
+
+namespace whimbrel::vulkan {
+namespace {
+
+using Term = Formula::Term;
+using enum ElementType;
+
+// What an invocation takes in one pass. Few keep the device busy on a long axis, and the sums' error small.
+constexpr int64_t kTermsEach = 128;
+
+Tensor reduce_fully(Stream& stream, const Tensor& values, AxisSplit parts, const Reduction& how) {
+  if (how.take != kTakeExponential) return reduce(stream, values, parts, how);
+  const Tensor top = reduce(stream, values, parts, {.join = kJoinMax, .end = kEndFinite});
+  Formula f(stream);
+  return f.evaluate(f(kAdd, {f(reduce(stream, values, parts, {kTakeExponential, kJoinSum, kEndLog, top})), f(top)}));
+}
+
+// Axes that are not next to each other are first moved to the end.
+Tensor reduce_axes(Stream& stream, const Tensor& in, Shape axes, const Reduction& how) {
+  std::sort(axes.begin(), axes.end());
+  axes.resize(std::unique(axes.begin(), axes.end()) - axes.begin());
+  Shape order;
+  AxisSplit parts{1, 1, 1};
+  const bool adjacent = axes.empty() || axes.back() - axes.front() + 1 == axes.size();
+  for (int axis = 0; axis < in.rank(); ++axis) {
+    const bool is_reduced = std::binary_search(axes.begin(), axes.end(), axis);
+    const bool is_inner = adjacent && !axes.empty() && axis > axes.back();
+    (is_reduced ? parts.length : is_inner ? parts.inner : parts.outer) *= in.shape()[axis];
+    if (!is_reduced) order.push_back(axis);
+  }
+  order.append(axes.begin(), axes.end());
+  return reduce_fully(stream, adjacent ? in : transpose(stream, in, order), parts, how);
+}
+
+MakeKernel reduction(const Reduction& how) {
+  return [how](const Node& node, Attributes& attributes) {
+    const auto run = [how, listed = attributes.get("axes", Ints()),
+                      none_means_all = !attributes.get("noop_with_empty_axes", false)](const Launch& launch) {
+      const Tensor in = launch.input(0);
+      Shape axes = launch.io.has_input(1) ? launch.io.input_ints(1) : Shape(listed.begin(), listed.end());
+      for (int64_t& axis : axes) axis = input_axis(axis, in.rank());
+      for (int axis = axes.empty() && none_means_all ? 0 : in.rank(); axis < in.rank(); ++axis) axes.push_back(axis);
+      launch.give(reduce_axes(launch.stream, in, axes, how));
+    };
+    return for_floats(node, {run, {1}});
+  };
+}
+
+// Everything from an axis on as one.
+AxisSplit rows_from(const Shape& shape, int axis) {
+  return {element_count({shape.begin(), shape.begin() + axis}), element_count({shape.begin() + axis, shape.end()}), 1};
+}
+
+MakeKernel global_pool(const Reduction& how) {
+  return [how](const Node& node, Attributes& /*attributes*/) {
+    return for_floats(node, {[how](const Launch& launch) {
+                        launch.give(reduce(launch.stream, launch.input(0), rows_from(launch.shape(0), 2), how));
+                      }});
+  };
+}
+
+std::optional<Kernel> softmax_kernel(const Node& node, Attributes& attributes) {
+  const bool flattens = node.opset < 13;
+  return for_floats(
+      node, {[flattens, listed = attributes.get<int64_t>("axis", flattens ? 1 : -1),
+              logarithm = node.op == "LogSoftmax"](const Launch& launch) {
+        const Tensor in = launch.input(0);
+        const int axis = attribute_axis(listed, in.rank());
+        launch.give(
+            softmax(launch.stream, in, flattens ? rows_from(in.shape(), axis) : split_at(in.shape(), axis), logarithm));
+      }});
+}
+
+// The statistics of all from an axis on, in a shape that broadcasts with the input.
+struct Moments {
+  Moments(Stream& stream, const Tensor& in, int axis, float epsilon, bool centres) {
+    Shape shape = in.shape();
+    std::fill(shape.begin() + axis, shape.end(), 1);
+    const AxisSplit rows = rows_from(in.shape(), axis);
+    if (centres) mean = reduce(stream, in, rows, {.end = kEndMean}).reshaped(shape);
+    inverse_deviation =
+        reduce(stream, in, rows, {kTakeSquare, kJoinSum, kEndInverseDeviation, mean, epsilon}).reshaped(shape);
+  }
+
+  Tensor normalize(Stream& stream, const Tensor& in, const Tensor& scale, const Tensor& bias) const {
+    Formula f(stream);
+    const Term standard = f.maybe(kMul, f.maybe(kSub, f(in), mean), inverse_deviation);
+    return f.evaluate(f.maybe(kAdd, f.maybe(kMul, standard, scale), bias));
+  }
+
+  Tensor mean;
+  Tensor inverse_deviation;
+};
+
+bool takes_only_floats(const Node& node) {
+  return std::ranges::all_of(node.inputs(), [](const Edge* in) { return in == nullptr || in->facts.type == Float32; });
+}
+
+std::optional<Kernel> layer_normalization(const Node& node, Attributes& attributes) {
+  if (!takes_only_floats(node)) return std::nullopt;
+  return Kernel{[listed = attributes.get<int64_t>("axis", -1), epsilon = attributes.get("epsilon", 1e-5F),
+                 centres = node.op == "LayerNormalization"](const Launch& launch) {
+    const Tensor in = launch.input(0);
+    const Moments moments(launch.stream, in, attribute_axis(listed, in.rank()), epsilon, centres);
+    launch.give(moments.normalize(launch.stream, in, launch.input(1), launch.input(2)));
+    if (centres) launch.give(moments.mean, 1);
+    launch.give(moments.inverse_deviation, 2);
+  }};
+}
+
+// InstanceNormalization is the same with a group for each channel.
+std::optional<Kernel> group_normalization(const Node& node, Attributes& attributes) {
+  return for_floats(
+      node, {[listed = attributes.get<int64_t>("num_groups", 0),
+              epsilon = attributes.get("epsilon", 1e-5F)](const Launch& launch) {
+        const Shape& shape = launch.shape(0);
+        const int64_t groups = listed > 0 ? listed : shape[1];
+        const int64_t parameters = launch.io.input(1).size();
+        const Tensor in = launch.input(0).reshaped(
+            {shape[0], groups, parameters / groups, element_count(shape) / shape[0] / parameters});
+        const auto parameter = [&](int index) {
+          return launch.input(index).reshaped({groups, parameters / groups, 1});
+        };
+        launch.give(
+            Moments(launch.stream, in, 2, epsilon, true).normalize(launch.stream, in, parameter(1), parameter(2)));
+      }});
+}
+
+std::optional<Kernel> batch_normalization(const Node& node, Attributes& attributes) {
+  if (!takes_only_floats(node) || attributes.get("training_mode", false) || !attributes.get("spatial", true))
+    return std::nullopt;
+  return Kernel{[epsilon = attributes.get("epsilon", 1e-5F)](const Launch& launch) {
+    const Shape& shape = launch.shape(0);
+    const AxisSplit parts = shape.size() > 1 ? split_at(shape, 1) : AxisSplit{element_count(shape), 1, 1};
+    Formula f(launch.stream);
+    const auto parameter = [&](int index) { return f(launch.input(index).reshaped({parts.length, 1})); };
+    const Term factor = f(kDiv, {parameter(1), f(kSqrt, {f(kAdd, {parameter(4), f.constant(epsilon)})})});
+    const Term centred = f(kSub, {f(launch.input(0).reshaped({parts.outer, parts.length, parts.inner})), parameter(3)});
+    launch.give(f.evaluate(f(kMultiplyAdd, {centred, factor, parameter(2)})));
+  }};
+}
+
+std::optional<Kernel> cumulative_sum(const Node& node, Attributes& attributes) {
+  if (bit_width(input_type(node)) != 32) return std::nullopt;
+  const auto run = [exclusive = attributes.get("exclusive", false),
+                    reverse = attributes.get("reverse", false)](const Launch& launch) {
+    const Tensor in = launch.input(0);
+    const AxisSplit split =
+        split_at(in.shape(), input_axis(scalar_of<int64_t>(launch.io.input(1), "the axis"), in.rank()));
+    const auto parts = static_cast<int64_t>(std::sqrt(static_cast<double>(split.length) / 2)) + 1;
+    const int64_t count = split.outer * parts * split.inner;
+    const Tensor out = launch.stream.allocate(in.type(), in.shape());
+    const Tensor totals = launch.stream.allocate(Int32, {count, 2});
+    for (const int pass : {0, 1}) {
+      launch.stream.dispatch_each(
+          {"scan"}, {out, in, totals},
+          {count, split.length, split.inner, parts, pass, exclusive, reverse, in.type() == Int32}, count, 32 * parts);
+    }
+    launch.give(out);
+  };
+  return Kernel{run, {1}};
+}
+
+}  // namespace
+
+Tensor reduce(Stream& stream, const Tensor& values, AxisSplit parts, const Reduction& how) {
+  const auto divisor = static_cast<float>(parts.length);
+  Tensor source = values;
+  for (bool first = true;; first = false) {
+    // Neighbours read neighbouring elements: those of one row, or of the rows beside it.
+    const int64_t lanes =
+        parts.inner > 1 ? 1 : std::clamp<int64_t>(std::bit_floor<uint64_t>(parts.length / 16), 1, kGroupSize / 2);
+    const int64_t pieces = std::max<int64_t>((parts.length + lanes * kTermsEach - 1) / (lanes * kTermsEach), 1);
+    Tensor result = stream.allocate(Float32, {parts.outer, pieces, parts.inner});
+    Push push{result.size(),
+              parts.length,
+              parts.inner,
+              pieces,
+              lanes,
+              first ? how.take : kTakeValue,
+              how.join,
+              pieces == 1 ? how.end : kEndAsIs,
+              first && is_present(how.centres)};
+    stream.dispatch_each({"reduce"}, {result, source, how.centres},
+                         push.add_bits(bits_of(divisor)).add_bits(bits_of(how.epsilon)), result.size() * lanes,
+                         8 * (parts.length / pieces / lanes + 1));
+    if (pieces == 1) return result;
+    source = std::move(result);
+    parts.length = pieces;
+  }
+}
+
+Tensor softmax(Stream& stream, const Tensor& values, AxisSplit parts, bool logarithm) {
+  const Tensor top = reduce(stream, values, parts, {.join = kJoinMax});
+  const Tensor total = reduce(stream, values, parts, {kTakeExponential, kJoinSum, logarithm ? kEndLog : kEndAsIs, top});
+  Formula f(stream);
+  const Term lowered = f(kSub, {f(values.reshaped({parts.outer, parts.length, parts.inner})), f(top)});
+  return f.evaluate(logarithm ? f(kSub, {lowered, f(total)}) : f(kDiv, {f(kExp, {lowered}), f(total)}));
+}
+
+void add_reduction_kernels(KernelTable& table) {
+  table["ReduceSum"] = reduction({});
+  table["ReduceMean"] = reduction({.end = kEndMean});
+  table["ReduceL1"] = reduction({.take = kTakeMagnitude});
+  table["ReduceL2"] = reduction({.take = kTakeSquare, .end = kEndSqrt});
+  table["ReduceSumSquare"] = reduction({.take = kTakeSquare});
+  table["ReduceLogSum"] = reduction({.end = kEndLog});
+  table["ReduceLogSumExp"] = reduction({.take = kTakeExponential});
+  table["ReduceProd"] = reduction({.join = kJoinProduct});
+  table["ReduceMax"] = reduction({.join = kJoinMax});
+  table["ReduceMin"] = reduction({.join = kJoinMin});
+  table["GlobalAveragePool"] = global_pool({.end = kEndMean});
+  table["GlobalMaxPool"] = global_pool({.join = kJoinMax});
+  table["Softmax"] = table["LogSoftmax"] = softmax_kernel;
+  table["LayerNormalization"] = table["RMSNormalization"] = layer_normalization;
+  table["InstanceNormalization"] = table["GroupNormalization"] = group_normalization;
+  table["BatchNormalization"] = batch_normalization;
+  table["CumSum"] = cumulative_sum;
+}
+
+}  // namespace whimbrel::vulkan

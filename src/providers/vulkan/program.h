@@ -1,0 +1,30 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace whimbrel::vulkan {
+
+#include "providers/vulkan/shaders/codes.inc"
+
+// What every device that the provider takes must allow a shader.
+constexpr uint32_t kMostBindings = 8;
+constexpr uint32_t kPushWords = 32;
+
+// A shader and its specialization constants: one pipeline. Neither may depend on the sizes of a run's tensors.
+struct Program {
+  std::string_view shader;  // A literal.
+  std::vector<uint32_t> constants = {};
+
+  auto operator<=>(const Program&) const = default;
+};
+
+inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
+
+// SPIR-V.
+std::span<const uint32_t> shader_code(std::string_view name);
+
+}  // namespace whimbrel::vulkan

@@ -1,0 +1,40 @@
+// What every shader starts with. The first push constant is always `first_group`, as a long dispatch comes in parts.
+#include "codes.inc"
+
+layout(local_size_x = kGroupSize) in;
+
+#define GROUP (p.first_group + int(gl_WorkGroupID.x))
+#define THREAD int(gl_LocalInvocationID.x)
+#define INDEX (GROUP * kGroupSize + THREAD)
+
+// Bytes live four to a word, since 8-bit storage is optional.
+uint element_of(uint word, int storage, int index) {
+  if (storage == kWord) return word;
+  int shift = (index & 3) * 8;
+  return storage == kSignedByte ? uint(bitfieldExtract(int(word), shift, 8)) : bitfieldExtract(word, shift, 8);
+}
+
+#define LOAD(words, storage, index) element_of(words[(storage) == kWord ? (index) : (index) >> 2], storage, index)
+
+// Other invocations write the word's other bytes.
+#define STORE(words, storage, index, value)                              \
+  if ((storage) == kWord) {                                              \
+    words[index] = value;                                                \
+  } else {                                                               \
+    atomicAnd(words[(index) >> 2], ~(255u << ((index) & 3) * 8));        \
+    atomicOr(words[(index) >> 2], ((value) & 255u) << ((index) & 3) * 8); \
+  }
+
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define NAN uintBitsToFloat(0x7fc00000u)
+
+// A driver may assume that floats are finite, but not that their bits are.
+bool is_nan(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
+bool is_finite(float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
+
+float larger(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
+float smaller(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
+
+float square_root(float x) { return x < 0.0 ? NAN : sqrt(x); }
+float logarithm(float x) { return x < 0.0 ? NAN : x == 0.0 ? -INFINITY : is_finite(x) ? log(x) : x; }
+float exponential(float x) { return is_nan(x) ? x : x > 88.7228 ? INFINITY : x < -104.0 ? 0.0 : exp(x); }
