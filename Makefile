@@ -2,12 +2,14 @@ VENV ?= .venv
 PYTHON := $(abspath $(VENV))/bin/python
 SERVER_VENV ?= build/server-venv
 CLIENTS_VENV ?= build/clients-venv
+ONNXRUNTIME ?= $(CURDIR)/build/onnxruntime
+HAS_ONNXRUNTIME = [ -d "$(ONNXRUNTIME)/include" ]
 JOBS ?= $(shell nproc)
 WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
-.PHONY: help setup build demo test test-full test-clients bench bench-service lint format configure setup-demo setup-bench
+.PHONY: help setup build demo test test-full test-clients bench bench-service bench-gpu lint format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -15,13 +17,15 @@ help: ## List these targets
 setup: ## Install what is missing: Debian packages, and a Python environment in VENV (default .venv)
 	@scripts/install-packages.sh build
 	@scripts/install-python.sh "$(VENV)" test
+	@scripts/install-onnxruntime-headers.sh "$(ONNXRUNTIME)"
 
 setup-demo setup-bench: setup-%:
 	@scripts/install-packages.sh build
 	@scripts/install-python.sh "$(VENV)" $*
 
 configure:
-	@cmake --preset release -DPython_EXECUTABLE="$(PYTHON)" --log-level=WARNING
+	@cmake --preset release -DPython_EXECUTABLE="$(PYTHON)" --log-level=WARNING \
+	  -DWHIMBREL_ONNXRUNTIME="$$($(HAS_ONNXRUNTIME) && echo "$(ONNXRUNTIME)")"
 
 build: setup configure ## Build the library, the command, the Python package and the tests in build/release
 	cmake --build build/release -j $(JOBS)
@@ -40,7 +44,7 @@ test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at 
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
-	$(PYTHON) -m pytest -rs tests/full/real_models.py
+	$(PYTHON) -m pytest -rs tests/full/real_models.py tests/full/vulkan.py
 
 test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
 	cmake --build build/release -j $(JOBS) --target python
@@ -55,6 +59,10 @@ bench-service: setup-bench configure ## Measure loading, memory, cancellation an
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench.service $(ARGS)
 
+bench-gpu: setup-bench configure ## Count and time real models on Vulkan, and ResNet-50 beside ncnn
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) -m bench.gpu $(ARGS)
+
 lint: setup configure ## Check formatting, layering and types, and run clang-tidy
 	@scripts/install-packages.sh lint
 	$(SOURCES) '*.h' '*.hpp' '*.c' '*.cpp' | xargs clang-format --dry-run --Werror
@@ -62,7 +70,8 @@ lint: setup configure ## Check formatting, layering and types, and run clang-tid
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	$(PYTHON) scripts/check_layers.py
-	$(SOURCES) '*.cpp' | xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
+	$(SOURCES) '*.cpp' $$($(HAS_ONNXRUNTIME) || echo :!src/providers/cuda :!*/onnxruntime_shim.cpp) | \
+	  xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
 
 format: setup ## Format all C++ and Python
 	@scripts/install-packages.sh lint
