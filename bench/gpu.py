@@ -93,7 +93,10 @@ def _ncnn_resnet(device_name: str, image: Any) -> Callable[[], Any]:
 def ncnn(device: int, rounds: int) -> None:
     feeds = vision.images(1)
     session = _open(vision.RESNET, device)
-    engines = [lambda: session.run(None, feeds)[0], _ncnn_resnet(session.diagnostics()["device"]["name"], *feeds.values())]
+    engines = [
+        lambda: session.run(None, feeds)[0],
+        _ncnn_resnet(session.diagnostics()["device"]["name"], *feeds.values()),
+    ]
     ours, theirs = (run().reshape(-1) for run in engines)
     if (difference := relative_difference({"logits": ours}, {"logits": theirs})) > 1e-3:
         raise SystemExit(f"the two engines' results differ by {difference:.1e} of the largest")

@@ -50,14 +50,6 @@ class Shim:
         return lambda *given: function(*(x.encode() if isinstance(x, str) else ctypes.c_long(x) for x in given))
 
 
-@pytest.fixture
-def shim():
-    controls = Shim()
-    controls.reset()
-    yield controls
-    controls.reset()
-
-
 def on_vulkan(proto, optimize=True, options=None, **settings):
     options = options or whimbrel.SessionOptions()
     if not optimize:

@@ -45,7 +45,9 @@ def _distance(name: str, ours: Arrays, reference: Arrays) -> float:
     return float(np.abs(log_mel(ours[name]) - log_mel(reference[name])).mean())
 
 
-def _run(engine_name: str, proto: Any, names: list[str], feeds: Arrays, level: str = "ORT_ENABLE_ALL", provider: str = CPU) -> Arrays:
+def _run(
+    engine_name: str, proto: Any, names: list[str], feeds: Arrays, level: str = "ORT_ENABLE_ALL", provider: str = CPU
+) -> Arrays:
     engine = importlib.import_module(engine_name)
     for name in set(names) - {output.name for output in proto.graph.output}:
         proto.graph.output.add(name=name)
@@ -86,7 +88,11 @@ class KokoroCheck:
         import onnx
 
         job = onnx.load(self.model.fetch()), list(MARGINS), self.feeds
-        return _run("whimbrel", *job, provider=self.provider), _run("onnxruntime", *job), _run("onnxruntime", *job, "ORT_DISABLE_ALL")
+        return (
+            _run("whimbrel", *job, provider=self.provider),
+            _run("onnxruntime", *job),
+            _run("onnxruntime", *job, "ORT_DISABLE_ALL"),
+        )
 
 
 class QuantizedKokoroCheck(KokoroCheck):

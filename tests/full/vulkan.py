@@ -16,7 +16,9 @@ from providers.test_vulkan_conformance import KERNELS, check
 from providers.test_vulkan_graphs import disagreements
 
 
-@pytest.mark.parametrize(("model", "feeds"), [(text.MINILM, text.tokens(2, 9)), (vision.RESNET, vision.images(1))], ids=["minilm", "resnet"])
+@pytest.mark.parametrize(
+    ("model", "feeds"), [(text.MINILM, text.tokens(2, 9)), (vision.RESNET, vision.images(1))], ids=["minilm", "resnet"]
+)
 def test_a_whole_model_stays_on_the_device_and_matches_the_cpu(model, feeds):
     session = on_vulkan(model.fetch(), strict_placement=True)
     assert_close(session.run(None, feeds), whimbrel.run_model(model.fetch(), feeds), 1e-4)

@@ -15,6 +15,7 @@ from onnx import helper
 
 import whimbrel
 from graphs import Formula, assert_close, graph, model, node, normal, run_ort, single
+from server.harness import Server, adder, body, put
 from small_models import BUILD
 
 CUDA, BRIDGE = "CUDAExecutionProvider", "OnnxRuntimeCpuForTests"
@@ -160,3 +161,10 @@ def test_the_batcher_and_the_pool_serve_it_and_a_failed_instance_is_loaded_again
         shim.shim_fail(b"run", b"CUDA failure 719: unspecified launch failure")
         assert_close(pool.run(X), expected, 0)
         assert pool.diagnostics()["instances"][0]["recoveries"] == 1
+
+
+def test_the_server_runs_a_model_through_it(tmp_path):
+    path, env = put(tmp_path / "add.onnx", adder(2)), {"WHIMBREL_ONNXRUNTIME_LIBRARY": str(LIBRARY)}
+    with Server(path, "--no-grpc", "--provider", BRIDGE, env=env) as server:
+        assert server.infer("add", body([[1.0, 5.0]])).data == [3, 7]
+        assert "libonnxruntime" in Path(f"/proc/{server.process.pid}/maps").read_text()

@@ -54,4 +54,4 @@ def test_every_case_passes_and_the_kernel_is_used(operator):
             used.append(check(case))
         except Exception as error:
             raise AssertionError(case.name) from error
-    assert any(used)
+    assert any(used) or operator.startswith("Cast")  # The standard casts only from or to types that stay on the CPU.

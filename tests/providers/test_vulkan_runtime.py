@@ -1,10 +1,12 @@
 """Residency, placement, caches, budgets and failures."""
 
+import gc
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,11 +15,21 @@ import pytest
 import whimbrel
 from cli.conftest import Command
 from graphs import Formula, assert_close, free_shapes, graph, model, node, normal, run, single
-from on_vulkan import CPU, HAS_LAYERS, SHIM, VULKAN, last_run, on_vulkan, run_watched, shim, validated  # noqa: F401
+from on_vulkan import CPU, HAS_LAYERS, SHIM, VULKAN, Shim, last_run, on_vulkan, run_watched, validated  # noqa: F401
+from server.harness import Server, adder, body, put
 from small_models import BUILD, DIGITS
 
 OUT_OF_DEVICE_MEMORY, INITIALIZATION_FAILED, DEVICE_LOST = -2, -3, -4
 X = {"x": normal(5, 32)}
+
+
+@pytest.fixture
+def shim():
+    gc.collect()  # An earlier test's traceback may hold a session, whose objects the shim would count.
+    controls = Shim()
+    controls.reset()
+    yield controls
+    controls.reset()
 
 
 def layers(count=3, width=32):
@@ -374,3 +386,9 @@ def test_the_command_takes_a_provider_a_device_and_options(tmp_path, monkeypatch
     assert_close([np.load(path) for path in tmp_path.glob("out/*.npy")], run(onnx.load("model.onnx"), X))
     assert "no device 7" in command.error("run", *arguments, "--device", "7")
     assert "compile_workers" in command.error("run", *arguments, "--provider-option", "compile_workers=0")
+
+
+def test_the_server_runs_a_model_on_the_device(tmp_path):
+    with Server(put(tmp_path / "add.onnx", adder(2)), "--no-grpc", "--provider", "vulkan") as server:
+        assert server.infer("add", body([[1.0, 5.0]])).data == [3, 7]
+        assert "libvulkan" in Path(f"/proc/{server.process.pid}/maps").read_text()

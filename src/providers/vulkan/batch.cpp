@@ -135,12 +135,13 @@ void Batch::complete(const Compute& compute, Tally& tally) {
     if (result == VK_SUCCESS) break;
   }
   in_flight_ = false;
+  if (gpu_.timestamp_bits > 0) read_timestamps(tally);
   const Stopwatch watch(tally, Tally::ReadingBack);
   for (const Read& read : reads) std::memcpy(read.target.data(), staging->mapped + read.offset, read.target.size());
-  if (gpu_.timestamp_bits > 0) read_timestamps(tally);
 }
 
 void Batch::read_timestamps(Tally& tally) {
+  const Stopwatch watch(tally, Tally::Waiting);  // Some drivers first let the next batch finish too.
   std::vector<uint64_t> ticks(commands.size() + 1);
   gpu_.check(
       gpu_.vk.GetQueryPoolResults(gpu_.device, timestamps_.get(), 0, ticks.size(), ticks.size() * sizeof(uint64_t),

@@ -234,7 +234,7 @@ void add_elementwise_kernels(KernelTable& table) {
     table[name] = unary;
   }
   using Line = std::pair<const char*, int>;
-  for (const auto& [name, code] : {Line{"Tan", kTan}, {"Atan", kAtan}, {"IsNaN", kIsNan}})
+  for (const auto& [name, code] : {Line{"Tan", kTan}, {"Atan", kAtan}, {"Log1p", kLog1p}, {"IsNaN", kIsNan}})
     table[name] = [function = code](const Node& node, Attributes&) { return for_floats(node, unary_kernel(function)); };
   for (const auto& [name, function] : {Line{"Add", kAdd},
                                        {"Sum", kAdd},

@@ -200,10 +200,13 @@ Tensor reduce(Stream& stream, const Tensor& values, AxisSplit parts, const Reduc
 
 Tensor softmax(Stream& stream, const Tensor& values, AxisSplit parts, bool logarithm) {
   const Tensor top = reduce(stream, values, parts, {.join = kJoinMax});
-  const Tensor total = reduce(stream, values, parts, {kTakeExponential, kJoinSum, logarithm ? kEndLog : kEndAsIs, top});
   Formula f(stream);
+  const auto total = [&](int take) { return f(reduce(stream, values, parts, {.take = take, .centres = top})); };
   const Term lowered = f(kSub, {f(values.reshaped({parts.outer, parts.length, parts.inner})), f(top)});
-  return f.evaluate(logarithm ? f(kSub, {lowered, f(total)}) : f(kDiv, {f(kExp, {lowered}), f(total)}));
+  if (!logarithm) return f.evaluate(f(kDiv, {f(kExp, {lowered}), total(kTakeExponential)}));
+  // The largest element's 1 stays out of the sum, where it would swallow a log-probability near 0.
+  const Term ties = f(kSub, {total(kTakeZero), f.constant(1)});
+  return f.evaluate(f(kSub, {lowered, f(kLog1p, {f(kAdd, {ties, total(kTakeExponentialUnlessZero)})})}));
 }
 
 void add_reduction_kernels(KernelTable& table) {

@@ -24,7 +24,8 @@ float erf_tail(float x) {
 
 float error_function(float x) {
   float s = x * x;
-  if (s < 0.25) return 1.128379167 * x * (1.0 - s * (1.0 / 3 - s * (1.0 / 10 - s * (1.0 / 42 - s * (1.0 / 216 - s / 1320)))));
+  float series = 1.0 - s * (1.0 / 3 - s * (1.0 / 10 - s * (1.0 / 42 - s * (1.0 / 216 - s / 1320))));
+  if (s < 0.25) return 1.128379167 * x * series;
   return (x < 0.0 ? -1.0 : 1.0) * (1.0 - erf_tail(abs(x)));
 }
 

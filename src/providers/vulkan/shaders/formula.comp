@@ -43,10 +43,9 @@ layout(binding = 5) readonly buffer In4 { uint in4[]; };
 layout(binding = 6) readonly buffer In5 { uint in5[]; };
 layout(binding = 7) readonly buffer In6 { uint in6[]; };
 
-float soft_plus(float x) {
-  float e = exponential(-abs(x));
-  // Near 1 a logarithm has no relative accuracy.
-  return larger(x, 0.0) + (e < 0.05 ? e * (1.0 - e * (1.0 / 2 - e * (1.0 / 3 - e * (1.0 / 4 - e / 5)))) : log(1.0 + e));
+// Near 1 a logarithm has no relative accuracy.
+float log_one_plus(float x) {
+  return abs(x) < 0.05 ? x * (1.0 - x * (1.0 / 2 - x * (1.0 / 3 - x * (1.0 / 4 - x / 5)))) : logarithm(1.0 + x);
 }
 
 float power(float x, float y) {
@@ -89,7 +88,8 @@ float of_one_float(int function, float x, vec3 given) {
   if (function == kSoftsign) return x / (1.0 + abs(x));
   if (function == kElu) return x > 0.0 ? given.z * x : given.x * exp_minus_one(given.y * x);
   if (function == kAtan) return arc_tangent(x);
-  float soft = soft_plus(x);
+  if (function == kLog1p) return log_one_plus(x);
+  float soft = larger(x, 0.0) + log_one_plus(exponential(-abs(x)));
   return function == kMish ? x * hyperbolic_tangent(soft) : soft;
 }
 

@@ -28,7 +28,8 @@ void main() {
   int rows = index / p.counts[2];
   int slices = rows / p.counts[1];
   int plane = slices / p.counts[0];
-  ivec3 start = (ivec3(slices, rows, index) - ivec3(plane, slices, rows) * AXES(counts)) * AXES(strides) - AXES(pads_before);
+  ivec3 position = ivec3(slices, rows, index) - ivec3(plane, slices, rows) * AXES(counts);
+  ivec3 start = position * AXES(strides) - AXES(pads_before);
   ivec3 first = taps_before(start, ivec3(0));
   ivec3 last = taps_before(start, AXES(sizes));
   float total = kKind != kPoolMax ? 0.0 : kStorage == kWord ? -INFINITY : kStorage == kSignedByte ? -128.0 : 0.0;

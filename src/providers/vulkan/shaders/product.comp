@@ -187,7 +187,7 @@ Factors load_b(ivec4 offsets, int k, Factor outside) {
 }
 
 #define FOUR(function, first) function(first), function(first + 1), function(first + 2), function(first + 3)
-#define EACH_COLUMN(function) ivec4(function(columns[0]), function(columns[1]), function(columns[2]), function(columns[3]))
+#define EACH_COLUMN(of) ivec4(of(columns[0]), of(columns[1]), of(columns[2]), of(columns[3]))
 #define EACH_ROW(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7)
 #define CLEAR(r) sums[r] = Sums(0);
 #define ACCUMULATE(r) sums[r] += PRODUCT(left[r / 4][r % 4], row_zeros[r], right, column_zeros, Sums);
@@ -213,8 +213,9 @@ void main() {
     ivec4 offsets = EACH_COLUMN(b_offset);
     for (int first = p.depth_begin; first < p.depth_end; first += kDepth) {
       int deep = min(kDepth, p.depth_end - first);
-      if (x < deep && top + y * 4 < p.rows) a_tile[x * 17 + y] = load_a(top + y * 4, first + x, tap_index);
-      if (x < deep && top + y * 4 + 32 < p.rows) a_tile[x * 17 + y + 8] = load_a(top + y * 4 + 32, first + x, tap_index);
+      int quad = top + y * 4;
+      if (x < deep && quad < p.rows) a_tile[x * 17 + y] = load_a(quad, first + x, tap_index);
+      if (x < deep && quad + 32 < p.rows) a_tile[x * 17 + y + 8] = load_a(quad + 32, first + x, tap_index);
       if (y < deep) b_tile[y * 16 + x] = load_b(offsets, first + y, outside);
       if (y + 8 < deep) b_tile[(y + 8) * 16 + x] = load_b(offsets, first + y + 8, outside);
       barrier();

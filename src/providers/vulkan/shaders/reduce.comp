@@ -17,7 +17,10 @@ layout(binding = 2) readonly buffer Centres { float centres[]; };
 shared float totals[kGroupSize];
 
 float take(float x) {
-  if (p.take == kTakeExponential) return exponential(x);
+  bool is_zero = floatBitsToUint(x) << 1 == 0u;
+  if (p.take == kTakeZero) return is_zero ? 1.0 : 0.0;
+  if (p.take == kTakeExponentialUnlessZero && is_zero) return 0.0;
+  if (p.take >= kTakeExponential) return exponential(x);
   return p.take == kTakeMagnitude ? abs(x) : p.take == kTakeSquare ? x * x : x;
 }
 

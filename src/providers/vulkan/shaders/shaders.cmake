@@ -4,7 +4,8 @@ file(GLOB shader_includes CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_fol
 
 macro(whimbrel_shader name file)
   add_custom_command(OUTPUT ${name}.spv.h DEPENDS ${shader_folder}/${file}.comp ${shader_includes} VERBATIM
-                     COMMAND ${GLSLANG} -V --quiet ${ARGN} --vn spirv_${name} -o ${name}.spv.h ${shader_folder}/${file}.comp)
+                     COMMAND ${GLSLANG} -V --quiet ${ARGN} --vn spirv_${name} -o ${name}.spv.h
+                             ${shader_folder}/${file}.comp)
   list(APPEND shader_sources ${CMAKE_CURRENT_BINARY_DIR}/${name}.spv.h)
   string(APPEND shader_headers "#include \"${name}.spv.h\"\n")
   string(APPEND shader_lines "  if (name == \"${name}\") return spirv_${name};\n")
