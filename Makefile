@@ -44,7 +44,7 @@ test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at 
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
-	$(PYTHON) -m pytest -rs tests/full/real_models.py tests/full/vulkan.py
+	$(PYTHON) -m pytest -rs tests/full/real_models.py tests/full/large_model.py tests/full/vulkan.py
 
 test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
 	cmake --build build/release -j $(JOBS) --target python
@@ -53,7 +53,7 @@ test-clients: setup-demo configure ## Run libraries that import onnxruntime on b
 
 bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and OpenVINO; ARGS=--help lists options
 	cmake --build build/release -j $(JOBS) --target python
-	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md $(ARGS)
+	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md --chart build/bench.png $(ARGS)
 
 bench-service: setup-bench configure ## Measure loading, memory, cancellation and hosting; ARGS=--help lists them
 	cmake --build build/release -j $(JOBS) --target python

@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from bench import zoo
+from bench import chart, zoo
 from bench.engines import ENGINES, OURS, REFERENCE
 from bench.measure import measure
 from bench.report import Table
@@ -29,6 +29,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="write the results as Markdown")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups, as PNG or SVG")
     return parser.parse_args()
 
 
@@ -55,6 +56,8 @@ def main() -> int:
         arguments.json.write_text(table.json(results))
     if arguments.markdown:
         arguments.markdown.write_text(table.markdown(results))
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
     return 0 if all(result.passed for result in results) else 1
 
 

@@ -8,4 +8,5 @@ if ! command -v micromamba > /dev/null; then
   echo "There is no micromamba to fetch ONNX Runtime's headers, so the CUDA plug-in is left out" >&2
   exit 0
 fi
-micromamba create --quiet --yes --no-deps --prefix "$folder" --channel conda-forge 'onnxruntime-cpp=*=*cpu*'
+micromamba create --quiet --yes --no-deps --prefix "$folder" --channel conda-forge 'onnxruntime-cpp=*=*cpu*' ||
+  echo "ONNX Runtime's headers could not be fetched, so the CUDA plug-in is left out" >&2

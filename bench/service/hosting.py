@@ -111,7 +111,7 @@ def neighbour() -> None:
     speech.KOKORO.fetch()
     text.MINILM.fetch()
     samples = {engine: isolated(_latencies_ms, engine) for engine in BOTH}
-    rows = ([engine, percentile(each, 0.5), percentile(each, 0.99)] for engine, each in samples.items())
+    rows = ((engine, percentile(each, 0.5), percentile(each, 0.99)) for engine, each in samples.items())
     print_table("MiniLM beside Kokoro", ["engine", "median ms", "p99 ms"], rows)
 
 

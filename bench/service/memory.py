@@ -24,7 +24,7 @@ def _growth_mib(engine: str, path: Path, count: int) -> float:
 
 def cycles() -> None:
     """What stays resident after MiniLM has been loaded, run and released 50 times."""
-    rows = ([engine, isolated(_growth_mib, engine, text.MINILM.fetch(), 50)] for engine in BOTH)
+    rows = ((engine, isolated(_growth_mib, engine, text.MINILM.fetch(), 50)) for engine in BOTH)
     print_table("50 load, run and close cycles", ["engine", "MiB above the start"], rows)
 
 

@@ -1,6 +1,5 @@
 """What the batchers and the pool share: the ways to send a request, and closing."""
 
-import asyncio
 import contextlib
 import weakref
 from collections.abc import Callable
@@ -59,6 +58,8 @@ class Host(Generic[Request, Response]):
         return await self._await(request, run_options, _REFUSE)
 
     async def _await(self, request: Request, given: RunOptions | None, when_full: int) -> Response:
+        import asyncio  # It takes longer to import than the rest of this package.
+
         loop = asyncio.get_running_loop()
         future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
@@ -97,4 +98,6 @@ class Host(Generic[Request, Response]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        import asyncio
+
         await asyncio.to_thread(self.close)
