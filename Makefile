@@ -9,7 +9,7 @@ WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
-.PHONY: help setup build demo test test-full test-clients bench bench-service bench-gpu lint format configure setup-demo setup-bench
+.PHONY: help setup build demo test test-full test-server test-clients bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -40,11 +40,16 @@ test: build ## Run the C++ and Python tests
 	@scripts/install-python.sh "$(SERVER_VENV)" server
 	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
-test-full: test setup-bench ## Also check `pip install .`, the zoo's outputs at every CPU level, and real speech
+test-full: test test-server setup-bench ## Also check `pip install .`, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
 	$(PYTHON) -m pytest -rs tests/full/real_models.py tests/full/large_model.py tests/full/vulkan.py
+
+test-server: build ## Run KServe's client, perf_analyzer and the examples for Ray
+	@scripts/install-packages.sh server
+	@scripts/install-python.sh "$(SERVER_VENV)" server-full
+	$(SERVER_VENV)/bin/python -m pytest $(addprefix tests/server/clients/,kserve_client.py perf_analyzer.py ray_examples.py)
 
 test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
 	cmake --build build/release -j $(JOBS) --target python
@@ -62,6 +67,11 @@ bench-service: setup-bench configure ## Measure loading, memory, cancellation an
 bench-gpu: setup-bench configure ## Count and time real models on Vulkan, and ResNet-50 beside ncnn
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench.gpu $(ARGS)
+
+bench-server: setup-bench configure ## Measure `whimbrel serve` beside FastAPI; ARGS=--help lists options
+	@scripts/install-packages.sh server
+	cmake --build build/release -j $(JOBS) --target python whimbrel_cli
+	@$(WITH_WHIMBREL) -m bench.server $(ARGS)
 
 lint: setup configure ## Check formatting, layering and types, and run clang-tidy
 	@scripts/install-packages.sh lint

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs those Debian packages of a group (build or lint) that are missing.
+# Installs those Debian packages of a group (build, server or lint) that are missing.
 set -euo pipefail
 
 case "${1:-}" in
@@ -8,8 +8,9 @@ case "${1:-}" in
       nlohmann-json3-dev zlib1g-dev libssl-dev libgtest-dev libgmock-dev libbenchmark-dev espeak-ng
       pkgconf libboost1.81-dev libsimdjson-dev libtomlplusplus-dev prometheus-cpp-dev libgrpc++-dev libprotobuf-dev
       protobuf-compiler curl openssl libvulkan-dev glslang-tools mesa-vulkan-drivers vulkan-validationlayers) ;;
+  server) packages=(libb64-0d wrk) ;;
   lint) packages=(clang-format clang-tidy) ;;
-  *) echo "usage: $0 build|lint" >&2 && exit 2 ;;
+  *) echo "usage: $0 build|server|lint" >&2 && exit 2 ;;
 esac
 
 if ! command -v dpkg-query > /dev/null; then

@@ -1,0 +1,1 @@
+"""Measures `whimbrel serve` under load, beside FastAPI with ONNX Runtime."""
