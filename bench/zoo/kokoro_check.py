@@ -23,7 +23,6 @@ def log_mel(samples: NDArray[Any], rate: int = 24000) -> NDArray[Any]:
     return decibels
 
 
-CPU = "CPUExecutionProvider"
 AUDIO = "waveform"
 UNROUNDED_DURATIONS = "/encoder/Div_output_0"
 DURATIONS = "/encoder/Clip_output_0"
@@ -45,9 +44,7 @@ def _distance(name: str, ours: Arrays, reference: Arrays) -> float:
     return float(np.abs(log_mel(ours[name]) - log_mel(reference[name])).mean())
 
 
-def _run(
-    engine_name: str, proto: Any, names: list[str], feeds: Arrays, level: str = "ORT_ENABLE_ALL", provider: str = CPU
-) -> Arrays:
+def _run(engine_name: str, proto: Any, names: list[str], feeds: Arrays, level: str = "ORT_ENABLE_ALL") -> Arrays:
     engine = importlib.import_module(engine_name)
     for name in set(names) - {output.name for output in proto.graph.output}:
         proto.graph.output.add(name=name)
@@ -56,8 +53,7 @@ def _run(
     if engine_name == "onnxruntime":
         options.log_severity_level = 3
         options.add_session_config_entry("session.x64quantprecision", "1")
-    session = engine.InferenceSession(proto.SerializeToString(), options, providers=[provider])
-    return dict(zip(names, session.run(names, feeds), strict=True))
+    return dict(zip(names, engine.InferenceSession(proto.SerializeToString(), options).run(names, feeds), strict=True))
 
 
 @dataclass
@@ -69,8 +65,6 @@ class KokoroCheck:
 
     model: Model
     feeds: Arrays
-    provider: str = CPU
-    """Whimbrel's."""
 
     def __call__(self, ours: Arrays, reference: Arrays) -> float:
         return max(distance / allowed for distance, allowed in self.distances(ours, reference).values())
@@ -88,11 +82,7 @@ class KokoroCheck:
         import onnx
 
         job = onnx.load(self.model.fetch()), list(MARGINS), self.feeds
-        return (
-            _run("whimbrel", *job, provider=self.provider),
-            _run("onnxruntime", *job),
-            _run("onnxruntime", *job, "ORT_DISABLE_ALL"),
-        )
+        return _run("whimbrel", *job), _run("onnxruntime", *job), _run("onnxruntime", *job, "ORT_DISABLE_ALL")
 
 
 class QuantizedKokoroCheck(KokoroCheck):
@@ -124,7 +114,7 @@ class QuantizedKokoroCheck(KokoroCheck):
             onnx.helper.make_node("Constant", [], [DURATIONS], value=onnx.numpy_helper.from_array(durations))
         )
         job = proto, [UNROUNDED_DURATIONS, PITCH, ENERGY, FEATURES, AUDIO], self.feeds
-        ours, original = _run("whimbrel", *job, provider=self.provider), _run("onnxruntime", *job)
+        ours, original = _run("whimbrel", *job), _run("onnxruntime", *job)
         (first,) = (tensor for tensor in proto.graph.initializer if tensor.name.endswith("embeddings.LayerNorm.weight"))
         weights = onnx.numpy_helper.to_array(first)
         first.raw_data = (

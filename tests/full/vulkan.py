@@ -7,11 +7,12 @@ import pytest
 import whimbrel
 from bench.gpu import share_on_device
 from bench.zoo import speech, text, vision
-from bench.zoo.kokoro_check import QuantizedKokoroCheck
+from bench.zoo.kokoro_check import MARGINS
+from bench.zoo.row import relative_difference
 from conformance.cases import load_cases
 from conformance.test_onnx_backend import KNOWN_FAILURES
-from graphs import assert_close
-from on_vulkan import VULKAN, last_run, on_vulkan, run_watched, validated  # noqa: F401
+from graphs import assert_close, declare
+from on_vulkan import last_run, on_vulkan, run_watched, validated  # noqa: F401
 from providers.test_vulkan_conformance import KERNELS, check
 from providers.test_vulkan_graphs import disagreements
 
@@ -47,9 +48,29 @@ def test_kokoro_needs_few_pipelines_and_repeats_exactly():
         assert again.run(None, quickly(speech.WORD[:2]))[0].tobytes() == audio.tobytes()
 
 
-def test_kokoro_is_as_near_to_onnx_runtime_as_its_quantization_allows():
-    distances = QuantizedKokoroCheck(speech.KOKORO_INT8, speech.kokoro_inputs(speech.WORD), VULKAN).distances({}, {})
-    assert all(distance <= allowed for distance, allowed in distances.values()), distances
+def test_each_stage_of_kokoro_matches_the_cpu():
+    """One code that rounds the other way changes all that follows it. So the graph is cut before each quantizer and
+    around each LSTM and the STFT, and every piece is given the CPU's values."""
+    proto, feeds = onnx.load(speech.KOKORO_INT8.fetch()), quickly(speech.WORD[:2])
+    nodes = proto.graph.node
+    made = {name: node.op_type for node in nodes for name in node.output}
+    cuts = {node.input[0] for node in nodes if node.op_type.startswith(("DynamicQuantize", "STFT"))} & set(made)
+    cuts |= {node.output[0] for node in nodes if node.op_type == "DynamicQuantizeLSTM"}
+    names = [*sorted(cuts), "waveform"]
+    expected = dict(zip(names, whimbrel.InferenceSession(speech.KOKORO_INT8.fetch()).run(names, feeds), strict=True))
+    for node in nodes:
+        node.input[:] = [f"given {name}" if name in cuts else name for name in node.input]
+    for name in cuts:
+        feeds[f"given {name}"] = expected[name]
+        proto.graph.input.append(declare(f"given {name}", expected[name]))
+        proto.graph.output.add(name=name)
+    actual = dict(zip(names, on_vulkan(proto).run(names, feeds), strict=True))
+
+    errors = {name: relative_difference(actual, {name: expected[name]}) for name in names}
+    # An LSTM quantizes its state at each step. For the source, see MARGINS.
+    allowed = {name: 1e-2 if made[name] == "DynamicQuantizeLSTM" else MARGINS.get(name, 1e-4) for name in cuts}
+    assert len(cuts) > 100
+    assert {name: error for name, error in errors.items() if not error <= allowed.get(name, 1e-4)} == {}
 
 
 def test_every_case_of_the_standard_that_has_a_kernels_operator_passes():

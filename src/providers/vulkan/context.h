@@ -23,7 +23,7 @@ struct ContextSettings {
   int64_t buffer_bytes;
   int64_t max_live_bytes;
 
-  auto operator<=>(const ContextSettings&) const = default;
+  auto operator<=>(const ContextSettings&) const = default;  // NOLINT(modernize-use-nullptr): as for Program.
 };
 
 // All that a context has on its device.

@@ -19,7 +19,7 @@ struct Program {
   std::string_view shader;  // A literal.
   std::vector<uint32_t> constants = {};
 
-  auto operator<=>(const Program&) const = default;
+  auto operator<=>(const Program&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it.
 };
 
 inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }

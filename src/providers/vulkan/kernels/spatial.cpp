@@ -71,7 +71,7 @@ class Resize {
       fail(ErrorCode::InvalidArgument, "cannot resize {} to {}", result.shape(), launch.io.output_shape(0));
     std::vector<std::pair<int, ResizedAxis>> axes = describe(launch.io);
     // Those that shrink go first, so that no step is larger than both ends.
-    std::ranges::stable_partition(axes, [](const auto& axis) { return axis.second.out < axis.second.in; });
+    std::stable_partition(axes.begin(), axes.end(), [](const auto& axis) { return axis.second.out < axis.second.in; });
     for (const auto& [index, axis] : axes) {
       const Compute& compute = launch.io.compute();
       const auto table = filter_.is_nearest() ? filter_.nearest(axis, compute) : filter_.weighted<float>(axis, compute);
