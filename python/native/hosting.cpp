@@ -38,7 +38,11 @@ auto in_python(const Body& body) {
 std::chrono::nanoseconds duration_option(nb::handle options, const char* name) {
   constexpr double kLongest = 1e9;
   const auto seconds = field<double>(options, name, "a number of seconds");
-  return std::chrono::nanoseconds(seconds >= 0 ? std::llround(std::min(seconds, kLongest) * 1e9) : -1);
+  if (!(seconds >= 0)) {
+    throw Error(ErrorCode::InvalidArgument,
+                std::string(name) + " is " + nb::repr(options.attr(name)).c_str() + ", but must be 0 or more seconds");
+  }
+  return std::chrono::nanoseconds(std::llround(std::min(seconds, kLongest) * 1e9));
 }
 
 /// What the batcher and the pool have in common. The GIL is never held while a core is called, as its threads need it.
@@ -169,14 +173,15 @@ PoolHost* open_pool(nb::handle factory, nb::handle destroy, nb::handle executor,
     return in_python(
         [&] { return static_cast<FailureKind>(nb::cast<int>(nb::handle(call.get())(exception_to_python(failure)))); });
   };
-  const PoolOptions settings{.instances = field<int>(options, "instances", "an integer"),
-                             .threads_per_instance = field<int>(options, "threads_per_instance", "an integer"),
-                             .max_auto_threads = field<int>(options, "max_auto_threads", "an integer"),
-                             .concurrency_per_instance = field<int>(options, "concurrency_per_instance", "an integer"),
-                             .queue_capacity = field<int64_t>(options, "queue_capacity", "an integer"),
-                             .first_backoff = duration_option(options, "first_backoff"),
-                             .max_backoff = duration_option(options, "max_backoff"),
-                             .classifier = classify};
+  const PoolOptions settings{
+      .instances = field<int>(options, "instances", "a 32-bit integer"),
+      .threads_per_instance = field<int>(options, "threads_per_instance", "a 32-bit integer"),
+      .max_auto_threads = field<int>(options, "max_auto_threads", "a 32-bit integer"),
+      .concurrency_per_instance = field<int>(options, "concurrency_per_instance", "a 32-bit integer"),
+      .queue_capacity = field<int64_t>(options, "queue_capacity", "an integer"),
+      .first_backoff = duration_option(options, "first_backoff"),
+      .max_backoff = duration_option(options, "max_backoff"),
+      .classifier = classify};
   return new PoolHost(object_of, detail::Pool::Factory(build), detail::Pool::Executor(execute), settings);
 }
 

@@ -85,7 +85,7 @@ std::string model_configuration(const ServedModel& model) {
       R"("max_batch_size":{},"input":{},"output":{},"instance_group":[{{"kind":"KIND_{}","count":{}}}]{}}})",
       json_string(model.name()), kPlatform, settings.keep_versions, settings.max_batch_rows,
       array_of(model.signature().inputs, tensor), array_of(model.signature().outputs, tensor),
-      settings.provider == ModelSettings().provider ? "CPU" : "GPU", settings.instances,
+      settings.provider == ModelSettings().provider || settings.provider == "cpu" ? "CPU" : "GPU", settings.instances,
       model.batches() ? batching : "");
 }
 

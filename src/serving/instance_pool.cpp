@@ -88,6 +88,7 @@ class Pool::State final : public RequestQueue {
   }
 
   void close() {
+    if (is_forked()) return;
     Guard guard(*this);
     closed_ = true;
     shut(guard, ErrorCode::Closed, "is closed");

@@ -60,6 +60,8 @@ class Batcher::State final : public RequestQueue {
   Outcome enter(BatchItem item, const RequestOptions& options, WhenFull when_full, Completion done) {
     expect_at_least(item.length, 0, "an item's length");
     const bool blocks = !done;
+    if (blocks && std::this_thread::get_id() == dispatcher_id_)
+      fail(ErrorCode::InvalidArgument, "a batch function cannot wait for its own batcher");
     const auto ticket = std::make_shared<BatchTicket>();
     ticket->payload = std::move(item.payload);
     ticket->done = std::move(done);
@@ -80,6 +82,7 @@ class Batcher::State final : public RequestQueue {
   }
 
   void close() {
+    if (is_forked()) return;
     Guard guard(*this);
     shut(guard, ErrorCode::Closed, "is closed");
     changed_.notify_all();

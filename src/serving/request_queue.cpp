@@ -1,5 +1,7 @@
 #include "serving/request_queue.h"
 
+#include "base/platform/process.h"
+
 namespace whimbrel {
 namespace {
 
@@ -40,11 +42,14 @@ void RequestQueue::Guard::release() noexcept {
 }
 
 RequestQueue::RequestQueue(std::string_view name, int64_t capacity, std::shared_ptr<Clock> clock)
-    : name_(name), capacity_(capacity), clock_(clock_or_system(std::move(clock))) {
+    : process_(platform::fork_count()), name_(name), capacity_(capacity), clock_(clock_or_system(std::move(clock))) {
   expect_at_least(capacity, 1, "queue_capacity");
 }
 
+bool RequestQueue::is_forked() const { return process_ != platform::fork_count(); }
+
 void RequestQueue::watch(const TicketPtr& ticket, const RequestOptions& options) {
+  if (is_forked()) fail(ErrorCode::Closed, "{} was made before this process was forked", name_);
   const auto canceller = [&](const char* why) {
     return [host = weak_from_this(), weak = std::weak_ptr(ticket), why] {
       const std::shared_ptr<RequestQueue> queue = host.lock();

@@ -92,6 +92,9 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   void shut(Guard& guard, ErrorCode code, std::string_view reason);
   bool is_shut() const { return refusal_.error != nullptr; }
 
+  // In the child of a fork the host's threads are gone, and its lock may be held for ever.
+  bool is_forked() const;
+
   // Has notify() called on `changed` at that time.
   uint64_t wake_at(Clock::TimePoint when, std::condition_variable& changed);
 
@@ -106,6 +109,7 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   void cancel(Guard& guard, const TicketPtr& ticket, const char* why);
   void unlist(Ticket& ticket);
 
+  const int64_t process_;
   const std::string_view name_;
   const int64_t capacity_;
   const std::shared_ptr<Clock> clock_;

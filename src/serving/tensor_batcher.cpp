@@ -25,21 +25,6 @@ bool is_ragged(const Session& session, const std::string& name, const Tensor& te
   return !declared->shape || (declared->shape->size() >= 2 && (*declared->shape)[1].size < 0);
 }
 
-// Whether any row that is not zero throughout ends in zero.
-bool ends_in_zeros(const Tensor& tensor) {
-  if (tensor.size() == 0 || tensor.type() == ElementType::String) return false;
-  const std::span bytes(static_cast<const std::byte*>(tensor.raw_data()), tensor.byte_size());
-  const size_t row = bytes.size() / tensor.shape()[0];
-  const auto is_zero = [](std::span<const std::byte> part) {
-    return std::ranges::count(part, std::byte{}) == std::ssize(part);
-  };
-  for (size_t start = 0; start < bytes.size() && row > 0; start += row) {
-    const auto line = bytes.subspan(start, std::min(row, bytes.size() - start));
-    if (is_zero(line.last(line.size() / tensor.shape()[1])) && !is_zero(line)) return true;
-  }
-  return false;
-}
-
 // Copies a box of `sizes` between the given rows of two tensors.
 void copy_rows(const Tensor& source, int64_t from, Tensor& target, int64_t to, const Shape& sizes,
                const Compute& compute) {
@@ -50,20 +35,24 @@ void copy_rows(const Tensor& source, int64_t from, Tensor& target, int64_t to, c
       .copy_box(sizes, from * source_steps[0], source_steps, to * target_steps[0], target_steps, compute);
 }
 
-// Which axes of the outputs follow the inputs' length. Declared shapes are often wrong, so it learns that from two
-// requests of different lengths that have run unpadded.
+// Which axes of the outputs follow the inputs' length. Declared shapes are often wrong, so it learns that from the
+// first two lengths, and holds every later run to it. An axis may change only now and then, as behind a stride, so
+// nothing is assumed of a length below all that have run.
 class OutputShapes {
  public:
-  bool allows_padding() const { return state_ == State::Known; }
+  bool can_unpad(int64_t length) const { return state_ == State::Known && length >= shortest_; }
 
   void observe(const std::vector<Value>& outputs, int64_t length) {
+    shortest_ = std::min(shortest_, length);
     if (state_ == State::Unseen) {
       for (const Value& output : outputs) first_shapes_.push_back(output.tensor().shape());
       first_length_ = length;
       state_ = State::SeenOnce;
-    } else if (state_ == State::SeenOnce && length != first_length_) {
-      state_ = State::Known;
+    } else if (state_ != State::CannotUnpad && length != first_length_) {
+      const bool was_known = std::exchange(state_, State::Known) == State::Known;
+      const std::vector<Shape> earlier = std::exchange(ragged_axes_, {});
       for (size_t i = 0; i < outputs.size(); ++i) compare(first_shapes_.at(i), outputs[i].tensor().shape(), length);
+      if (was_known && ragged_axes_ != earlier) state_ = State::CannotUnpad;
     }
   }
 
@@ -90,6 +79,7 @@ class OutputShapes {
   State state_ = State::Unseen;
   std::vector<Shape> first_shapes_;
   int64_t first_length_ = 0;
+  int64_t shortest_ = INT64_MAX;
   std::vector<Shape> ragged_axes_;
 };
 
@@ -109,10 +99,11 @@ class BatchRunner {
     std::vector<const Request*> requests;
     for (const detail::Payload& item : items) requests.push_back(static_cast<const Request*>(item.get()));
     const auto same_length = [&](const Request* request) { return request->length == requests[0]->length; };
+    const auto can_unpad = [&](const Request* request) { return shapes_.can_unpad(request->length); };
     if (requests.size() > 1 &&
-        (shapes_.allows_padding() || std::all_of(requests.begin(), requests.end(), same_length))) {
+        (std::ranges::all_of(requests, can_unpad) || std::ranges::all_of(requests, same_length))) {
       try {
-        return run_together(requests, stop);
+        if (std::vector<detail::Outcome> outcomes = run_together(requests, stop); !outcomes.empty()) return outcomes;
       } catch (const Error& error) {
         if (error.code() != ErrorCode::InvalidArgument && error.code() != ErrorCode::LimitExceeded) throw;
         // One request may be at fault, and running them apart tells which.
@@ -130,6 +121,7 @@ class BatchRunner {
   }
 
  private:
+  // Empty if the outputs show that they cannot be unpadded.
   std::vector<detail::Outcome> run_together(const std::vector<const Request*>& requests, const std::stop_token& stop) {
     int64_t rows = 0;
     int64_t longest = 0;
@@ -141,14 +133,14 @@ class BatchRunner {
     }
     const Inputs inputs = requests.size() == 1 ? requests[0]->inputs : stack(requests, rows, longest);
     const std::vector<Value> outputs =
-        options_.execute ? options_.execute(inputs, stop)
-                         : session_.run(inputs, {}, {.skip_padding = may_skip_padding(requests), .stop_token = stop});
+        options_.execute ? options_.execute(inputs, stop) : session_.run(inputs, {}, {.stop_token = stop});
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Shape& shape = outputs[i].tensor().shape();
       if (shape.empty() || shape[0] != rows)
         fail(ErrorCode::InvalidArgument, "output {} has shape {}, but the batch has {} rows", i, shape, rows);
     }
-    if (shortest == longest) shapes_.observe(outputs, longest);
+    shapes_.observe(outputs, longest);
+    if (shortest < longest && !shapes_.can_unpad(shortest)) return {};
     if (requests.size() == 1) return {{std::make_shared<std::vector<Value>>(outputs)}};
 
     std::vector<detail::Outcome> outcomes;
@@ -165,16 +157,6 @@ class BatchRunner {
       row += request->rows;
     }
     return outcomes;
-  }
-
-  // A caller gets its own padding back, so that must be computed. It shows as a mask that starts with 1 and ends in 0.
-  bool may_skip_padding(const std::vector<const Request*>& requests) const {
-    for (const Request* request : requests) {
-      for (const auto& [name, value] : request->inputs) {
-        if (is_ragged(session_, name, value.tensor()) && ends_in_zeros(value.tensor())) return false;
-      }
-    }
-    return true;
   }
 
   Inputs stack(const std::vector<const Request*>& requests, int64_t rows, int64_t longest) const {

@@ -3,6 +3,7 @@ import pytest
 
 import whimbrel
 from graphs import assert_close, assert_matches_ort, events, graph, model, node, normal, run, run_ort, session
+from small_models import parse
 
 F, FLAG, COUNT = (np.float32, None), (np.bool_, []), (np.int64, [])
 
@@ -118,3 +119,14 @@ def test_a_bad_position_or_split_is_an_error(last, words):
     proto = model([node("SplitToSequence", "x", "items"), last], feeds, "y", {"three": 3, "parts": [1, 1]})
     with pytest.raises(whimbrel.InvalidArgument, match=words):
         run(proto, feeds)
+
+
+def test_after_no_iterations_a_scan_output_has_its_declared_sizes():
+    proto = parse("""g (int64 trips, float[2] x) => (float[2] last, float[n, 2] all) {
+        last, all = Loop(trips, , x) <body = b (int64 i, bool go, float[2] v) => (bool on, float[2] w, float[2] each) {
+            on = Identity(go)
+            w = Neg(v)
+            each = Abs(v)
+        }>
+    }""")
+    assert run(proto, {"trips": np.array(0), "x": np.ones(2, np.float32)})[1].shape == (0, 2)

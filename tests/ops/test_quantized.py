@@ -148,6 +148,7 @@ WEIGHTS = weights(40, 24), scales(24), np.zeros(24, I8)
         ("QGemm", (GEMM[0].T, *GEMM[1:], codes(I8, 5, 7).astype(np.int32)), {"transA": 1, "transB": 1, "alpha": 0.5}),
         ("DynamicQuantizeMatMul", (normal(2, 5, 40), *WEIGHTS, normal(24)), {}),
         ("DynamicQuantizeMatMul", (normal(5, 40), codes(U8, 40, 24), F32(0.01), U8(133)), {}),
+        ("MatMulIntegerToFloat", (codes(U8, 24, 40), *WEIGHTS[:2], F32(0.1), U8(7), WEIGHTS[2]), {}),
         ("MatMulIntegerToFloat", (GEMM[0], WEIGHTS[0], F32(0.1), WEIGHTS[1], U8(7), WEIGHTS[2], normal(24)), {}),
         (
             "QAttention",

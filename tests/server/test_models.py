@@ -3,9 +3,10 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
-from server.harness import Server, adder, body, echo, failure_to_start, finish, put, spinner, tensor, until
+from server.harness import Server, adder, body, echo, failure_to_start, finish, put, read_reply, spinner, tensor, until
 from small_models import TABLE, lookup, parse
 
 WATCHING = ["--no-grpc", "--poll-seconds=0.01"]
@@ -280,3 +281,15 @@ def test_a_new_version_waits_for_its_digest_in_the_configuration(tmp_path):
         assert added(server) == 1
         configure(1, 2)
         until(lambda: added(server) == 2)
+
+
+def test_batching_is_refused_at_load_for_an_output_without_rows(tmp_path):
+    total = parse("sum (float[n, 2] x) => (float[2] total) { total = ReduceSum<keepdims = 0>(x, a) }", a=np.array([0]))
+    assert "output 'total' has shape [2]" in failure_to_start(put(tmp_path / "m.onnx", total), "--max-batch-rows=4")
+
+
+def test_spare_line_breaks_whole_urls_and_long_integers_are_read(tmp_path):
+    with Server(put(tmp_path / "m.onnx", echo()), "--no-grpc") as server, server.connect() as connection:
+        connection.sendall(f"\r\nGET http://{server.http}/v2/models/m HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+        assert read_reply(connection).json["name"] == "m"
+        assert server.infer("m", body([[10**20, -(10**19), 1]])).data == pytest.approx([1e20, -1e19, 1])

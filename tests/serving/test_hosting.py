@@ -243,3 +243,36 @@ print(pool.run(7))
     environment = {"PYTHONPATH": str(BUILD / "python")}
     result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "7\n", "")
+
+
+@pytest.mark.parametrize("lengths", [[41, 42, 40, 43], [41, 42, 43, 45], [41, 42, 43, 44, 9, 2]])
+def test_an_axis_that_steps_with_the_length_is_never_returned_padded(lengths):
+    f = graphs.Formula()
+    session = graphs.session(f.model({"x": (np.float32, [None, None])}, f.Slice("x", [0], [999], [1], [4])))
+    requests = [{"x": graphs.normal(1, length)} for length in lengths]
+    with TensorBatcher(session, max_rows=2, max_wait=NEVER, max_padding=None) as batcher:
+        for feeds, result in zip(requests, asyncio.run(gather(batcher, requests)), strict=True):
+            np.testing.assert_array_equal(result[0], feeds["x"][:, ::4], strict=True)
+
+
+def test_a_batch_function_that_waits_for_its_own_batcher_is_refused():
+    with MicroBatcher(lambda items: [batcher.run(0)], max_rows=1) as batcher, pytest.raises(whimbrel.InvalidArgument):
+        batcher.run(1)
+
+
+def test_in_the_child_of_a_fork_a_host_is_closed_and_the_child_can_exit():
+    program = """
+import os, sys, whimbrel
+hosts = whimbrel.MicroBatcher(list), whimbrel.InstancePool(None, lambda *given: given[1], factory=lambda *_: 0)
+if child := os.fork():
+    print(os.waitpid(child, 0)[1], *(host.run(7) for host in hosts))
+    sys.exit()
+for host in hosts:
+    try:
+        host.run(7)
+    except whimbrel.Closed as error:
+        print("forked" in str(error))
+"""
+    environment = {"PYTHONPATH": str(BUILD / "python")}
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True, timeout=60)
+    assert output.split() == ["True", "True", "0", "7", "7"]

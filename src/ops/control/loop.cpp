@@ -36,7 +36,11 @@ struct ScanOutput {
   Tensor after_no_iterations(const Call& io, const Facts& each) const {
     Shape shape;
     if (each.shape) {
-      for (const Dim size : *each.shape) shape.push_back(size.is_number() ? size.number() : 0);
+      const bool has_hints = declared.shape && declared.shape->size() == each.shape->size();
+      for (const Dim size : *each.shape) {
+        const int64_t hint = has_hints ? std::max<int64_t>((*declared.shape)[shape.size()].size, 0) : 0;
+        shape.push_back(size.is_number() ? size.number() : hint);
+      }
     } else if (declared.shape) {
       for (const Dimension& size : *declared.shape) shape.push_back(std::max<int64_t>(size.size, 0));
     }

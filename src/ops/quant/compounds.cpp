@@ -113,8 +113,12 @@ Edges gemm(Attributes& attributes, const Edges& in, Builder& graph) {
 }
 
 Edges matmul_to_float(Attributes& /*attributes*/, const Edges& in, Builder& graph) {
-  const IntegerInputs inputs{
+  IntegerInputs inputs{
       .x = in[0], .w = in[1], .bias = in[6], .scale = in[3], .x_scale = in[2], .x_zero = in[4], .w_zero = in[5]};
+  // ONNX Runtime's optimiser passes the two scales in the order of the Mul that joined them. A row of them is for the
+  // columns, wherever it stands.
+  if (in[2]->rank() > 0 && in[2]->facts.shape->back() != 1 && in[3]->rank() >= 0 && may_be_single(*in[3]->facts.shape))
+    std::swap(inputs.scale, inputs.x_scale);
   Edge* result = graph.add(kIntegerMatMul, inputs.list());
   return {is_half(in[2]->facts.type) ? graph.add("CastLike", {result, in[2]}) : result};
 }

@@ -131,6 +131,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     namespace http = boost::beast::http;
     const ServeOptions& options = service_.options;
     if (!parser_) {
+      // Some clients end a body with a spare line break.
+      rest.remove_prefix(std::min(rest.find_first_not_of("\r\n"), rest.size()));
+      if (rest.empty()) return false;
       parser_.emplace();
       parser_->header_limit(static_cast<uint32_t>(options.max_header_bytes));
       parser_->body_limit(options.max_body_bytes);

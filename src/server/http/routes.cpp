@@ -43,7 +43,11 @@ std::string_view reason_for(Status status) {
 // A request's path, read from the left.
 class Path {
  public:
-  explicit Path(std::string_view target) : rest_(target.substr(0, target.find('?'))) {}
+  explicit Path(std::string_view target) : rest_(target.substr(0, target.find('?'))) {
+    // A proxy may send the whole URL.
+    if (rest_.starts_with("http://") || rest_.starts_with("https://"))
+      rest_.remove_prefix(std::min(rest_.find('/', rest_.find("//") + 2), rest_.size()));
+  }
 
   bool at_end() const { return rest_.empty() || rest_ == "/"; }
 

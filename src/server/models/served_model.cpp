@@ -107,19 +107,28 @@ ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers,
 Session ServedModel::build_instance(const InstanceContext& context, const std::stop_token& stop) {
   Session instance = weights_.share(session_options(source_.settings, context.threads));
   const bool is_first = context.index == 0 && context.generation == 0;
+  std::string unsplittable;
   try {
     std::vector<std::string> names;
     for (const ValueInfo& output : signature_.outputs) names.push_back(output.name);
     const Values results =
         instance.run(signature_.sample_inputs(), names, {.stop_token = stop, .deadline = now() + kLongestWarmUp});
     for (size_t i = 0; is_first && i < results.size(); ++i) {
-      if (results[i].kind() == ValueKind::Tensor) signature_.outputs[i].element_type = results[i].tensor().type();
+      if (results[i].kind() != ValueKind::Tensor) continue;
+      const Tensor& result = results[i].tensor();
+      signature_.outputs[i].element_type = result.type();
+      if (result.rank() == 0 || result.shape()[0] != 1)
+        unsplittable = fmt::format("output '{}' has shape {} for one row", names[i], to_string(result.shape()));
     }
   } catch (const Error& error) {
     // Made-up inputs need not suit a sound model.
     const ErrorCode code = error.code();
     if (code != ErrorCode::InvalidArgument && code != ErrorCode::LimitExceeded && code != ErrorCode::Cancelled) throw;
     if (is_first) log(Level::Info, "not_warmed", {{"model", name_}, {"version", version_}, {"message", error.what()}});
+  }
+  if (source_.settings.max_batch_rows > 0 && !unsplittable.empty()) {
+    signature_.check_batchable();
+    reject("batching is on, but {}", unsplittable);
   }
   return instance;
 }

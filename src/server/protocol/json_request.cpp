@@ -1,4 +1,5 @@
 #include <simdjson.h>
+#include <charconv>
 
 #include <cmath>
 #include <limits>
@@ -24,7 +25,16 @@ constexpr std::pair<std::string_view, double> kNonFinite[] = {{"NaN", std::numer
                                                               {"Infinity", std::numeric_limits<double>::infinity()},
                                                               {"-Infinity", -std::numeric_limits<double>::infinity()}};
 
-std::string with_non_finite_quoted(std::string_view json) {
+bool is_huge_integer(std::string_view token) {
+  const auto overflows = [&](auto number) {
+    const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
+    return error == std::errc::result_out_of_range && end == token.data() + token.size();
+  };
+  return token.starts_with('-') ? overflows(int64_t{}) : overflows(uint64_t{});
+}
+
+// Respells the numbers that the parser refuses: those that are not finite, and whole ones beyond 64 bits.
+std::string with_readable_numbers(std::string_view json) {
   std::string quoted;
   for (bool in_string = false; !json.empty();) {
     std::string_view token = json.substr(0, in_string && json[0] == '\\' ? 2 : 1);
@@ -34,8 +44,10 @@ std::string with_non_finite_quoted(std::string_view json) {
       token = number.first;
       is_bare = true;
     }
+    if (!in_string && !is_bare) token = json.substr(0, std::max<size_t>(json.find_first_not_of("+-.0123456789eE"), 1));
     in_string = in_string != (token == "\"");
     quoted.append(is_bare, '"').append(token).append(is_bare, '"');
+    if (!in_string && is_huge_integer(token)) quoted += ".0";
     json.remove_prefix(token.size());
   }
   return quoted;
@@ -95,8 +107,8 @@ class Document {
     simdjson::error_code error = simdjson::SUCCESS;
     if (parser.capacity() < json.size()) error = parser.allocate(json.size(), kMaxJsonDepth);
     if (!error) error = parser.parse(json.data(), json.size()).get(root_);
-    if (error && (json.find("NaN") != json.npos || json.find("Infinity") != json.npos))
-      error = parser.parse(with_non_finite_quoted(json)).get(root_);
+    if (error && error != simdjson::MEMALLOC && error != simdjson::DEPTH_ERROR)
+      error = parser.parse(with_readable_numbers(json)).get(root_);
     if (error == simdjson::MEMALLOC) throw std::bad_alloc();
     if (error == simdjson::DEPTH_ERROR) reject("the JSON nests too deeply: the limit is {}", kMaxJsonDepth);
     if (error) reject("the body is not valid JSON: {}", simdjson::error_message(error));
