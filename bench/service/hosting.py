@@ -43,7 +43,14 @@ def _run(session: Any, feeds: Arrays, run_options: Any) -> Any:
 def _batcher_and_pool(path: Path) -> Iterator[Send]:
     whimbrel = engine_module(OURS)
     described = open_session(OURS, path, load_mode="metadata_only")
-    with whimbrel.InstancePool(path, _run) as pool, whimbrel.TensorBatcher(described, execute=pool.run) as batcher:
+
+    def configure(options: Any, _context: Any) -> None:
+        options.skip_padding = True
+
+    with (
+        whimbrel.InstancePool(path, _run, configure=configure) as pool,
+        whimbrel.TensorBatcher(described, execute=pool.run, max_padding=None) as batcher,
+    ):
         yield batcher.run
 
 
@@ -59,9 +66,9 @@ def _plain(path: Path, threads: int, at_once: int) -> Iterator[Send]:
 
 
 def _per_second(host: Callable[..., contextlib.AbstractContextManager[Send]], *arguments: Any) -> float:
-    requests = text.sentences(800, 4, 64)
+    requests = text.sentences(300, 4, 64)
     with host(*arguments) as send, ThreadPoolExecutor(CALLERS) as callers:
-        list(callers.map(send, requests[:100]))
+        list(callers.map(send, requests[:64]))
         start = time.perf_counter()
         for _ in callers.map(send, requests):
             pass
@@ -79,7 +86,7 @@ def throughput() -> None:
     """32 callers send MiniLM sentences of 4 to 64 tokens."""
     path, cores = text.MINILM.fetch(), open_session(OURS, text.MINILM.path).intra_op_threads
     plain = [(1, CALLERS), (1, cores), (cores, CALLERS), (cores, 1)]
-    ours, *theirs = interleaved(_per_second, [(_batcher_and_pool, path), *((_plain, path, *use) for use in plain)], 3)
+    ours, *theirs = interleaved(_per_second, [(_batcher_and_pool, path), *((_plain, path, *use) for use in plain)], 5)
     threads, at_once = plain[theirs.index(max(theirs))]
     best = f"{threads} threads a run, {at_once} runs at once"
     row: list[str | float] = [ours, best, max(theirs), ours / max(theirs), f"{isolated(_batching_error, path):.1e}"]

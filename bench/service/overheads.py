@@ -10,7 +10,7 @@ from bench.service.harness import BOTH, engine_module, interleaved, open_session
 
 
 def _chain(length: int) -> list[onnx.NodeProto]:
-    """From v0 to v<length>, of operators that neither engine can fuse or remove."""
+    """From v0 to v<length>, of operators that ONNX Runtime cannot fuse or remove, and Whimbrel is told not to."""
     steps = [("Add", ["c"]), ("Neg", []), ("Max", ["c"]), ("Abs", [])]
     return [helper.make_node(steps[i % 4][0], [f"v{i}", *steps[i % 4][1]], [f"v{i + 1}"]) for i in range(length)]
 
@@ -37,7 +37,7 @@ def _loop(trips: int, length: int) -> bytes:
 
 
 def _run_seconds(engine: str, model: bytes) -> float:
-    session = open_session(engine, model, threads=1)
+    session = open_session(engine, model, threads=1, disabled_passes=["fuse_elementwise"])
     feeds, samples = {session.get_inputs()[0].name: np.ones(4, np.float32)}, []
     for _ in range(15):
         start = time.perf_counter()

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "passes/edges.h"
@@ -132,7 +133,31 @@ void unstretch_condition(Graph& graph, Node& attention) {
   }
 }
 
+// A Shape of the result would keep the Transpose beside it from being absorbed, so it reads that instead.
+void read_shapes_after_transpose(Graph& graph, const Node& attention) {
+  const std::vector<Use> uses = attention.output()->uses;
+  const auto reads_shape = [](Use use) { return is(use.node, "Shape") && use.node->attributes.empty(); };
+  const auto other = std::find_if_not(uses.begin(), uses.end(), reads_shape);
+  if (uses.size() < 2 || std::count_if(uses.begin(), uses.end(), reads_shape) != std::ssize(uses) - 1) return;
+  const std::optional<Ints> order = is(other->node, "Transpose") ? permutation_of(*other->node) : std::nullopt;
+  if (!order || attention.output()->output_uses != 0) return;
+  Ints inverse(order->size());
+  for (size_t axis = 0; axis < inverse.size(); ++axis) inverse[(*order)[axis]] = static_cast<int64_t>(axis);
+  const auto is_reader = [&](const Node& node) { return node.input(0) == attention.output(); };
+  Builder builder(graph, *std::find_if(graph.nodes().begin(), graph.nodes().end(), is_reader));
+  Edge* transposed = builder.add("Transpose", {attention.output()}, {{"perm", *order}});
+  transposed->producer->origins = other->node->origins;
+  Edge* sizes = builder.add("Gather", {builder.add("Shape", {transposed}), builder.ints(inverse)});
+  for (const Use use : uses) {
+    graph.replace(use.node->output(), reads_shape(use) ? sizes : transposed);
+    graph.erase(*use.node);
+  }
+}
+
 void absorb_output_transpose(Graph& graph) {
+  for (const Node& node : graph.nodes()) {
+    if (is(&node, "whimbrel.Attention")) read_shapes_after_transpose(graph, node);
+  }
   const Pattern attention = op("whimbrel.Attention", {});
   const Pattern transpose = op("Transpose", {attention});
   rewrite(graph, transpose, [&](const Match& match) -> Edge* {

@@ -123,6 +123,14 @@ bool RowRegion::add_reshape(Node& node) {
   return true;
 }
 
+bool RowRegion::add_shape(Node& node) {
+  if (!makes(node.input(0)) || !node.attributes.empty()) return false;
+  Edge* sizes = Builder(graph_, node).add("Shape", {packed_.at(node.input(0))});
+  graph_.set_output(Builder(graph_, node).node("whimbrel.UnpackedShape", {sizes, ranges()}, {}, 0), 0, node.output());
+  graph_.set_output(node, 0, nullptr);
+  return true;
+}
+
 void RowRegion::add_aware(Node& node, int inputs) {
   for (int i = 0; i < inputs; ++i) graph_.set_input(node, i, packed_.at(node.input(i)));
   move_outputs(node);

@@ -30,6 +30,7 @@ class RowRegion {
   // Each takes a node in, if that is valid. They are called in running order.
   bool add_by_position(Node& node);
   bool add_reshape(Node& node);
+  bool add_shape(Node& node);
   // For a node that knows the packed form. Its first `inputs` are made in the region.
   void add_aware(Node& node, int inputs);
 

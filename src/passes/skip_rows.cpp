@@ -136,6 +136,8 @@ void skip_padding_from(Graph& graph, Node& first, Edge* source, const Registry& 
     if (std::none_of(node->inputs().begin(), node->inputs().end(), is_inside)) continue;
     if (is(&*node, "Reshape")) {
       region.add_reshape(*node);
+    } else if (is(&*node, "Shape")) {
+      region.add_shape(*node);
     } else if (can_take_packed_rows(*node) && mask_alike(*node, first)) {
       if (!region.makes(node->input(0)) || !region.makes(node->input(1)) || !region.makes(node->input(2))) continue;
       graph.set_input(*node, kRanges, region.ranges());

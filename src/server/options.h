@@ -16,6 +16,7 @@ struct ModelSettings {
   std::map<std::string, std::string> external_sha256;
   bool strict = false;
   bool per_row_quantization = false;
+  bool skip_padding = false;
   int64_t keep_versions = 1;
 
   int64_t instances = 1;

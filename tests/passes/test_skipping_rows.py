@@ -12,7 +12,7 @@ LOWEST = float(np.finfo(np.float32).min)
 WIDTH = 16
 
 
-def encoder(f, penalty=LOWEST, as_condition=False):
+def encoder(f, penalty=LOWEST, as_condition=False, own_sizes=False):
     """Two layers, spelt as exporters do: the Reshapes take their sizes from an input, and positions are sliced."""
     keep = f.Unsqueeze("mask", [1, 2])
     mask = f.Where(f.Cast(keep, to=9), 0.0, penalty) if as_condition else f.Mul(f.Sub(1.0, keep), penalty)
@@ -23,6 +23,8 @@ def encoder(f, penalty=LOWEST, as_condition=False):
         q, k, v = (f.Reshape(f.MatMul(x, next(weights)), f.Concat(sizes, [-1, 4], axis=0)) for _ in range(3))
         scores = f.MatMul(f.Transpose(q, perm=[0, 2, 1, 3]), f.Transpose(k, perm=[0, 2, 3, 1]))
         heads = f.MatMul(f.Softmax(f.Add(scores, mask)), f.Transpose(v, perm=[0, 2, 1, 3]))
+        if own_sizes:
+            sizes = f.Gather(f.Shape(heads), [0, 2])
         joined = f.Reshape(f.Transpose(heads, perm=[0, 2, 1, 3]), f.Concat(sizes, [-1], axis=0))
         x = f.LayerNormalization(f.Add(f.MatMul(joined, next(weights)), x), normal(WIDTH))
         x = f.Add(f.Tanh(f.MatMul(x, next(weights))), x)
@@ -49,7 +51,7 @@ def first(f, x):
     return f.Gather(x, 0, axis=1)
 
 
-@pytest.mark.parametrize("spelling", [{}, {"as_condition": True}, {"penalty": -10000.0}])
+@pytest.mark.parametrize("spelling", [{}, {"as_condition": True}, {"own_sizes": True}, {"penalty": -10000.0}])
 @pytest.mark.parametrize("lengths", [(9, 2, 5), (1,), (3, 9, 1, 4, 4, 8, 7, 2, 6)])
 def test_skip_padding_computes_the_real_positions_alone(spelling, lengths):
     proto, feeds = build(**spelling), padded(*lengths)

@@ -10,6 +10,8 @@ namespace {
 
 // Input and output of a block whose weights stay in cache.
 constexpr int64_t kResidentFloats = 8192;
+// A run notices its cancellation between tasks. This many multiply-adds take a millisecond or two.
+constexpr double kMostTaskWork = 1 << 26;
 
 int64_t l2_floats() {
   static const int64_t floats = std::clamp<int64_t>(static_cast<int64_t>(cache_sizes().l2), 1 << 18, 1 << 21) / 4;
@@ -48,16 +50,18 @@ Blocking::Blocking(int64_t rows, int64_t panels, int64_t depth, int64_t row_floa
                                   : std::clamp<int64_t>(l2_floats() / 2 / pass_floats / kTileRows, 8, 64);
   // One block that is somewhat too large is cheaper than a second pass over the weights.
   row_blocks_ = tiles <= 2 * block_tiles ? 1 : divide_up(tiles, block_tiles);
+  const double work = static_cast<double>(std::max(rows, kTileRows)) * static_cast<double>(depth * columns);
+  panel_ranges_ = static_cast<int64_t>(
+      std::clamp(work / static_cast<double>(row_blocks_) / kMostTaskWork + 1, 1.0, static_cast<double>(panels)));
   if (threads == 1) return;
 
-  const double work = static_cast<double>(std::max(rows, kTileRows)) * static_cast<double>(depth * columns);
   const auto wanted = static_cast<int64_t>(std::clamp(work / kLeastTaskWork, 1.0, 8.0 * threads));
   // A thread keeps to its share of the larger factor, and reads all of the smaller.
   by_panels_ = columns > rows;
   if (!by_panels_) row_blocks_ = std::max(row_blocks_, std::min(wanted, tiles / (resident ? 2 : 8)));
   // One or two rows are fastest on several panels at a time.
   if (rows <= 2) panel_step_ = std::max<int64_t>(64 / panel_width(), 2);
-  panel_ranges_ = std::min(divide_up(panels, panel_step_), divide_up(wanted, row_blocks_));
+  panel_ranges_ = std::min(divide_up(panels, panel_step_), std::max(panel_ranges_, divide_up(wanted, row_blocks_)));
   row_blocks_ = std::max(row_blocks_, std::min(divide_up(wanted / 2, panel_ranges_), tiles / 2));
 }
 

@@ -138,10 +138,10 @@ class MoveRows final : public Operator {
   bool packs_;
 };
 
-// The shape for a Reshape that keeps the batch and the length, when its data is packed.
-class PackedShape final : public Operator {
+// The same for a shape, as a Reshape takes it or a Shape gives it.
+class MoveShape final : public Operator {
  public:
-  explicit PackedShape(Attributes& /*attributes*/) {}
+  MoveShape(Attributes& /*attributes*/, bool packs) : packs_(packs) {}
 
   void infer(Inference& io) const override { io.set(0, io.facts(0)); }
 
@@ -150,9 +150,12 @@ class PackedShape final : public Operator {
     if (ranges.is_all()) return io.set_output(0, io.take(0));
     auto* sizes = io.output<int64_t>(0);
     std::copy_n(io.input<int64_t>(0), io.input(0).size(), sizes);
-    sizes[0] = 1;
-    sizes[1] = ranges.offsets().back();
+    sizes[0] = packs_ ? 1 : ranges.batch();
+    sizes[1] = packs_ ? ranges.offsets().back() : ranges.length();
   }
+
+ private:
+  bool packs_;
 };
 
 }  // namespace
@@ -163,7 +166,8 @@ void add_packed_rows_ops(Registry& ops) {
   ops.add<MoveRows>("whimbrel.PackRows", since(1), true).inputs(2).moves_data();
   // It is a view whenever nothing is left out, which spares a run's output a copy.
   ops.add<MoveRows>("whimbrel.UnpackRows", since(1), false).inputs(2).view();
-  ops.add<PackedShape>("whimbrel.PackedShape", since(1)).inputs(2);
+  ops.add<MoveShape>("whimbrel.PackedShape", since(1), true).inputs(2);
+  ops.add<MoveShape>("whimbrel.UnpackedShape", since(1), false).inputs(2);
 }
 
 }  // namespace whimbrel

@@ -19,6 +19,7 @@ SessionOptions session_options(const ModelSettings& settings, int threads) {
           .device_id = static_cast<int>(settings.device),
           .intra_op_threads = threads,
           .per_row_quantization = settings.per_row_quantization,
+          .skip_padding = settings.skip_padding,
           .limits = settings.strict ? Limits::strict() : Limits(),
           // Somebody may be writing the file, which a mapping would not survive.
           .load_mode = LoadMode::Copy,
