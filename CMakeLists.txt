@@ -9,6 +9,7 @@ option(WHIMBREL_PYTHON "Build the Python package" OFF)
 option(WHIMBREL_GRPC "Let the server speak gRPC beside HTTP" ON)
 option(WHIMBREL_WERROR "Treat warnings as errors" OFF)
 set(WHIMBREL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+set(WHIMBREL_UNSANITIZED "" CACHE STRING "Targets that the sanitizers leave out")
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)

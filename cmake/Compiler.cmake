@@ -24,7 +24,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
 if(WHIMBREL_SANITIZE)
-  add_compile_options(-fsanitize=${WHIMBREL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # The libraries in WHIMBREL_UNSANITIZED keep a release's flags, so ccache has their objects already.
+  set(sanitizer_options -O0 -g1 -fsanitize=${WHIMBREL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options("$<$<NOT:$<IN_LIST:$<TARGET_PROPERTY:NAME>,${WHIMBREL_UNSANITIZED}>>:${sanitizer_options}>")
   add_link_options(-fsanitize=${WHIMBREL_SANITIZE})
 endif()
 
