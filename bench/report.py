@@ -70,14 +70,16 @@ class Table:
                     f"lowest {min(speedups):.2f}x, over {len(speedups)} rows."
                 )
         for build in dict.fromkeys(build for result in results for build in result.errors):
-            worst = max(result.errors.get(build, 0.0) for result in results)
-            lines.append(f"Largest difference of {OURS} {build} from the reference: {worst:.1e}.")
+            worst = max(result.errors.get(build, 0.0) / result.tolerance for result in results)
+            lines.append(
+                f"The differences of {OURS} {build} from the reference use at most {worst:.0%} of a tolerance."
+            )
         for result in results:
             lines += [
                 f"{name} failed on {result.row}: {why.strip().splitlines()[-1]}"
                 for name, why in result.failures.items()
             ]
-        return "\n".join(f"- {line}" for line in lines)
+        return "\n".join(f"- {line}" for line in dict.fromkeys(lines))
 
     def markdown(self, results: Sequence[Result]) -> str:
         return "\n".join([self.header(), *map(self.line, results), "", self.summary(results), ""])
