@@ -1,6 +1,7 @@
 // The QDQ form: float operators between DequantizeLinear and QuantizeLinear become integer ones, and weights that
 // DequantizeLinear would widen stay narrow.
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/gemm/block.h"
 #include "model/builder.h"
@@ -45,6 +46,27 @@ bool is_plain_product(const Node& node) {
   return node.input(2) == nullptr || (node.attribute("beta", 1.0F) == 1 && node.input(2)->facts.shape == Dims{columns});
 }
 
+// Quantizers write a bias in whole units of the sums, and folding has made floats of it. Added to the sums again, it
+// gives the very codes that QLinearConv does; a rounding more would flip a few, and later layers multiply those.
+void recover_integer_bias(IntegerInputs& inputs, Builder& builder) {
+  if (!is_float(inputs.bias) || !inputs.bias->constant || inputs.bias->rank() != 1) return;
+  // With any sum that is not checked for overflow, this still fits.
+  constexpr float kLargest = 1 << 23;
+  const Floats scales = floats_of(*inputs.scale);
+  Floats rest = floats_of(*inputs.bias);
+  if (scales.size() != 1 && scales.size() != rest.size()) return;
+  std::vector<int32_t> units(rest.size());
+  for (size_t c = 0; c < rest.size(); ++c) {
+    const float unit = *scalar(inputs.x_scale) * scales[c % scales.size()];
+    const float count = std::nearbyint(rest[c] / unit);
+    if (!(std::abs(count) <= kLargest) || count * unit != rest[c]) continue;
+    units[c] = static_cast<int32_t>(count);
+    rest[c] = 0;
+  }
+  inputs.integer_bias = builder.constant(Tensor::from({std::ssize(units)}, units));
+  inputs.bias = builder.constant(Tensor::from({std::ssize(rest)}, rest));
+}
+
 void fuse_product(Graph& graph, Node& node) {
   const bool convolves = is(&node, "Conv");
   const Node* weight = convolves || is_plain_product(node) ? narrow_weight(node.input(1)) : nullptr;
@@ -56,13 +78,14 @@ void fuse_product(Graph& graph, Node& node) {
 
   const Node* input = made_by(node.input(0), "DequantizeLinear");
   if (constant_format(input) && is_byte(codes->facts.type) && is_per_channel(*weight, channel_axis)) {
-    const IntegerInputs inputs{.x = input->input(0),
-                               .w = codes,
-                               .bias = node.input(2),
-                               .scale = weight->input(1),
-                               .x_scale = input->input(1),
-                               .x_zero = input->input(2),
-                               .w_zero = weight->input(2)};
+    IntegerInputs inputs{.x = input->input(0),
+                         .w = codes,
+                         .bias = node.input(2),
+                         .scale = weight->input(1),
+                         .x_scale = input->input(1),
+                         .x_zero = input->input(2),
+                         .w_zero = weight->input(2)};
+    recover_integer_bias(inputs, builder);
     return take_place(graph, node,
                       convolves ? builder.add(kIntegerConv, inputs.list(), node.attributes)
                                 : builder.add(kIntegerMatMul, inputs.list(), {{"transB", transposed}}));

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from graphs import Formula, assert_close, assert_matches_ort, free_shapes, normal, operators_run, run
+from graphs import Formula, assert_close, assert_matches_ort, free_shapes, normal, operators_run, run, run_ort
 from quantized import assert_same_codes, codes, scales, weights
 
 U8, I8, F32 = np.uint8, np.int8, np.float32
@@ -136,3 +136,16 @@ def test_a_table_is_dequantized_after_the_lookup():
     proto = f.model(free_shapes(feeds), f.Gather(f.DequantizeLinear(codes(U8, 9, 4), 0.1, U8(7)), "x"))
     assert_matches_ort(proto, feeds)
     assert operators_run(proto, feeds) == ["Gather", "DequantizeLinear"]
+
+
+def test_a_qdq_convolution_with_an_integer_bias_gives_the_very_codes_of_qlinear_conv():
+    random, x_scale, y_scale = np.random.default_rng(0), np.float32(0.0173), np.float32(0.061)
+    x = random.integers(0, 256, (1, 16, 160, 160), dtype=np.uint8)
+    w, bias = random.integers(-50, 50, (64, 16, 1, 1), dtype=np.int8), random.integers(-9999, 9999, 64, dtype=np.int32)
+    scales, zero = random.uniform(0.004, 0.02, 64).astype(np.float32), np.uint8(120)
+    f, g = Formula(), Formula()
+    operands = [("x", x_scale, zero), (w, scales), (bias, x_scale * scales)]
+    sums = f.Conv(*(f.DequantizeLinear(*operand, axis=0) for operand in operands))
+    direct = g.QLinearConv("x", x_scale, zero, w, scales, np.zeros(64, np.int8), y_scale, zero, bias)
+    actual = run(f.model({"x": x}, f.QuantizeLinear(sums, y_scale, zero)), {"x": x})
+    assert_close(actual, run_ort(g.model({"x": x}, direct), {"x": x}))
