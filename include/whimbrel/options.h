@@ -27,6 +27,11 @@ enum class OptimizationLevel {
   All,    ///< Also fusions and layouts of the engine's own.
 };
 
+enum class Precision {
+  Float32,   ///< Every operator computes in the precision of its types.
+  BFloat16,  ///< Products with constant float32 weights round both factors to bfloat16, and sum in float32.
+};
+
 enum class LoadMode {
   Default,       ///< Maps the files while loading. They may be overwritten afterwards.
   Copy,          ///< Reads them into memory first, so they may change even during the load.
@@ -58,6 +63,8 @@ struct SessionOptions {
   OptimizationLevel optimization = OptimizationLevel::All;
   /// Passes to leave out, from pass_names().
   std::vector<std::string> disabled_passes = {};
+  /// BFloat16 needs a CPU with AVX512-BF16, and is ProviderUnavailable on any other.
+  Precision precision = Precision::Float32;
   /// Turns off the transforms that enlarge weights to save arithmetic.
   bool low_memory = false;
   /// Dynamically quantized matrix products take a range for each row and not for the whole tensor, so that a row's
@@ -108,6 +115,8 @@ struct RunOptions {
   bool require_finite = false;
   /// As in SessionOptions, for this run.
   bool skip_padding = false;
+  /// With skip_padding: how many positions of each row of the batch are computed, whatever the mask says of them.
+  std::vector<std::int64_t> row_lengths = {};
   /// Prints each node to standard error as it finishes.
   bool verbose = false;
   /// If set, an event for each node is appended to it.
