@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="the servers take turns so often (default: 3)")
     parser.add_argument("--overload-seconds", type=float, default=120, help="(default: 120)")
     parser.add_argument("--swaps", type=int, default=20, help="(default: 20)")
-    batching = "--max-batch-rows=32 --pad=input_ids=0 --skip-padding --max-padding=16"
+    batching = "--max-batch-rows=32 --pad=input_ids=0 --max-padding=16"
     parser.add_argument("--flags", type=str.split, default=batching, help="for MiniLM (default: %(default)s)")
     parser.add_argument("--plot", default="build/server-latency.png", help="(default: %(default)s)")
     options = parser.parse_args()

@@ -44,11 +44,8 @@ def _batcher_and_pool(path: Path) -> Iterator[Send]:
     whimbrel = engine_module(OURS)
     described = open_session(OURS, path, load_mode="metadata_only")
 
-    def configure(options: Any, _context: Any) -> None:
-        options.skip_padding = True
-
     with (
-        whimbrel.InstancePool(path, _run, configure=configure) as pool,
+        whimbrel.InstancePool(path, _run) as pool,
         whimbrel.TensorBatcher(described, execute=pool.run, max_padding=None) as batcher,
     ):
         yield batcher.run

@@ -115,7 +115,7 @@ struct RunOptions {
   bool require_finite = false;
   /// As in SessionOptions, for this run.
   bool skip_padding = false;
-  /// With skip_padding: how many positions of each row of the batch are computed, whatever the mask says of them.
+  /// Without skip_padding: each row's length before the batch was padded. Masked positions past it are left out.
   std::vector<std::int64_t> row_lengths = {};
   /// Prints each node to standard error as it finishes.
   bool verbose = false;

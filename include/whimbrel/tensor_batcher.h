@@ -14,7 +14,7 @@ struct TensorBatcherOptions {
   /// What fills an input's rows up to the longest; 0 for those that are not named.
   std::map<std::string, double> pad_values = {};
   /// Runs a batch in the session's place, for example on an InstancePool. It returns all outputs.
-  std::function<std::vector<Value>(const Inputs&, std::stop_token)> execute = nullptr;
+  std::function<std::vector<Value>(const Inputs&, const RunOptions&)> execute = nullptr;
 };
 
 /// Pads, stacks, runs, splits and unpads requests for a session. Any threads may call it at once.

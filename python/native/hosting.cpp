@@ -136,11 +136,12 @@ BatcherHost* tensor_batcher(const Session& session, nb::handle options, const nb
   TensorBatcherOptions settings{batcher_options(options)};
   for (const auto& [name, value] : pad_values) settings.pad_values[text_from_python(name)] = nb::cast<double>(value);
   if (!execute.is_none()) {
-    settings.execute = [call = share(execute)](const Inputs& inputs, const std::stop_token& stop) {
+    settings.execute = [call = share(execute)](const Inputs& inputs, const RunOptions& run) {
       return in_python([&] {
         nb::dict feeds;
         for (const auto& [name, value] : inputs) feeds[text_to_python(name)] = value_to_python(value);
-        const nb::object outputs = nb::handle(call.get())(feeds, Stop{stop});
+        const nb::list lengths = list_of(run.row_lengths, [](int64_t length) { return nb::int_(length); });
+        const nb::object outputs = nb::handle(call.get())(feeds, Stop{run.stop_token}, lengths);
         if (nb::isinstance<nb::str>(outputs)) throw Error(ErrorCode::InvalidArgument, text_from_python(outputs));
         return value_from_python(outputs).take_items();
       });

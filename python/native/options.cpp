@@ -139,6 +139,10 @@ RunOptions run_options_from_python(nb::handle options) {
                     .skip_padding = flag(options, "skip_padding"),
                     .verbose = flag(options, "verbose"),
                     .stop_token = nb::cast<const Stop&>(options.attr("_stop")).token};
+  for (const nb::handle length : options.attr("row_lengths")) {
+    if (!nb::try_cast(length, result.row_lengths.emplace_back()))
+      throw Error(ErrorCode::InvalidArgument, "row_lengths must hold integers");
+  }
   if (!options.attr("seed").is_none()) result.seed = field<uint64_t>(options, "seed", "an integer in [0, 2**64)");
   if (!options.attr("deadline").is_none())
     result.deadline = deadline_from_python(field<double>(options, "deadline", "a time.monotonic() value"));

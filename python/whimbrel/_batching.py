@@ -111,10 +111,11 @@ class TensorBatcher(Host[Mapping[str, Any], list[Any]]):
             message = "the model is dynamically quantized, so a batched result depends on its neighbours"
             warnings.warn(f"{message}; see per_row_quantization", stacklevel=2)
 
-        def run_batch(feeds: dict[str, Any], stop: _native.StopSource) -> list[Any] | str:
+        def run_batch(feeds: dict[str, Any], stop: _native.StopSource, row_lengths: list[int]) -> list[Any] | str:
             assert execute is not None
             try:
-                outputs = execute({name: from_engine(plain) for name, plain in feeds.items()}, options_for(stop))
+                arrays = {name: from_engine(plain) for name, plain in feeds.items()}
+                outputs = execute(arrays, options_for(stop, row_lengths))
             except InvalidArgument as error:
                 return str(error)  # The engine then finds the request that is at fault.
             return [to_engine(output, None) for output in outputs]

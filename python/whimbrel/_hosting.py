@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from whimbrel._native import StopSource
@@ -17,9 +17,9 @@ Done = Callable[[Any, BaseException | None], None]
 _BLOCK, _REFUSE, _DEFER = range(3)
 
 
-def options_for(stop: StopSource) -> RunOptions:
+def options_for(stop: StopSource, row_lengths: Sequence[int] = ()) -> RunOptions:
     """For a callback to pass to `run`. Its `terminate` tells whether the work is still wanted."""
-    options = RunOptions()
+    options = RunOptions(row_lengths=row_lengths)
     options._stop = stop
     return options
 

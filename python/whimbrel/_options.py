@@ -1,5 +1,6 @@
 """Options of sessions and runs, under ONNX Runtime's names where it has them. native/options.cpp reads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, Protocol
@@ -92,6 +93,8 @@ class RunOptions(OrtRunSettings):
     """Stops at the first node that makes a NaN or an infinity, and names it."""
     skip_padding: bool = False
     """As in `SessionOptions`, for this run."""
+    row_lengths: Sequence[int] = ()
+    """Without `skip_padding`: each row's length before the batch was padded. Masked positions past it are left out."""
     verbose: bool = False
     """Prints each node to standard error as it finishes."""
     events: list[NodeEvent] | None = None

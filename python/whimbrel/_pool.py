@@ -106,7 +106,7 @@ class InstancePool(Host[Request, Response]):
                 InstanceContext(index, generation, threads), options_for(stop)
             ),
             _destroy,
-            lambda instance, request, stop: executor(instance, request, options_for(stop)),
+            lambda instance, job, stop: executor(instance, job[0], options_for(stop, job[1])),
             lambda error: int(FailureKind(classifier(error))),
             SimpleNamespace(
                 instances=instances,
@@ -125,4 +125,4 @@ class InstancePool(Host[Request, Response]):
         return dict(json.loads(self._core.diagnostics()))
 
     def _enter(self, request: Request, options: RunOptions | None, when_full: int, done: Done | None) -> Any:
-        return self._core.enter(request, options, when_full, done)
+        return self._core.enter((request, options.row_lengths if options else ()), options, when_full, done)

@@ -35,6 +35,22 @@ std::vector<const Step*> needed_steps(const Plan& plan, std::vector<Variable>& v
   return steps;
 }
 
+std::vector<int> find_updated_inputs(const Plan& plan, const std::vector<const Step*>& steps,
+                                     const std::vector<Variable>& variables, size_t results) {
+  std::vector<int> updated(results, -1);
+  for (const Step* step : steps) {
+    if (!step->op) continue;
+    for (const auto& [output, input] : step->entry->cache_outputs_and_inputs) {
+      if (output >= std::ssize(step->outputs) || input >= std::ssize(step->inputs)) continue;
+      const auto cache = std::find(plan.inputs.begin(), plan.inputs.end(), step->inputs[input]);
+      const int32_t result = step->outputs[output] >= 0 ? variables[step->outputs[output]].result : -1;
+      if (result >= 0 && cache != plan.inputs.end() && variables[*cache].reads == 1)
+        updated[result] = static_cast<int>(cache - plan.inputs.begin());
+    }
+  }
+  return updated;
+}
+
 std::string list_unsupported(const std::vector<const Step*>& steps) {
   std::map<std::string_view, std::vector<std::string_view>> nodes_by_operator;
   for (const Step* step : steps) {
@@ -61,6 +77,7 @@ Schedule::Schedule(const Plan& whole, const std::vector<int>& requested, int mos
   }
   const std::vector<const Step*> steps = needed_steps(plan, variables);
   unsupported = list_unsupported(steps);
+  updated_inputs = find_updated_inputs(plan, steps, variables, requested.size());
 
   std::vector<ValueId> free_slots;
   const auto place = [&](ValueId id) {

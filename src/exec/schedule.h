@@ -41,6 +41,8 @@ struct Schedule {
   // A slot for each of the plan's inputs, or kNoValue where it is not needed.
   std::vector<ValueId> inputs;
   std::vector<Operand> results;
+  // For each result: the input that it is a cache update of, and that nothing else reads; or -1.
+  std::vector<int> updated_inputs;
   int slots = 0;
   // Of any one step.
   size_t most_operands = 0;

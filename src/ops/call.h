@@ -29,6 +29,7 @@ class RunContext {
   const std::shared_ptr<Allocator>& allocator;
   // From the options of the run or of its session.
   bool skip_padding = false;
+  std::span<const int64_t> row_lengths;
 };
 
 // An input or output of one execution.

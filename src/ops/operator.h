@@ -24,6 +24,8 @@ class Preparation {
   virtual std::shared_ptr<const Subgraph> subgraph(std::string_view attribute) = 0;
   // SessionOptions::low_memory.
   virtual bool low_memory() const = 0;
+  // SessionOptions::precision is BFloat16.
+  virtual bool allows_bfloat16() const { return false; }
 
  protected:
   ~Preparation() = default;

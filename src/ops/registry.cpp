@@ -15,6 +15,11 @@ OperatorEntry& OperatorEntry::in_place(int input) {
   return *this;
 }
 
+OperatorEntry& OperatorEntry::updates_cache(int output, int input) {
+  cache_outputs_and_inputs.emplace_back(output, input);
+  return *this;
+}
+
 OperatorEntry& OperatorEntry::elementwise() {
   is_elementwise = true;
   return in_place(0).in_place(1);

@@ -41,6 +41,7 @@ struct OperatorEntry {
   int least_inputs = 1;
   int most_inputs = 1;
   uint32_t in_place_inputs = 0;
+  std::vector<std::pair<int, int>> cache_outputs_and_inputs;
   HalfInputs half_inputs = HalfInputs::Widen;
   bool is_view = false;
   bool is_elementwise = false;
@@ -52,6 +53,8 @@ struct OperatorEntry {
   OperatorEntry& inputs(int count) { return inputs(count, count); }
   // Output 0 may overwrite this input, where their types and shapes agree.
   OperatorEntry& in_place(int input = 0);
+  // The output is the input with some rows replaced. A caller may give both one buffer, which spares a copy.
+  OperatorEntry& updates_cache(int output, int input);
   // Each output element depends only on the (broadcast) input elements at its position, whatever the layout.
   // It implies in_place(0) and in_place(1).
   OperatorEntry& elementwise();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/linear/fused_attention.h"
 #include "passes/edges.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
@@ -8,10 +9,9 @@
 namespace whimbrel {
 namespace {
 
+using namespace fused_attention;
+
 constexpr int kHighestRank = 4;
-// Inputs of the fused node.
-constexpr int kMask = 3;
-constexpr int kKeep = 4;
 
 // A factor of one of the two products, with the scalings and the transposition that lead up to it.
 struct Operand {

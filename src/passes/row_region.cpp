@@ -16,14 +16,17 @@ bool is_variable(const Edge* edge) { return edge != nullptr && !edge->constant; 
 
 }  // namespace
 
+bool is_weight_product(const Node* node) {
+  if (!is(node, "whimbrel.MatMul")) return is(node, "whimbrel.MatMulGroup") || is(node, kBlockMatMul);
+  return node->input(1)->rank() == 2 && node->attribute<int64_t>("transA", 0) == 0;
+}
+
 bool works_by_position(const Node& node, const Registry& operators) {
   const OperatorEntry* entry = operators.find(node);
   if (entry == nullptr || !is(&node, node.op) || !is_float(node.output())) return false;
   const int rank = node.output()->rank();
   const bool is_group = is(&node, "whimbrel.MatMulGroup");
-  const bool is_plain =
-      is(&node, "whimbrel.MatMul") && node.input(1)->rank() == 2 && node.attribute<int64_t>("transA", 0) == 0;
-  const bool is_product = is_group || is_plain || is(&node, kBlockMatMul);
+  const bool is_product = is_weight_product(&node);
   const bool is_norm = is(&node, "LayerNormalization") || is(&node, "RMSNormalization");
   const auto axis = node.attribute<int64_t>("axis", -1);
   if (rank < 3 || (!is_group && node.outputs().size() > 1)) return false;
@@ -91,44 +94,40 @@ void RowRegion::move_outputs(Node& node) {
     graph_.set_output(moved, i, like(plain));
     graph_.set_output(builder.node("whimbrel.UnpackRows", {moved.output(i), ranges()}, {}, 0), 0, plain);
     graph_.set_output(node, i, nullptr);
-    is_made_.insert(plain);
-    results_.push_back(plain);
+    results_.insert(plain);
   }
 }
 
-bool RowRegion::add_by_position(Node& node) {
+void RowRegion::add_by_position(Node& node) {
   for (const Edge* input : node.inputs()) {
-    if (is_variable(input) && !assumes_sizes_of(input) && !is_ready_(input)) return false;
+    if (is_variable(input) && !assumes_sizes_of(input) && !is_ready_(input)) return;
   }
   for (int i = 0; i < node.explicit_inputs(); ++i) {
     if (is_variable(node.input(i))) graph_.set_input(node, i, packed(node.input(i), node));
   }
   move_outputs(node);
-  return true;
 }
 
-bool RowRegion::add_reshape(Node& node) {
-  if (!makes(node.input(0)) || node.input(1) == nullptr || node.output()->rank() < 3) return false;
+void RowRegion::add_reshape(Node& node) {
+  if (!makes(node.input(0)) || node.input(1) == nullptr || node.output()->rank() < 3) return;
   if (!assumes_sizes_of(node.output())) {
     const auto has_them = [&](const Edge* input) {
       return input->facts.kind == ValueKind::Tensor && input->rank() >= 2 &&
              leading_sizes(input) == leading_sizes(node.output());
     };
     const auto witness = std::find_if(graph_.inputs().begin(), graph_.inputs().end(), has_them);
-    if (witness == graph_.inputs().end()) return false;
+    if (witness == graph_.inputs().end()) return;
     check_in_runs(*witness);
   }
   graph_.set_input(node, 1, Builder(graph_, node).add("whimbrel.PackedShape", {node.input(1), ranges()}));
   add_aware(node, 1);
-  return true;
 }
 
-bool RowRegion::add_shape(Node& node) {
-  if (!makes(node.input(0)) || !node.attributes.empty()) return false;
+void RowRegion::add_shape(Node& node) {
+  if (!makes(node.input(0)) || !node.attributes.empty()) return;
   Edge* sizes = Builder(graph_, node).add("Shape", {packed_.at(node.input(0))});
   graph_.set_output(Builder(graph_, node).node("whimbrel.UnpackedShape", {sizes, ranges()}, {}, 0), 0, node.output());
   graph_.set_output(node, 0, nullptr);
-  return true;
 }
 
 void RowRegion::add_aware(Node& node, int inputs) {

@@ -9,6 +9,9 @@
 
 namespace whimbrel {
 
+// A fused product of rows with float or block-quantized weights.
+bool is_weight_product(const Node* node);
+
 // Whether each position (batch, step) of a node's float outputs depends on that position of its variable inputs alone.
 bool works_by_position(const Node& node, const Registry& operators);
 
@@ -23,14 +26,14 @@ class RowRegion {
   RowRegion(Graph& graph, Node& chooser, std::function<bool(const Edge*)> is_ready);
 
   Edge* ranges() const { return chooser_.output(); }
-  bool makes(const Edge* edge) const { return edge != nullptr && is_made_.contains(edge); }
+  bool makes(const Edge* edge) const { return edge != nullptr && results_.contains(edge); }
   // The plain forms of its nodes' outputs.
-  const std::vector<Edge*>& results() const { return results_; }
+  const std::unordered_set<const Edge*>& results() const { return results_; }
 
   // Each takes a node in, if that is valid. They are called in running order.
-  bool add_by_position(Node& node);
-  bool add_reshape(Node& node);
-  bool add_shape(Node& node);
+  void add_by_position(Node& node);
+  void add_reshape(Node& node);
+  void add_shape(Node& node);
   // For a node that knows the packed form. Its first `inputs` are made in the region.
   void add_aware(Node& node, int inputs);
 
@@ -48,8 +51,7 @@ class RowRegion {
   Dim packed_batch_;
   Dim packed_length_;
   std::unordered_map<const Edge*, Edge*> packed_;
-  std::unordered_set<const Edge*> is_made_;
-  std::vector<Edge*> results_;
+  std::unordered_set<const Edge*> results_;
 };
 
 }  // namespace whimbrel

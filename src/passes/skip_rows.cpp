@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "model/builder.h"
+#include "ops/linear/fused_attention.h"
 #include "passes/edges.h"
 #include "passes/passes.h"
 #include "passes/row_region.h"
@@ -9,16 +10,10 @@
 namespace whimbrel {
 namespace {
 
-// Inputs of the fused attention.
-constexpr int kMask = 3;
-constexpr int kKeep = 4;
-constexpr int kRanges = 5;
+using namespace fused_attention;
+
 // Each region costs a walk over the graph.
 constexpr int kMostRegions = 4;
-
-bool is_product(const Node* node) {
-  return node != nullptr && node->op.starts_with("whimbrel.") && node->op.find("MatMul") != std::string::npos;
-}
 
 std::unordered_set<const Node*> nodes_before(const Graph& graph, const Node& end) {
   std::unordered_set<const Node*> nodes{nullptr};
@@ -74,7 +69,7 @@ bool narrow_to(Graph& graph, const Node& selection, const Registry& operators) {
       !works_by_position(*selection.input(0)->producer, operators))
     return false;
   std::vector<Node*> nodes = nodes_feeding_only(graph, selection, operators);
-  nodes.erase(nodes.begin(), std::find_if(nodes.begin(), nodes.end(), is_product));
+  nodes.erase(nodes.begin(), std::find_if(nodes.begin(), nodes.end(), is_weight_product));
   if (nodes.empty()) return true;
   Node& chooser = Builder(graph, *nodes[0])
                       .node("whimbrel.SlicedRows", {nodes[0]->input(0)},
@@ -108,7 +103,8 @@ Edge* projected_value(const Node& attention, const Registry& operators) {
   for (int i = 0; i < 3; ++i) {
     const Node* reshape = made_by(attention.input(i), "Reshape");
     const Node* product = reshape != nullptr ? reshape->input(0)->producer : nullptr;
-    if (!is_product(product) || !works_by_position(*product, operators) || (i > 0 && product->input(0) != source))
+    if (!is_weight_product(product) || !works_by_position(*product, operators) ||
+        (i > 0 && product->input(0) != source))
       return nullptr;
     source = product->input(0);
   }
@@ -150,7 +146,7 @@ void skip_padding_from(Graph& graph, Node& first, Edge* source, const Registry& 
     return edge->output_uses == 0 && std::all_of(edge->uses.begin(), edge->uses.end(),
                                                  [](Use use) { return reads_first_position_only(*use.node); });
   };
-  chooser.set("padding_is_unread", std::all_of(region.results().begin(), region.results().end(), hides_padding));
+  chooser.set("padding_is_unread", std::ranges::all_of(region.results(), hides_padding));
 }
 
 }  // namespace

@@ -123,6 +123,7 @@ class BatchRunner {
  private:
   // Empty if the outputs show that they cannot be unpadded.
   std::vector<detail::Outcome> run_together(const std::vector<const Request*>& requests, const std::stop_token& stop) {
+    RunOptions run{.stop_token = stop};
     int64_t rows = 0;
     int64_t longest = 0;
     int64_t shortest = INT64_MAX;
@@ -131,9 +132,10 @@ class BatchRunner {
       longest = std::max(longest, request->length);
       shortest = std::min(shortest, request->length);
     }
+    for (size_t i = 0; shortest < longest && i < requests.size(); ++i)
+      run.row_lengths.insert(run.row_lengths.end(), requests[i]->rows, requests[i]->length);
     const Inputs inputs = requests.size() == 1 ? requests[0]->inputs : stack(requests, rows, longest);
-    const std::vector<Value> outputs =
-        options_.execute ? options_.execute(inputs, stop) : session_.run(inputs, {}, {.stop_token = stop});
+    const std::vector<Value> outputs = options_.execute ? options_.execute(inputs, run) : session_.run(inputs, {}, run);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Shape& shape = outputs[i].tensor().shape();
       if (shape.empty() || shape[0] != rows)

@@ -21,18 +21,30 @@ bool overlaps(const Tensor& tensor, const Value& value) {
   return start(tensor) < start(other) + other.byte_size() && start(other) < start(tensor) + tensor.byte_size();
 }
 
+bool is_same_tensor(const Tensor& tensor, const Value& value) {
+  return value.kind() == ValueKind::Tensor && value.tensor().raw_data() == tensor.raw_data() &&
+         value.tensor().type() == tensor.type() && value.tensor().shape() == tensor.shape();
+}
+
+void check_apart(const OutputBuffers& buffers) {
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) {
+      if (!overlaps(buffers[i].second, buffers[j].second)) continue;
+      fail(ErrorCode::InvalidArgument, "the buffers for '{}' and '{}' overlap", buffers[j].first, buffers[i].first);
+    }
+  }
+}
+
 // The buffers that a run may write to while it still reads its inputs. One that is also an input, as a recurrent state
-// often is, is left out, and filled at the end.
-std::vector<Tensor> safe_homes(const OutputBuffers& buffers, const std::vector<Value>& inputs) {
+// often is, is left out and filled at the end, unless it is a cache that is updated where it lies.
+std::vector<Tensor> safe_homes(const OutputBuffers& buffers, const std::vector<Value>& inputs,
+                               const Schedule& schedule) {
   std::vector<Tensor> homes;
   for (size_t i = 0; i < buffers.size(); ++i) {
     const Tensor& buffer = buffers[i].second;
-    for (size_t j = 0; j < i; ++j) {
-      if (!overlaps(buffer, buffers[j].second)) continue;
-      fail(ErrorCode::InvalidArgument, "the buffers for '{}' and '{}' overlap", buffers[j].first, buffers[i].first);
-    }
-    const bool is_read =
-        std::any_of(inputs.begin(), inputs.end(), [&](const Value& input) { return overlaps(buffer, input); });
+    bool is_read = false;
+    for (int j = 0; j < std::ssize(inputs) && !is_read; ++j)
+      is_read = overlaps(buffer, inputs[j]) && (schedule.updated_inputs[i] != j || !is_same_tensor(buffer, inputs[j]));
     homes.push_back(is_read ? Tensor() : buffer);
   }
   return homes;
@@ -79,6 +91,7 @@ std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const
   std::vector<Value> results;
   model_->source().naming_errors([&] {
     const Binding binding = model_->description()->signature.bind(inputs, names);
+    if (buffers != nullptr) check_apart(*buffers);
     const auto work = [&] {
       results = model_->delegate() != nullptr ? delegate(inputs, names, binding, options, stop.if_possible(), buffers)
                                               : execute(binding, options, stop.if_possible(), buffers);
@@ -103,12 +116,14 @@ std::vector<Value> Runner::execute(const Binding& binding, const RunOptions& opt
       signature.check_missing(i);
     }
   }
-  const std::vector<Tensor> homes = buffers != nullptr ? safe_homes(*buffers, inputs) : std::vector<Tensor>();
+  const std::vector<Tensor> homes =
+      buffers != nullptr ? safe_homes(*buffers, inputs, *schedule) : std::vector<Tensor>();
 
   const Workspaces::Lease workspace(workspaces_);
   Run run(Compute(options_.intra_op_threads, workspace.arena(), stop, private_pool_ ? &*private_pool_ : nullptr),
           options_.limits, result_allocator_, options, device_.get());
   run.skip_padding = options.skip_padding || options_.skip_padding;
+  run.row_lengths = options.row_lengths;
   std::vector<Value> results = run.execute(*schedule, inputs, homes);
   if (buffers != nullptr) deliver(results, *buffers);
   return results;
@@ -129,7 +144,6 @@ std::vector<Value> Runner::delegate(const Inputs& inputs, Strings names, const B
     if (binding.inputs[i] == nullptr) signature.check_missing(i);
   }
   if (names.empty()) std::ranges::transform(signature.outputs(), std::back_inserter(names), &ValueInfo::name);
-  if (buffers != nullptr) safe_homes(*buffers, {});
   const auto check_stop = [&] {
     if (stop != nullptr && stop->stop_requested())
       fail(ErrorCode::Cancelled, "the run was cancelled: {}", stop->reason());

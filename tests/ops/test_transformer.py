@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphs
 import whimbrel
 from graphs import (
     assert_close,
@@ -250,3 +251,36 @@ def test_bad_input_is_an_error_that_names_the_node_and_the_cause(words):
     op, arrays, arguments = BAD[words].values
     with pytest.raises(whimbrel.Error, match=f"subject.*{words}"):
         run_op(op, *arrays, **arguments)
+
+
+def test_a_cache_that_is_both_past_and_present_gets_only_its_new_rows():
+    shapes = [(1, 1, 64), (1, 1, 32), (1, 1, 32), (1, 2, 8, 16), (1, 2, 8, 16)]
+    arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    arguments = {"outputs": 3, "num_heads": 4, "kv_num_heads": 2}
+    proto, feeds = graphs.single("com.microsoft.GroupQueryAttention", *arrays, i32([3]), i32(4), **arguments)
+    expected = graphs.run_ort(proto, feeds)
+    for cache in arrays[3:]:
+        cache[:, :, 3:] = np.nan
+    results = [np.empty_like(expected[0]), *arrays[3:]]
+    graphs.session(proto).run_into({y.name: r for y, r in zip(proto.graph.output, results, strict=True)}, feeds)
+    graphs.assert_close(results[0], expected[0])
+    for cache, wanted in zip(results[1:], expected[1:], strict=True):
+        np.testing.assert_array_equal(cache[:, :, :4], wanted[:, :, :4])
+        assert np.isnan(cache[:, :, 4:]).all()
+
+
+@pytest.mark.parametrize("reads_past_afterwards", [False, True])
+def test_scattering_into_the_caller_s_cache_keeps_it_whole_for_other_readers_and_on_failure(reads_past_afterwards):
+    f = graphs.Formula(24)
+    feeds = {"past": normal(2, 4, 3), "new": normal(2, 1, 3), "at": np.array([1, 4])}
+    present = f.TensorScatter("past", "new", "at")
+    other = f.Sub(present, "past" if reads_past_afterwards else 0.0)
+    session = graphs.session(f.model(graphs.free_shapes(feeds), present, other))
+    buffers = {present: feeds["past"], other: np.empty((2, 4, 3), np.float32)}
+    with pytest.raises(whimbrel.InvalidArgument, match="do not fit"):
+        session.run_into(buffers, feeds)
+    np.testing.assert_array_equal(feeds["past"], normal(2, 4, 3))
+    feeds["at"] = np.array([1, 3])
+    expected = session.run(None, feeds)
+    session.run_into(buffers, feeds)
+    graphs.assert_close(list(buffers.values()), expected)

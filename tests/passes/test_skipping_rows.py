@@ -64,6 +64,16 @@ def test_skip_padding_computes_the_real_positions_alone(spelling, lengths):
 
 
 @pytest.mark.parametrize(
+    ("row_lengths", "computed"),
+    [([9, 4, 5], [9, 4, 5]), ([9, 1, 0], [9, 2, 5]), ([8, 2, 5], [9, 9, 9]), ([9, 2], [9, 9, 9])],
+)
+def test_row_lengths_leave_out_only_what_is_masked_and_past_them(row_lengths, computed):
+    proto, feeds = build(), padded(9, 2, 5)
+    expected = run_ort(proto, feeds)[0] * padded(*computed)["mask"][..., None]
+    assert_close(session(proto).run(None, feeds, whimbrel.RunOptions(row_lengths=row_lengths)), [expected])
+
+
+@pytest.mark.parametrize(
     ("tail", "spelling", "expected"),
     [
         (first, {}, [16, 16, 16, 16, 3, 3]),
@@ -118,3 +128,25 @@ def test_the_tensor_batcher_keeps_the_padding_that_a_caller_brings():
 
     for feeds, result in zip(requests, asyncio.run(main()), strict=True):
         assert_close(result, run_ort(proto, feeds))
+
+
+def test_the_tensor_batcher_leaves_out_its_own_padding_through_a_pool():
+    proto, rows = build(), []
+
+    def execute(instance, feeds, options):
+        options.events = []
+        outputs = instance.run(None, feeds, options)
+        rows.append(next(np.prod(e.input_shapes[0][:-1]) for e in options.events if "MatMul" in e.op_type))
+        return outputs
+
+    async def main():
+        with (
+            whimbrel.InstancePool(proto.SerializeToString(), execute) as pool,
+            whimbrel.TensorBatcher(
+                session(proto), execute=pool.run, max_rows=2, max_wait=3600, max_padding=None
+            ) as batcher,
+        ):
+            await asyncio.gather(*(batcher.run_async(padded(n, length=n)) for n in (2, 3, 9, 4)))
+
+    asyncio.run(main())
+    assert rows == [2, 3, 13]

@@ -1,3 +1,5 @@
+#include "ops/linear/fused_attention.h"
+
 #include <algorithm>
 #include <array>
 
@@ -8,6 +10,8 @@
 
 namespace whimbrel {
 namespace {
+
+using namespace fused_attention;
 
 constexpr size_t kRank = 4;
 
@@ -102,10 +106,6 @@ class FusedAttention final : public Operator {
   }
 
  private:
-  static constexpr int kMask = 3;
-  static constexpr int kKeep = 4;
-  static constexpr int kRanges = 5;
-
   static int64_t flops_of_item(const cpu::Attention& problem, int64_t queries, int64_t keys) {
     return 2 * problem.heads * queries * keys * (problem.key_depth + problem.value_depth);
   }

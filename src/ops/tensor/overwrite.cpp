@@ -100,12 +100,17 @@ class TensorScatter final : public Operator {
     const int64_t count = io.input(1).shape()[axis];
     const Tensor starts = io.has_input(2) ? index_input(io, 2) : Tensor();
     const Mover mover(io.input(1), cache);
-    for (int64_t line = 0; line < outer; ++line) {
-      int64_t start = io.has_input(2) ? starts.data<int64_t>()[line / (outer / cache.shape()[0])] : 0;
+    // The cache may be the caller's own, so nothing is written before all is checked.
+    Shape firsts = io.has_input(2) ? Shape(starts.values<int64_t>().begin(), starts.values<int64_t>().end())
+                                   : Shape(cache.shape()[0], 0);
+    for (int64_t& start : firsts) {
       if (circular_) start = (start % capacity + capacity) % capacity;
       if (start < 0 || count > capacity - (circular_ ? 0 : start)) {
         fail(ErrorCode::InvalidArgument, "{} positions from index {} do not fit a cache of {}", count, start, capacity);
       }
+    }
+    for (int64_t line = 0; line < outer; ++line) {
+      const int64_t start = firsts[line / (outer / cache.shape()[0])];
       const int64_t straight = std::min(count, capacity - start);
       mover.copy(line * count * width, (line * capacity + start) * width, straight * width);
       mover.copy((line * count + straight) * width, line * capacity * width, (count - straight) * width);
@@ -122,7 +127,7 @@ class TensorScatter final : public Operator {
 void add_overwrite_ops(Registry& ops) {
   ops.add<Trilu>("Trilu", since(14)).inputs(1, 2).moves_data();
   ops.add<ReverseSequence>("ReverseSequence", since(10)).inputs(2).moves_data();
-  ops.add<TensorScatter>("TensorScatter", since(24)).inputs(2, 3).in_place().moves_data();
+  ops.add<TensorScatter>("TensorScatter", since(24)).inputs(2, 3).in_place().updates_cache(0, 0).moves_data();
 }
 
 }  // namespace whimbrel

@@ -233,9 +233,11 @@ class GroupQueryAttention final : public Operator {
     Tensor rows = in_output ? io.output(1 + part) : io.temporary(ElementType::Float32, sizes);
     const Tensor past = io.has_input(kPast) ? coding.decode(io, io.input(kPast + part)) : Tensor();
     const Heads<float> all(rows, 0);
+    const bool in_place = rows.raw_data() == past.raw_data();
     for (int64_t batch = 0; batch < sizes[0]; ++batch) {
-      if (step.kept[batch] > 0) Heads<float>(past, 0).copy_rows(batch, step.kept[batch], all, 0);
       fresh.copy_rows(batch, step.added[batch], all, step.kept[batch]);
+      if (in_place) continue;
+      if (step.kept[batch] > 0) Heads<float>(past, 0).copy_rows(batch, step.kept[batch], all, 0);
       zero_rows_from(all, batch, step.kept[batch] + step.added[batch]);
     }
     if (!in_output && io.has_output(1 + part)) store(io, part, rows, step);
@@ -305,7 +307,10 @@ class GroupQueryAttention final : public Operator {
 }  // namespace
 
 void add_group_query_attention_ops(Registry& ops) {
-  ops.add<GroupQueryAttention>("com.microsoft.GroupQueryAttention", since(1)).inputs(1, 17);
+  ops.add<GroupQueryAttention>("com.microsoft.GroupQueryAttention", since(1))
+      .inputs(1, 17)
+      .updates_cache(1, kPast)
+      .updates_cache(2, kPast + 1);
 }
 
 }  // namespace whimbrel

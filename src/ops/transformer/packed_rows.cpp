@@ -52,7 +52,7 @@ class SlicedRows final : public RowChoice {
 // float to add, or a condition whose other keys get `fill`.
 //
 // If the graph reads only first positions, and the mask is so low that the keys have no weight, nothing can tell that
-// the padding was left out. Otherwise it takes skip_padding.
+// the padding was left out. Otherwise it takes skip_padding, or the rows' lengths.
 class UnpaddedRows final : public RowChoice {
  public:
   explicit UnpaddedRows(Attributes& attributes)
@@ -61,40 +61,53 @@ class UnpaddedRows final : public RowChoice {
         padding_is_unread_(attributes.get("padding_is_unread", false)) {}
 
   void run(Call& io) const override {
-    const bool asked = io.context().skip_padding;
     const Tensor& mask = io.input(0);
     const int64_t batch = mask.shape()[0];
     const int64_t length = mask.shape()[3];
-    if ((!asked && !padding_is_unread_) || mask.size() == 0 || !all_start_with(io, 1, batch, length) ||
+    if (mask.size() == 0 || !all_start_with(io, 1, batch, length) ||
         (mask.shape()[2] != 1 && mask.shape()[2] != length))
       return RowRanges::write_all(io);
+    const bool asked = io.context().skip_padding;
+    // Lengths say nothing of a sequence that the model has made longer or shorter than its inputs.
+    const std::span lengths = io.context().row_lengths;
+    const bool has_lengths = !asked && std::ssize(lengths) == batch && std::ranges::max(lengths) == length;
 
-    // Older exports mask with -10000, which a score could in principle outweigh.
-    const float masked_from = asked ? -1e4F : -1e30F;
-    const bool is_condition = mask.type() == ElementType::Bool;
-    const auto* flags = static_cast<const uint8_t*>(mask.raw_data());
-    const auto* addends = static_cast<const float*>(mask.raw_data());
-    const auto is_masked = [&](int64_t i) {
-      return is_condition ? (flags[i] != 0) == inverts_ && fill_ <= masked_from : addends[i] <= masked_from;
-    };
-    const int64_t queries = mask.shape()[1] * mask.shape()[2];
     Shape ranges(2 * batch, 0);
     bool leaves_out = false;
     for (int64_t item = 0; item < batch; ++item) {
-      int64_t& end = ranges[2 * item + 1];
-      for (int64_t row = item * queries; row < (item + 1) * queries && end < length; ++row) {
-        int64_t kept = length;
-        while (kept > 0 && is_masked(row * length + kept - 1)) --kept;
-        // A query that keeps no key weighs them all.
-        end = std::max(end, kept == 0 && !asked ? length : kept);
-      }
+      int64_t end = asked || has_lengths ? kept_keys(mask, item, false) : length;
+      if (has_lengths) end = std::max(end, lengths[item]);
       if (end == 0) end = length;
+      if (padding_is_unread_ && !asked) end = std::min(end, kept_keys(mask, item, true));
+      ranges[2 * item + 1] = end;
       leaves_out = leaves_out || end < length;
     }
     leaves_out ? RowRanges::write(io, length, ranges) : RowRanges::write_all(io);
   }
 
  private:
+  // One past the last key that any query of the item keeps. With `must_prove`, the others have no weight for certain.
+  int64_t kept_keys(const Tensor& mask, int64_t item, bool must_prove) const {
+    // Older exports mask with -10000, which a score could in principle outweigh.
+    const float masked_from = must_prove ? -1e30F : -1e4F;
+    const bool is_condition = mask.type() == ElementType::Bool;
+    const auto* flags = static_cast<const uint8_t*>(mask.raw_data());
+    const auto* addends = static_cast<const float*>(mask.raw_data());
+    const auto is_masked = [&](int64_t i) {
+      return is_condition ? (flags[i] != 0) == inverts_ && fill_ <= masked_from : addends[i] <= masked_from;
+    };
+    const int64_t length = mask.shape()[3];
+    const int64_t queries = mask.shape()[1] * mask.shape()[2];
+    int64_t end = 0;
+    for (int64_t row = item * queries; row < (item + 1) * queries && end < length; ++row) {
+      int64_t kept = length;
+      while (kept > 0 && is_masked(row * length + kept - 1)) --kept;
+      // A query that keeps no key weighs them all.
+      end = std::max(end, kept == 0 && must_prove ? length : kept);
+    }
+    return end;
+  }
+
   float fill_;
   bool inverts_;
   bool padding_is_unread_;

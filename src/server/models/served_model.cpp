@@ -59,6 +59,7 @@ struct ServedModel::Run {
   // Empty for all.
   std::vector<std::string> outputs = {};
   int64_t rows = 1;
+  std::vector<int64_t> row_lengths = {};
   TimePoint started = {};
   TimePoint ended = {};
 };
@@ -135,9 +136,10 @@ Session ServedModel::build_instance(const InstanceContext& context, const std::s
 }
 
 void ServedModel::add_lane() {
-  const auto on_pool = [this](const Inputs& inputs, std::stop_token stop) {
-    const auto run = std::make_shared<Run>(Run{.inputs = &inputs, .rows = inputs[0].second.tensor().shape()[0]});
-    return pool_.run(run, {.stop_token = std::move(stop)}, WhenFull::Block).take<Values>();
+  const auto on_pool = [this](const Inputs& inputs, const RunOptions& options) {
+    const auto run = std::make_shared<Run>(
+        Run{.inputs = &inputs, .rows = inputs[0].second.tensor().shape()[0], .row_lengths = options.row_lengths});
+    return pool_.run(run, {.stop_token = options.stop_token}, WhenFull::Block).take<Values>();
   };
   auto run_batch = detail::tensor_batch_function(weights_, {.pad_values = source_.settings.pad, .execute = on_pool});
   const auto timed = [run_batch](const std::vector<detail::Payload>& jobs, std::stop_token stop) {
@@ -156,7 +158,8 @@ void ServedModel::add_lane() {
 
 Values ServedModel::execute(const Session& instance, Run& run, std::stop_token stop) {
   run.started = now();
-  Values results = instance.run(*run.inputs, run.outputs, {.stop_token = std::move(stop)});
+  Values results =
+      instance.run(*run.inputs, run.outputs, {.row_lengths = run.row_lengths, .stop_token = std::move(stop)});
   run.ended = now();
   const std::lock_guard lock(mutex_);
   ++statistics_.executions;
