@@ -1,3 +1,7 @@
+if(MSVC OR (WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU"))
+  message(FATAL_ERROR "On Windows, build with MinGW-w64's GCC. Any compiler can then use the library's C interface.")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -15,7 +19,21 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Dimensions are int64_t throughout, and comparing them with container sizes is routine.
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -fno-math-errno
                     -ffunction-sections -fdata-sections)
-add_link_options(LINKER:--gc-sections)
+if(APPLE)
+  add_link_options(LINKER:-dead_strip)
+  set(origin @loader_path)
+else()
+  add_link_options(LINKER:--gc-sections)
+  set(origin $ORIGIN)
+endif()
+if(WIN32)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _WIN32_WINNT=0x0A00)
+  # GCC does not align the stack for wide vectors here, but spills them as if it did. Templates overflow the usual
+  # object format's count of sections.
+  add_compile_options(-Wa,-muse-unaligned-vector-move -Wa,-mbig-obj)
+  # A program finds its libraries in its own folder.
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
 if(WHIMBREL_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -1,10 +1,3 @@
-if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
-  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
-endif()
-find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
-  message(FATAL_ERROR "Python's headers are missing. Install them with: sudo apt-get install python3-dev")
-endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_folder
                 OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 if(NOT nanobind_folder)
@@ -14,12 +7,16 @@ set(nanobind_DIR ${nanobind_folder})
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN whimbrel ${sources})
+# The stable ABI applies to a wheel for Python 3.12, which then serves all later versions.
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN whimbrel ${sources})
 target_link_libraries(_native PRIVATE whimbrel)
 
 if(SKBUILD)
-  set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH ${origin})
   install(TARGETS _native whimbrel DESTINATION whimbrel)
+  if(WHIMBREL_BUNDLED_LICENCES)
+    install(DIRECTORY ${WHIMBREL_BUNDLED_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
+  endif()
   return()
 endif()
 

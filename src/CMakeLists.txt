@@ -5,8 +5,14 @@ function(whimbrel_layer folder)
   target_link_libraries(whimbrel_${folder} PUBLIC ${ARGN})
 endfunction()
 
-whimbrel_layer(base fmt::fmt OpenSSL::Crypto Threads::Threads)
+whimbrel_layer(base fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(whimbrel_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+if(WIN32)
+  target_link_libraries(whimbrel_base PUBLIC bcrypt synchronization)
+  target_compile_definitions(whimbrel_base PUBLIC WHIMBREL_EXPORTING)
+else()
+  target_link_libraries(whimbrel_base PUBLIC OpenSSL::Crypto)
+endif()
 add_subdirectory(cpu)
 whimbrel_layer(model whimbrel_base)
 target_include_directories(whimbrel_model SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR})
@@ -39,14 +45,20 @@ add_library(whimbrel::whimbrel ALIAS whimbrel)
 target_link_libraries(whimbrel PRIVATE whimbrel_providers)
 target_include_directories(whimbrel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(whimbrel PUBLIC cxx_std_20)
-# The pool's threads run the library's code for as long as the process lives, so it is never unloaded.
-target_link_options(whimbrel PRIVATE LINKER:-z,nodelete LINKER:--no-undefined
-                                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
+if(NOT APPLE AND NOT WIN32)
+  target_link_options(whimbrel PRIVATE LINKER:--no-undefined
+                                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
+  # The pool's threads run the library's code for as long as the process lives, so it is never unloaded. macOS keeps any
+  # library that has thread-local variables, and on Windows the library pins itself.
+  target_link_options(whimbrel PRIVATE LINKER:-z,nodelete)
+endif()
 set_target_properties(whimbrel PROPERTIES LINKER_LANGUAGE CXX)
 if(NOT SKBUILD)
   set_target_properties(whimbrel PROPERTIES VERSION ${PROJECT_VERSION}
                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endif()
 
-add_subdirectory(server)
-add_subdirectory(cli)
+if(WHIMBREL_COMMAND)
+  add_subdirectory(server)
+  add_subdirectory(cli)
+endif()

@@ -1,5 +1,3 @@
-whimbrel_require(GTest "libgtest-dev libgmock-dev")
-
 # One GoogleTest program from the C++ files of a folder. Tests are not optimised: they compile twice as fast.
 function(whimbrel_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -14,7 +12,9 @@ whimbrel_tests(base whimbrel_base)
 whimbrel_tests(model whimbrel_model)
 whimbrel_tests(session whimbrel)
 whimbrel_tests(serving whimbrel)
-whimbrel_tests(server whimbrel_server_core)
+if(WHIMBREL_COMMAND)
+  whimbrel_tests(server whimbrel_server_core)
+endif()
 whimbrel_tests(c_api whimbrel)
 add_subdirectory(cpu)
 

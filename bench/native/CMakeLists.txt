@@ -1,5 +1,3 @@
-whimbrel_require(benchmark "libbenchmark-dev")
-
 add_executable(kernel_bench EXCLUDE_FROM_ALL kernel_bench.cpp)
 target_link_libraries(kernel_bench PRIVATE whimbrel_cpu benchmark::benchmark_main)
 

@@ -2,7 +2,7 @@ set(WHIMBREL_VULKAN AUTO CACHE STRING "Build the Vulkan provider: ON, OFF, or AU
 set(WHIMBREL_ONNXRUNTIME "" CACHE PATH "A copy of ONNX Runtime, whose headers the CUDA plug-in is built with")
 
 add_library(whimbrel_providers STATIC providers.cpp)
-target_link_libraries(whimbrel_providers PUBLIC whimbrel_exec ${CMAKE_DL_LIBS})
+target_link_libraries(whimbrel_providers PUBLIC whimbrel_exec)
 
 # Only the headers: the loader is opened at run time.
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h)
@@ -19,7 +19,9 @@ else()
   target_sources(whimbrel_providers PRIVATE no_vulkan.cpp)
 endif()
 
-if(WHIMBREL_ONNXRUNTIME)
+if(WHIMBREL_ONNXRUNTIME AND (APPLE OR WIN32))
+  message(FATAL_ERROR "WHIMBREL_ONNXRUNTIME is set, but the CUDA plug-in is for Linux alone")
+elseif(WHIMBREL_ONNXRUNTIME)
   find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATHS ${WHIMBREL_ONNXRUNTIME} NO_DEFAULT_PATH
             PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)
   if(NOT ONNXRUNTIME_INCLUDE_DIR)

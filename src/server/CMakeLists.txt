@@ -1,18 +1,3 @@
-whimbrel_require(Boost libboost1.81-dev)
-whimbrel_require(simdjson libsimdjson-dev)
-whimbrel_require(ZLIB zlib1g-dev)
-whimbrel_require(PkgConfig pkgconf)
-
-# These libraries' CMake packages would also want curl, a web server and gRPC's plugins for every language.
-macro(whimbrel_require_module name module debian_package)
-  pkg_check_modules(${name} QUIET IMPORTED_TARGET ${module})
-  if(NOT ${name}_FOUND)
-    message(FATAL_ERROR "${module} is missing. Install it with: sudo apt-get install ${debian_package}")
-  endif()
-endmacro()
-whimbrel_require_module(TOML tomlplusplus libtomlplusplus-dev)
-whimbrel_require_module(PROMETHEUS prometheus-cpp-core prometheus-cpp-dev)
-
 # All that needs no socket: parsers, models and routes.
 file(GLOB core_sources CONFIGURE_DEPENDS *.cpp config/*.cpp models/*.cpp protocol/*.cpp http/routes.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/serve\\.cpp$")
@@ -23,14 +8,11 @@ target_link_libraries(whimbrel_server_core PUBLIC whimbrel fmt::fmt Threads::Thr
 
 add_library(whimbrel_server STATIC serve.cpp http/http_server.cpp)
 target_link_libraries(whimbrel_server PUBLIC whimbrel_server_core PRIVATE Boost::headers OpenSSL::SSL)
+if(WIN32)
+  target_link_libraries(whimbrel_server PRIVATE ws2_32 mswsock)
+endif()
 
 if(WHIMBREL_GRPC)
-  whimbrel_require_module(GRPC grpc++ "libgrpc++-dev, or configure with -DWHIMBREL_GRPC=OFF")
-  whimbrel_require_module(PROTOBUF protobuf libprotobuf-dev)
-  find_program(PROTOC protoc)
-  if(NOT PROTOC)
-    message(FATAL_ERROR "protoc is missing. Install it with: sudo apt-get install protobuf-compiler")
-  endif()
   # Generated now, because the linters need the header before any build. Unchanged files keep their times.
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
   file(MAKE_DIRECTORY ${generated}/fresh)
