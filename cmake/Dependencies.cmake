@@ -61,7 +61,7 @@ endif()
 
 if(WHIMBREL_TESTS)
   whimbrel_need_package(GTest "libgtest-dev;libgmock-dev")
-  whimbrel_need_package(benchmark libbenchmark-dev)
+  find_package(benchmark QUIET)
 endif()
 
 if(missing)

@@ -1,20 +1,20 @@
 #!/usr/bin/env bash
-# Builds, for another toolchain, static forms of the Debian libraries that the engine or the command links, so that every
-# build has the versions that are tested. It needs Debian 12, but not root, and installs nothing outside PREFIX.
+# Builds, for another toolchain, static forms of the Debian libraries that the engine links, and those of its tests or
+# of the command. So every build has the versions that are tested. It needs Debian 12 but not root, and fills only PREFIX.
 set -euo pipefail
 
-usage="usage: $0 PREFIX TOOLCHAIN_FILE engine|command"
+usage="usage: $0 PREFIX TOOLCHAIN_FILE tests|command"
 prefix=$(realpath -m "${1:?$usage}")
 toolchain=$(realpath "${2:?$usage}")
 compiled=(fmtlib re2)
 headers_only=(libprotozero-dev nlohmann-json3-dev)
 case "${3:-}" in
-  engine) ;;
+  tests) compiled+=(googletest) ;;
   command) compiled+=(simdjson prometheus-cpp) headers_only+=(libcli11-dev libtomlplusplus-dev) ;;
   *) echo "$usage" >&2 && exit 2 ;;
 esac
 
-wanted="$3 $(cat "$0" "$toolchain" | cksum)"
+wanted="$3 ${OPTIMIZE:-} $(cat "$0" "$toolchain" | cksum)"
 [[ $(cat "$prefix/.built" 2> /dev/null) == "$wanted" ]] && exit 0
 if ! grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
   echo "This takes sources from Debian 12. Run it there, or in a container of debian:12" >&2
@@ -54,13 +54,14 @@ sed -i "s|^_UNICODE_DIR = .*|_UNICODE_DIR = '$PWD/root/usr/share/unicode'|" re2/
 for table in casefold groups; do
   PYTHONPATH=root/usr/lib/python3/dist-packages python3 "re2/re2/make_unicode_$table.py" > "re2/re2/unicode_$table.cc"
 done
+perl re2/re2/make_perl_groups.pl > re2/re2/perl_groups.cc
 
 for name in "${compiled[@]}"; do
   cmake -S "$name" -B "$name/build" -G Ninja --toolchain "$toolchain" --install-prefix "$prefix" \
     -Wno-dev -Wno-deprecated --no-warn-unused-cli --log-level=WARNING -DCMAKE_INSTALL_MESSAGE=NEVER \
-    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG -ffunction-sections -fdata-sections' \
+    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="${OPTIMIZE:--O2} -DNDEBUG -ffunction-sections -fdata-sections" \
     -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_CXX_VISIBILITY_PRESET=hidden -DCMAKE_INSTALL_LIBDIR=lib \
-    -DFMT_TEST=OFF -DFMT_DOC=OFF -DFMT_OS=OFF -DRE2_BUILD_TESTING=OFF \
+    -DFMT_TEST=OFF -DFMT_DOC=OFF -DFMT_OS=OFF -DRE2_BUILD_TESTING=OFF -DBUILD_GMOCK=OFF \
     -DENABLE_PULL=OFF -DENABLE_PUSH=OFF -DENABLE_TESTING=OFF -DUSE_THIRDPARTY_LIBRARIES=OFF
   cmake --build "$name/build" -j "${JOBS:-$(nproc)}" --target install
 done

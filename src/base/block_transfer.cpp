@@ -37,7 +37,7 @@ std::string_view to_string(Storage storage) { return defaults_for(storage).name;
 
 Storage probe_storage(const std::filesystem::path& path) {
   try {
-    return platform::MappedFile(path).probe();
+    return platform::MappedFile(path.string()).probe();
   } catch (const Error&) {
     return Storage::Unknown;
   }

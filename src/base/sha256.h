@@ -5,8 +5,6 @@
 #include <span>
 #include <string>
 
-struct evp_md_ctx_st;
-
 namespace whimbrel {
 
 class Sha256 {
@@ -18,7 +16,8 @@ class Sha256 {
   std::string finish();
 
  private:
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+  // OpenSSL's, or on Windows the system's.
+  std::unique_ptr<void, void (*)(void*)> context_;
 };
 
 }  // namespace whimbrel

@@ -1,7 +1,5 @@
 #include "cli/files.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -11,6 +9,12 @@
 
 #include "cli/reject.h"
 
+#if defined(_WIN32)
+#include <io.h>
+#else
+#include <unistd.h>
+#endif
+
 namespace whimbrel::cli {
 namespace {
 
@@ -19,10 +23,23 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
+#if defined(_WIN32)
+// Its C library may lack the mode "x", so the name's randomness must do.
+File open_file(const std::filesystem::path& path, bool create) {
+  return File(_wfopen(path.c_str(), create ? L"wb" : L"rb"));
+}
+bool reach_disk(std::FILE* file) { return _commit(_fileno(file)) == 0; }
+#else
+File open_file(const std::filesystem::path& path, bool create) {
+  return File(std::fopen(path.c_str(), create ? "wbx" : "rb"));
+}
+bool reach_disk(std::FILE* file) { return fsync(fileno(file)) == 0; }
+#endif
+
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path) {
-  const File file(std::fopen(path.c_str(), "rb"));
+  const File file = open_file(path, false);
   std::string content;
   std::array<char, 1 << 16> block{};
   while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
@@ -40,15 +57,17 @@ void replace_file(const std::filesystem::path& path, std::string_view content) {
   if (exists(target) && !is_regular_file(target)) reject("{}: is not a regular file", path.string());
 
   const std::filesystem::path partial = target.parent_path() / fmt::format(".partial-{:x}", std::random_device()());
-  const File file(std::fopen(partial.c_str(), "wbx"));
-  if (file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
-      std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0 &&
-      std::rename(partial.c_str(), target.c_str()) == 0) {
-    return;
+  File file = open_file(partial, true);
+  const bool created = file != nullptr;
+  if (!created || std::fwrite(content.data(), 1, content.size(), file.get()) != content.size() ||
+      std::fflush(file.get()) != 0 || !reach_disk(file.get())) {
+    error.assign(errno, std::generic_category());
   }
-  const int cause = errno;
-  if (file) std::remove(partial.c_str());
-  reject("{}: cannot be written: {}", path.string(), std::strerror(cause));
+  file.reset();  // Windows does not rename a file that is open like this.
+  if (!error) std::filesystem::rename(partial, target, error);
+  if (!error) return;
+  if (std::error_code ignored; created) std::filesystem::remove(partial, ignored);
+  reject("{}: cannot be written: {}", path.string(), error.message());
 }
 
 }  // namespace whimbrel::cli

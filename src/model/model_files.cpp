@@ -52,7 +52,7 @@ std::shared_ptr<FileImage> ModelFiles::open(const std::string& path, const std::
   if (path.find('\0') != std::string::npos) fail(ErrorCode::InvalidModel, "the path holds a null character");
   auto image = std::make_shared<FileImage>(path, transfer_);
   std::error_code ignored;
-  stamps_.emplace(fs::canonical(path, ignored), image->stamp());
+  stamps_.emplace(fs::canonical(path, ignored).string(), image->stamp());
   count(image->bytes().size());
   fetch(*image, expected_digest);
   return image;
@@ -72,10 +72,10 @@ std::shared_ptr<FileImage> ModelFiles::open_external(const std::string& location
       fail(ErrorCode::InvalidModel, "it is outside the model's folder");
     }
     const auto& pins = options_.expected_external_sha256;
-    if (pins.empty()) return open(real, {});
+    if (pins.empty()) return open(real.string(), {});
     if (!pins.contains(location))
       fail(ErrorCode::IntegrityError, "expected_external_sha256 has no digest for '{}'", location);
-    return open(real, pins.at(location));
+    return open(real.string(), pins.at(location));
   } catch (const Error& cause) {
     fail(cause.code(), "external data '{}': {}", wanted.string(), cause.what());
   }

@@ -1,11 +1,10 @@
 #include "providers/providers.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <filesystem>
 
+#include "base/platform/library.h"
 #include "passes/passes.h"
 #include "providers/options.h"
 #include "providers/vulkan/provider.h"
@@ -33,18 +32,15 @@ bool is_delegated(const SessionOptions& options) {
 
 // The plug-in lies beside the library, and its name has the version, since the two share C++ types.
 OpenDelegate load_plugin() {
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&load_plugin), &self);
   const std::filesystem::path path =
-      std::filesystem::path(self.dli_fname).replace_filename("libwhimbrel_cuda-" WHIMBREL_VERSION ".so");
-  void* plugin = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = plugin != nullptr ? dlsym(plugin, kOpenDelegate) : nullptr;
-  if (entry != nullptr) return reinterpret_cast<OpenDelegate>(entry);
-  fail(
-      ErrorCode::RuntimeUnavailable,
-      "{} needs its plug-in ({}); build Whimbrel with -DWHIMBREL_ONNXRUNTIME=DIR, the folder of a copy of ONNX Runtime "
-      "that has its headers",
-      kCudaProvider, dlerror());
+      platform::own_library().replace_filename("libwhimbrel_cuda-" WHIMBREL_VERSION ".so");
+  const platform::Symbol entry = platform::find_symbol(path.string(), kOpenDelegate);
+  if (entry.address != nullptr) return reinterpret_cast<OpenDelegate>(entry.address);
+  fail(ErrorCode::RuntimeUnavailable,
+       "{} needs its plug-in ({}); on Linux, build Whimbrel with -DWHIMBREL_ONNXRUNTIME=DIR, the folder of a copy of "
+       "ONNX Runtime "
+       "that has its headers",
+       kCudaProvider, entry.error);
 }
 
 bool has_cuda() {

@@ -12,6 +12,10 @@
 namespace whimbrel {
 namespace {
 
+// Where a wait goes by the calendar's clock, as on Windows and before glibc 2.30, a far time overflows and is in the
+// past.
+constexpr std::chrono::hours kLongestSleep{1};
+
 class Alarms {
  public:
   uint64_t set(Clock::TimePoint when, std::function<void()> ring) {
@@ -33,7 +37,8 @@ class Alarms {
  private:
   [[noreturn]] void serve() {
     for (std::unique_lock lock(mutex_);;) {
-      sleeping_until_ = pending_.empty() ? Clock::TimePoint::max() : pending_.begin()->first.first;
+      sleeping_until_ = std::min(pending_.empty() ? Clock::TimePoint::max() : pending_.begin()->first.first,
+                                 std::chrono::steady_clock::now() + kLongestSleep);
       if (sleeping_until_ > std::chrono::steady_clock::now()) {
         changed_.wait_until(lock, Clock::TimePoint(sleeping_until_));
         continue;

@@ -20,7 +20,7 @@ class Saver {
   Saver(ModelFiles& files, GraphEdit edit, const IoOptions& io)
       : files_(files), edit_(std::move(edit)), transfer_(io) {}
 
-  IoTrace save(const fs::path& target, bool external_data) {
+  IoTrace save(const std::string& target, bool external_data) {
     const Rope whole = external_data ? Rope() : write_model(files_, edit_, std::nullopt).model;
     if (external_data || whole.size() > kLargestModel) {
       save_with_data(target);
@@ -50,8 +50,8 @@ class Saver {
 
   // Two files cannot be replaced in one step. So the model first switches to the new data under a name of its own,
   // which frees the usual name, and then to the same data under that. Whenever it stops, the model has its data.
-  void save_with_data(const fs::path& target) {
-    const std::string data_path = target.string() + ".data";
+  void save_with_data(const std::string& target) {
+    const std::string data_path = target + ".data";
     const WrittenModel written = write_for(data_path);
     NewFile model(target);
     write(written.model, model);
@@ -90,7 +90,7 @@ IoTrace save_model(const fs::path& source, const fs::path& target, const SaveOpt
     const Model model = read_model(files);
     build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.
     GraphEdit edit = options.optimize ? optimizing_edit(model, options.limits) : ordering_edit(model);
-    trace = Saver(files, std::move(edit), options.io).save(target, options.external_data);
+    trace = Saver(files, std::move(edit), options.io).save(target.string(), options.external_data);
   });
   return trace;
 }

@@ -36,7 +36,7 @@ Buffer flatten(const Rope& rope) {
 
 Source::Source(const std::filesystem::path& path) : given_path_(path.string()) {
   std::error_code ignored;
-  absolute_path_ = std::filesystem::absolute(path, ignored);
+  absolute_path_ = std::filesystem::absolute(path, ignored).string();
 }
 
 Source::Source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner)

@@ -4,6 +4,8 @@
 
 namespace whimbrel::platform {
 
+size_t page_size();
+
 // Fresh pages from the system, or null.
 void* allocate_pages(size_t bytes);
 void free_pages(void* data, size_t bytes) noexcept;

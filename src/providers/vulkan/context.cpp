@@ -5,6 +5,14 @@
 namespace whimbrel::vulkan {
 namespace {
 
+#if defined(_WIN32)
+constexpr const char* kLoader = "vulkan-1.dll";
+#elif defined(__APPLE__)
+constexpr const char* kLoader = "libvulkan.1.dylib";
+#else
+constexpr const char* kLoader = "libvulkan.so.1";
+#endif
+
 constexpr int64_t kSmallestBufferBudget = 64 << 10;
 constexpr size_t kMostIdleBatches = 8;
 
@@ -13,7 +21,7 @@ uint64_t budget(int64_t given, uint64_t share, uint64_t most) { return given >= 
 }  // namespace
 
 ContextSettings::ContextSettings(ProviderOptions options, int device, const Limits& limits)
-    : library(options.library("WHIMBREL_VULKAN_LIBRARY", "libvulkan.so.1")),
+    : library(options.library("WHIMBREL_VULKAN_LIBRARY", kLoader)),
       device_id(device),
       pipeline_cache_size(options.number("pipeline_cache_size", 1024, 1, 1 << 20)),
       compile_workers(options.number("compile_workers", 4, 1, 8)),

@@ -1,10 +1,9 @@
 #include "providers/vulkan/gpu.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/platform/library.h"
 #include "providers/vulkan/program.h"
 
 namespace whimbrel::vulkan {
@@ -51,10 +50,10 @@ bool computes(const VkQueueFamilyProperties& family) { return (family.queueFlags
 Gpu::Gpu(const std::string& library) : Gpu() {
   owned_ = true;
   // It is never closed: drivers leave threads and exit handlers behind.
-  void* loader = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = loader != nullptr ? dlsym(loader, "vkGetInstanceProcAddr") : nullptr;
-  if (entry == nullptr) fail(ErrorCode::ProviderUnavailable, "Vulkan cannot be used ({}); {}", dlerror(), kAdvice);
-  const auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
+  const platform::Symbol entry = platform::find_symbol(library, "vkGetInstanceProcAddr");
+  if (entry.address == nullptr)
+    fail(ErrorCode::ProviderUnavailable, "Vulkan cannot be used ({}); {}", entry.error, kAdvice);
+  const auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry.address);
   PFN_vkCreateInstance create = nullptr;
   load(create, find, VkInstance(), "vkCreateInstance");
   const VkApplicationInfo application{

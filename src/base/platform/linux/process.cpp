@@ -1,7 +1,7 @@
+#if defined(__linux__)
 #include "base/platform/process.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -46,12 +46,6 @@ std::optional<size_t> data_cache_bytes(int level) {
   return bytes > 0 ? std::optional<size_t>(bytes) : std::nullopt;
 }
 
-int fork_count() {
-  static int forks = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  return forks;
-}
-
 int64_t coarse_milliseconds() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
@@ -65,3 +59,4 @@ void sleep_while_equal(const void* word, int value) {
 void wake_all(const void* word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0); }
 
 }  // namespace whimbrel::platform
+#endif

@@ -1,3 +1,4 @@
+#if !defined(_WIN32)
 #include "base/platform/memory.h"
 
 #include <sys/mman.h>
@@ -25,25 +26,29 @@ std::byte* map_anonymous(size_t bytes) {
 
 }  // namespace
 
+size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+
 void* allocate_pages(size_t bytes) {
   if (bytes < kHugePage) return map_anonymous(bytes);
   if (bytes > SIZE_MAX / 2) return nullptr;
   // Huge pages fault in several times faster, and only an aligned range can have them.
-  const size_t size = align_up(bytes, static_cast<size_t>(sysconf(_SC_PAGESIZE)));
+  const size_t size = align_up(bytes, page_size());
   std::byte* mapped = map_anonymous(size + kHugePage);
   if (mapped == nullptr) return nullptr;
   const auto address = reinterpret_cast<uintptr_t>(mapped);
   const size_t lead = align_up(address, kHugePage) - address;
   if (lead > 0) munmap(mapped, lead);
   munmap(mapped + lead + size, kHugePage - lead);
+#if defined(MADV_HUGEPAGE)
   madvise(mapped + lead, size, MADV_HUGEPAGE);
+#endif
   return mapped + lead;
 }
 
 void free_pages(void* data, size_t bytes) noexcept { munmap(data, bytes); }
 
 void discard_pages(void* data, size_t bytes) noexcept {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t page = page_size();
   const auto address = reinterpret_cast<uintptr_t>(data);
   const size_t lead = align_up(address, page) - address;
   if (bytes >= lead + page) madvise(static_cast<std::byte*>(data) + lead, (bytes - lead) / page * page, MADV_DONTNEED);
@@ -51,7 +56,7 @@ void discard_pages(void* data, size_t bytes) noexcept {
 
 size_t available_memory() {
   static const size_t bytes = [] {
-    const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
     return std::min<size_t>(physical, cgroup_memory_limit().value_or(SIZE_MAX));
   }();
   return bytes;
@@ -64,3 +69,4 @@ void trim_heap() noexcept {
 }
 
 }  // namespace whimbrel::platform
+#endif

@@ -1,0 +1,85 @@
+#if !defined(_WIN32)
+#include "base/platform/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/fail.h"
+#include "base/platform/memory.h"
+
+namespace whimbrel::platform {
+namespace {
+
+constexpr size_t kProbedBytes = size_t{64} << 20;
+
+#if defined(__APPLE__)
+using Residence = char;
+const timespec& modified(const struct stat& status) { return status.st_mtimespec; }
+#else
+using Residence = unsigned char;
+const timespec& modified(const struct stat& status) { return status.st_mtim; }
+#endif
+
+[[noreturn]] void fail_with_errno(const char* action) {
+  const int cause = errno;
+  fail(cause == ENOMEM ? ErrorCode::OutOfMemory : ErrorCode::InvalidModel, "cannot {} the file: {}", action,
+       std::generic_category().message(cause));
+}
+
+}  // namespace
+
+MappedFile::Descriptor::~Descriptor() {
+  if (number >= 0) close(number);
+}
+
+// Without O_NONBLOCK, opening a named pipe waits for a writer.
+MappedFile::MappedFile(const std::string& path) : file_{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
+  struct stat status {};
+  if (file_.number < 0 || fstat(file_.number, &status) != 0) fail_with_errno("open");
+  if (!S_ISREG(status.st_mode)) {
+    fail(ErrorCode::InvalidModel, "it is {}, not a regular file",
+         S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
+  }
+  stamp_ = {.inode = status.st_ino,
+            .size = status.st_size,
+            .modified_ns = modified(status).tv_sec * 1'000'000'000 + modified(status).tv_nsec};
+  if (status.st_size == 0) return;
+  void* data = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file_.number, 0);
+  if (data == MAP_FAILED) fail_with_errno("map");
+  bytes_ = {static_cast<const std::byte*>(data), static_cast<size_t>(status.st_size)};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+Storage MappedFile::probe() const {
+  const size_t length = std::min(bytes_.size(), kProbedBytes);
+  std::vector<Residence> pages(align_up(length, page_size()) / page_size());
+  if (pages.empty() || mincore(const_cast<std::byte*>(bytes_.data()), length, pages.data()) != 0)
+    return Storage::Unknown;
+  const size_t resident = std::count_if(pages.begin(), pages.end(), [](Residence page) { return (page & 1) != 0; });
+  return 2 * resident > pages.size() ? Storage::Warm : Storage::Cold;
+}
+
+void MappedFile::read(int64_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t count = pread(file_.number, target.data(), target.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno("read");
+    if (count == 0) fail(ErrorCode::InvalidModel, "the file was truncated while it was being read");
+    target = target.subspan(count);
+    offset += count;
+  }
+}
+
+}  // namespace whimbrel::platform
+#endif

@@ -1,0 +1,71 @@
+#if defined(_WIN32)
+#include "base/platform/mapped_file.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/platform/windows/system.h"
+
+namespace whimbrel::platform {
+namespace {
+
+[[noreturn]] void fail_with(DWORD cause, const char* action) {
+  const bool is_memory = cause == ERROR_NOT_ENOUGH_MEMORY || cause == ERROR_COMMITMENT_LIMIT;
+  fail(is_memory ? ErrorCode::OutOfMemory : ErrorCode::InvalidModel, "cannot {} the file: {}", action, describe(cause));
+}
+
+uint64_t join(DWORD high, DWORD low) { return uint64_t{high} << 32 | low; }
+
+}  // namespace
+
+MappedFile::Descriptor::~Descriptor() {
+  if (number >= 0) _close(number);
+}
+
+// The flag lets a folder be opened, so that the error can say what it is.
+MappedFile::MappedFile(const std::string& path)
+    : file_{open_file(path, GENERIC_READ, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS)} {
+  if (file_.number < 0) fail_with(GetLastError(), "open");
+  HANDLE file = handle_of(file_.number);
+  if (GetFileType(file) != FILE_TYPE_DISK) fail(ErrorCode::InvalidModel, "it is a pipe or device, not a regular file");
+  BY_HANDLE_FILE_INFORMATION status{};
+  if (!GetFileInformationByHandle(file, &status)) fail_with(GetLastError(), "open");
+  if ((status.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0)
+    fail(ErrorCode::InvalidModel, "it is a folder, not a regular file");
+  const FILETIME& written = status.ftLastWriteTime;
+  stamp_ = {.inode = join(status.nFileIndexHigh, status.nFileIndexLow),
+            .size = static_cast<int64_t>(join(status.nFileSizeHigh, status.nFileSizeLow)),
+            .modified_ns = static_cast<int64_t>(join(written.dwHighDateTime, written.dwLowDateTime) * 100)};
+  if (stamp_.size == 0) return;
+
+  HANDLE mapping = CreateFileMappingW(file, nullptr, PAGE_READONLY, 0, 0, nullptr);
+  if (mapping == nullptr) fail_with(GetLastError(), "map");
+  const void* data = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, stamp_.size);
+  const DWORD cause = GetLastError();
+  CloseHandle(mapping);
+  if (data == nullptr) fail_with(cause, "map");
+  bytes_ = {static_cast<const std::byte*>(data), static_cast<size_t>(stamp_.size)};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) UnmapViewOfFile(bytes_.data());
+}
+
+// Windows does not tell which pages of a file it has cached.
+Storage MappedFile::probe() const { return Storage::Unknown; }
+
+void MappedFile::read(int64_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    OVERLAPPED at = position(offset);
+    DWORD count = 0;
+    const auto wanted = static_cast<DWORD>(std::min(target.size(), kLargestTransfer));
+    if (!ReadFile(handle_of(file_.number), target.data(), wanted, &count, &at) && GetLastError() != ERROR_HANDLE_EOF)
+      fail_with(GetLastError(), "read");
+    if (count == 0) fail(ErrorCode::InvalidModel, "the file was truncated while it was being read");
+    target = target.subspan(count);
+    offset += count;
+  }
+}
+
+}  // namespace whimbrel::platform
+#endif
