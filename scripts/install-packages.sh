@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs those Debian packages of a group (build, server, windows or lint) that are missing.
+# Installs those Debian packages of a group that are missing.
 set -euo pipefail
 
 case "${1:-}" in
@@ -10,8 +10,9 @@ case "${1:-}" in
       protobuf-compiler curl openssl libvulkan-dev glslang-tools mesa-vulkan-drivers vulkan-validationlayers) ;;
   server) packages=(libb64-0d wrk) ;;
   windows) packages=(cmake ninja-build python3 g++-mingw-w64-x86-64-posix wine wine64) ;;
+  aarch64) packages=(g++-aarch64-linux-gnu qemu-user googletest libfmt-dev) ;;
   lint) packages=(clang-format clang-tidy) ;;
-  *) echo "usage: $0 build|server|windows|lint" >&2 && exit 2 ;;
+  *) echo "usage: $0 build|server|windows|aarch64|lint" >&2 && exit 2 ;;
 esac
 
 if ! command -v dpkg-query > /dev/null; then

@@ -9,6 +9,12 @@
 #include "base/platform/process.h"
 #include "whimbrel/version.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace whimbrel {
 namespace {
 
@@ -22,6 +28,26 @@ CpuLevel requested_level() {
     fail(ErrorCode::InvalidArgument, "WHIMBREL_CPU is '{}', but must be portable, avx2 or avx512", request);
   }
   return static_cast<CpuLevel>(name - kLevelNames.begin());
+}
+
+#if defined(__x86_64__)
+// Older compilers have no names for the features of this leaf.
+bool has_leaf_7_1_bit(int bit) {
+  std::array<unsigned, 4> r{};
+  return __get_cpuid_count(7, 1, &r[0], &r[1], &r[2], &r[3]) != 0 && (r[0] >> bit & 1) != 0;
+}
+#endif
+
+std::array<bool, kLevelNames.size()> detect_dot_products() {
+#if defined(__x86_64__)
+  constexpr int kAvxVnni = 4;
+  return {false, requested_level() > CpuLevel::Avx2 && has_leaf_7_1_bit(kAvxVnni),
+          __builtin_cpu_supports("avx512vnni") != 0};
+#elif defined(__aarch64__) && defined(__linux__)
+  return {requested_level() > CpuLevel::Portable && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0};
+#else
+  return {};
+#endif
 }
 
 }  // namespace
@@ -40,6 +66,19 @@ CpuLevel detected_cpu_level() {
 CpuLevel cpu_level() {
   static const CpuLevel level = std::min(detected_cpu_level(), requested_level());
   return level;
+}
+
+bool level_has_dot_products(CpuLevel level) {
+  static const auto levels = detect_dot_products();
+  return levels[static_cast<size_t>(level)];
+}
+
+bool cpu_has_avx512_bf16() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
 }
 
 const CacheSizes& cache_sizes() {

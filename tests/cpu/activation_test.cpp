@@ -17,12 +17,10 @@ constexpr Activation kAll[] = {
     {None},      {Relu},         {Clip, -1, 6}, {LeakyRelu, 0.01F}, {Sigmoid}, {Tanh}, {HardSigmoid, 0.2F, 0.5F},
     {HardSwish}, {Silu, 1.702F}, {Gelu},        {GeluTanh}};
 
-TEST(Activation, TheTestsHoldTheAvx512Geometry) { EXPECT_EQ(available_variants().back(), Variant::Wide); }
-
 TEST(Activation, EveryKindIsWithinRoundingOfItsDefinition) {
   std::vector<float> inputs = {0, 1e-20F, -1e-6F, 100, -100, 3e9F, -3e9F};
   for (int i = -12000; i <= 12000; ++i) inputs.push_back(static_cast<float>(i) / 999);
-  for (const Variant variant : available_variants()) {
+  for (const Variant variant : tested_variants()) {
     const ScopedVariant scoped(variant);
     for (const Activation& activation : kAll) {
       const GuardedFloats values(inputs);

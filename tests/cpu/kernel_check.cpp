@@ -6,12 +6,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <numbers>
 #include <random>
-
-#include "cpu/simd/variant.h"
 
 namespace whimbrel::cpu {
 namespace {
@@ -38,6 +37,10 @@ void expect_close(const std::vector<float>& actual, const std::vector<double>& e
 }
 
 }  // namespace
+
+std::vector<Variant> tested_variants() {
+  return std::getenv("WHIMBREL_TEST_CPU") != nullptr ? std::vector{active_variant()} : available_variants();
+}
 
 GuardedFloats::GuardedFloats(const std::vector<float>& values)
     : size_(values.size()),
@@ -123,7 +126,7 @@ void check_kernel(const std::vector<float>& initial, const std::vector<double>& 
   static Compute computes[] = {Compute(1), Compute(2), Compute(7)};
   double largest = magnitude;
   for (const double value : expected) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-  for (const Variant variant : available_variants()) {
+  for (const Variant variant : tested_variants()) {
     SCOPED_TRACE(variant_name(variant));
     const ScopedVariant scoped(variant);
     std::vector<float> first;

@@ -8,8 +8,12 @@
 #include "base/compute.h"
 #include "cpu/activation.h"
 #include "cpu/epilogue.h"
+#include "cpu/simd/variant.h"
 
 namespace whimbrel::cpu {
+
+// All that are available. Under an emulator, whose CPU the variable WHIMBREL_TEST_CPU describes, only the best.
+std::vector<Variant> tested_variants();
 
 // Floats that end at an inaccessible page, so that reading or writing past them crashes, and follow guard values.
 class GuardedFloats {

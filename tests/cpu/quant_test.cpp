@@ -18,12 +18,15 @@ namespace {
 // Calls the body for each variant, with each dot product that it has, at two thread counts.
 template <class Body>
 void for_each_kernel(const Body& body) {
-  for (const Variant variant : available_variants()) {
-    const ScopedVariant scope(variant);
-    for (const Dot dot : {Dot::Words, Dot::Bytes}) {
-      if (dot > best_dot()) continue;
-      SCOPED_TRACE(testing::Message() << variant_name(variant) << ", dot of " << static_cast<int>(dot));
-      for (const int threads : {1, 3}) body(dot, Compute(threads));
+  for (const Variant variant : tested_variants()) {
+    for (const bool extended : {false, true}) {
+      const ScopedVariant scope(variant, extended);
+      for (const Dot dot : {Dot::Words, Dot::Bytes}) {
+        if (extended ? !has_dot_products() || dot != best_dot() : dot > best_dot()) continue;
+        SCOPED_TRACE(testing::Message() << variant_name(variant) << (extended ? " with" : " without")
+                                        << " dot products, step " << static_cast<int>(dot));
+        for (const int threads : {1, 3}) body(dot, Compute(threads));
+      }
     }
   }
 }
@@ -177,7 +180,8 @@ TEST(IntegerProduct, OutlyingWeightsDoNotSaturateTheByteForm) {
   for_each_kernel([&](Dot dot, const Compute& /*compute*/) {
     const IntegerWeights weights(conv.spec, {conv.w.bytes.data(), true, conv.channels * conv.taps, conv.taps}, dot);
     EXPECT_EQ(weights.dot(), dot);
-    EXPECT_EQ(weights.excess(1, 0).empty(), dot == Dot::Words || active_variant() != Variant::Avx2);
+    EXPECT_EQ(weights.excess(1, 0).empty(),
+              dot == Dot::Words || active_variant() != Variant::Avx2 || has_dot_products());
   });
 }
 

@@ -129,7 +129,7 @@ TEST(Vector, FunctionsAreAccurateAtEveryMagnitude) {
   for (int i = -14000; i < 12700; ++i)
     inputs.push_back(std::exp2(static_cast<float>(i) / 100) * (i % 3 == 0 ? -1.0F : 1.0F));
   const Compute compute;
-  for (const Variant variant : available_variants()) {
+  for (const Variant variant : tested_variants()) {
     const ScopedVariant scoped(variant);
     for (const Case& function : {Case{Sin, std::sin}, Case{Cos, std::cos}, Case{Log, std::log}, Case{Expm1, std::expm1},
                                  Case{Floor, std::floor}, Case{Ceil, std::ceil}, Case{Round, std::nearbyint}}) {
@@ -150,7 +150,7 @@ TEST(Vector, HalfConversionsAgreeWithTheScalarRulesOnEveryCodeAndTie) {
   std::vector<uint16_t> codes(kCodes);
   std::iota(codes.begin(), codes.end(), 0);
   const Compute compute;
-  for (const Variant variant : available_variants()) {
+  for (const Variant variant : tested_variants()) {
     const ScopedVariant scoped(variant);
     for (const ElementType type : {ElementType::Float16, ElementType::BFloat16}) {
       std::vector<float> values(kCodes);

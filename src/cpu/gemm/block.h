@@ -15,7 +15,7 @@ namespace whimbrel::cpu {
 constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return divide_up(value, multiple) * multiple; }
 
-// 6x2 accumulators and their operands fill 15 of 16 registers, and 6x4 fill 29 of the 32 of AVX-512.
+// 6x2 accumulators and their operands fill 15 of 16 registers, and 6x4 fill 29 of the 32 of AVX-512, or all of NEON's.
 inline constexpr int64_t kTileRows = 6;
 
 inline int64_t vector_lanes() { return lanes_of(active_variant()); }

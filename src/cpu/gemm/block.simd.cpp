@@ -53,6 +53,20 @@ WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* co
   }
 }
 
+// The same on NEON, where a vector of each row holds its values for four steps.
+template <int kLane, int kRows, int kVectors>
+WHIMBREL_INLINE void multiply_lanes(Vec (&sums)[kRows][kVectors], const Vec (&values)[kRows], const float* b,
+                                    int64_t panel_stride) {
+  WHIMBREL_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    const Vec weights = load(b + v / kTileVectors * panel_stride + v % kTileVectors * kLanes);
+    WHIMBREL_UNROLL
+    for (int r = 0; r < kRows; ++r) accumulate_lane<kLane>(sums[r][v], values[r], weights);
+  }
+  if constexpr (kLane + 1 < kUnroll)
+    multiply_lanes<kLane + 1>(sums, values, b + std::min(kVectors, kTileVectors) * kLanes, panel_stride);
+}
+
 // A `last_lanes` that the compiler knows to be kLanes leaves no test in the code.
 template <int kRows, int kVectors>
 WHIMBREL_INLINE void finish_tile(const Sweep& s, int64_t row, int64_t last_lanes, Vec (&sums)[kRows][kVectors]) {
@@ -137,7 +151,13 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
             prefetch_to_l2(prefetch);
             prefetch += prefetch_step;
           }
-          multiply_step(sums, a, k + u, b + u * kStep, panel_stride);
+          if constexpr (!kNeon) multiply_step(sums, a, k + u, b + u * kStep, panel_stride);
+        }
+        if constexpr (kNeon) {
+          Vec values[kRows];
+          WHIMBREL_UNROLL
+          for (int r = 0; r < kRows; ++r) values[r] = load(a[r] + k);
+          multiply_lanes<0>(sums, values, b, panel_stride);
         }
       }
       for (; k < depth; ++k, b += kStep) multiply_step(sums, a, k, b, panel_stride);

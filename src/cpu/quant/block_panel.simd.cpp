@@ -80,27 +80,32 @@ void multiply_placed(const float* a, const float* a_sums, const Panel& panel, Ve
   std::memcpy(result, totals, sizeof totals);
 }
 
-// The dot product of 4-bit codes and signed bytes. AVX2 keeps a chunk's sums in 16-bit halves, where they fit: each is
-// at most 16 * 15 * 127.
+// The dot product of 4-bit codes and signed bytes. Plain AVX2 keeps a chunk's sums in 16-bit halves, where they fit:
+// each is at most 16 * 15 * 127.
+template <bool kVnni>
 WHIMBREL_INLINE void accumulate_nibbles(IntVec& sum, IntVec codes, IntVec bytes) {
 #if defined(WHIMBREL_SIMD_AVX2)
-  IntVec pinned = sum;
-  IntVec products;
-  asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(pinned), "=&v"(products) : "v"(codes), "v"(bytes));
-  sum = pinned;
-#else
-  accumulate_dot<Dot::Bytes>(sum, codes, bytes);
+  if constexpr (!kVnni) {
+    IntVec pinned = sum;
+    IntVec products;
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(pinned), "=&v"(products) : "v"(codes), "v"(bytes));
+    sum = pinned;
+    return;
+  }
 #endif
+  accumulate_dot<Dot::Bytes, kVnni>(sum, codes, bytes);
 }
 
+template <bool kVnni>
 WHIMBREL_INLINE Vec nibble_total(IntVec sum) {
 #if defined(WHIMBREL_SIMD_AVX2)
-  sum = reinterpret_cast<IntVec>(_mm256_madd_epi16(reinterpret_cast<__m256i>(sum), _mm256_set1_epi16(1)));
+  if constexpr (!kVnni)
+    sum = reinterpret_cast<IntVec>(_mm256_madd_epi16(reinterpret_cast<__m256i>(sum), _mm256_set1_epi16(1)));
 #endif
   return to_float(sum);
 }
 
-template <int kRows>
+template <int kRows, bool kVnni>
 void multiply_rounded(const BlockRows& a, int64_t row, const Panel& panel, Totals& totals) {
   const int64_t length = chunk_length(panel.block);
   const int64_t depth = panel.depth;
@@ -125,7 +130,7 @@ void multiply_rounded(const BlockRows& a, int64_t row, const Panel& panel, Total
             for (int r = 0; r < kRows; ++r) {
               const IntVec four = splat_four_bytes(bytes + r * depth + 4 * half);
               WHIMBREL_UNROLL
-              for (int v = 0; v < kVectors; ++v) accumulate_nibbles(sums[r][v], codes[v], four);
+              for (int v = 0; v < kVectors; ++v) accumulate_nibbles<kVnni>(sums[r][v], codes[v], four);
             }
           }
         }
@@ -134,7 +139,7 @@ void multiply_rounded(const BlockRows& a, int64_t row, const Panel& panel, Total
           WHIMBREL_UNROLL
           for (int v = 0; v < kVectors; ++v) {
             const Vec centred =
-                fma(load(zeros + v * kLanes), splat(-a_sums[r * chunks + chunk]), nibble_total(sums[r][v]));
+                fma(load(zeros + v * kLanes), splat(-a_sums[r * chunks + chunk]), nibble_total<kVnni>(sums[r][v]));
             totals[r][v] = fma(centred, load(scales + v * kLanes) * a_scales[r * chunks + chunk], totals[r][v]);
           }
         }
@@ -191,11 +196,15 @@ void prepare_row(const float* values, int64_t depth, const Panel& panel, int64_t
 
 void multiply_panel(const BlockRows& a, const Panel& panel, int64_t columns, float* out, int64_t out_stride,
                     const Epilogue& epilogue) {
+  constexpr bool kVnni = kVariant == Variant::Avx2;  // The others have one form of bytes.
+  const bool vnni = kVnni && has_dot_products();
+  const auto round_one = vnni ? multiply_rounded<1, kVnni> : multiply_rounded<1, false>;
+  const auto round_most = vnni ? multiply_rounded<kMostRows, kVnni> : multiply_rounded<kMostRows, false>;
   for (int64_t row = 0, rows = 0; row < a.rows; row += rows) {
     Totals totals;
     rows = a.rounded != nullptr && a.rows - row >= kMostRows ? kMostRows : 1;
     if (a.rounded != nullptr) {
-      (rows == 1 ? multiply_rounded<1> : multiply_rounded<kMostRows>)(a, row, panel, totals);
+      (rows == 1 ? round_one : round_most)(a, row, panel, totals);
     } else {
       const auto multiply = panel.bits == 4   ? multiply_placed<4>
                             : panel.bits == 8 ? multiply_placed<8>

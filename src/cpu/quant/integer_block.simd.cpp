@@ -38,7 +38,7 @@ class PanelSweep {
     const int64_t bytes_per_prefetch = 2 * static_cast<int64_t>(weights_.dot()) * kIntegerPanel / (kIntegerVectors / 2);
     tile_.prefetch = reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * weights_.padded_depth();
     tile_.prefetch_step = divide_up(bytes_per_prefetch, divide_up(block_.rows, kTileRows));
-    const TileFunction whole = pick_tile(weights_, kTileRows, vectors_);
+    const TileFunction whole = pick_tile(weights_, dot_products_, kTileRows, vectors_);
     for (int64_t row = 0; row < block_.rows; row += kTileRows) {
       const int64_t rows = std::min(kTileRows, block_.rows - row);
       for (int64_t r = 0; r < kTileRows; ++r)
@@ -46,7 +46,7 @@ class PanelSweep {
       tile_.panel = panel;
       tile_.runs = block_.runs;
       finisher_.prefetch(block_.row + row, rows);
-      const TileFunction multiply = rows == kTileRows ? whole : pick_tile(weights_, rows, vectors_);
+      const TileFunction multiply = rows == kTileRows ? whole : pick_tile(weights_, dot_products_, rows, vectors_);
       if (deep_) {
         multiply_checked(multiply, row, rows);
       } else {
@@ -59,11 +59,11 @@ class PanelSweep {
 
  private:
   int32_t zero_in_tile(int64_t row) const {
-    return weights_.dot() == Dot::Bytes ? input_format(product_, block_.row + row).unsigned_zero() : 0;
+    return weights_.dot() == Dot::Bytes ? input_format(product_, block_.row + row).unsigned_zero() - kByteShift : 0;
   }
 
   int64_t sum_of_row(int64_t row) const {
-    if constexpr (kVariant != Variant::Portable) {
+    if constexpr (kHasByteDot) {
       if (weights_.dot() == Dot::Bytes) return sum_window<Dot::Bytes>(block_.windows[row], block_.runs);
     }
     return sum_window<Dot::Words>(block_.windows[row], block_.runs);
@@ -134,6 +134,7 @@ class PanelSweep {
   const bool zeros_by_row_;
   const bool needs_row_sums_;
   const bool deep_;
+  const bool dot_products_ = has_dot_products();
 
   int64_t columns_ = 0;
   int64_t vectors_ = 0;

@@ -26,7 +26,7 @@ struct IntegerTile {
   IntVec sums[kTileRows][kIntegerVectors];
 };
 
-template <Dot kDot, int kRows, int kVectors>
+template <Dot kDot, bool kVnni, int kRows, int kVectors>
 WHIMBREL_INLINE void dot_step(IntVec (&sums)[kRows][kVectors], const uint8_t* const (&windows)[kRows], int64_t offset,
                               const int8_t* panel) {
   IntVec weights[kVectors];
@@ -35,18 +35,31 @@ WHIMBREL_INLINE void dot_step(IntVec (&sums)[kRows][kVectors], const uint8_t* co
     weights[v] = kDot == Dot::Bytes ? load_ints(panel + v * 4 * kLanes) : load_byte_pairs(panel + v * 2 * kLanes);
   WHIMBREL_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    const IntVec activations = splat_four_bytes(windows[r] + offset);
+    const IntVec activations = shift_bytes<kDot>(splat_four_bytes(windows[r] + offset));
     if constexpr (kDot == Dot::Words) {
       accumulate_words(sums[r], activations, weights);
     } else {
       WHIMBREL_UNROLL
-      for (int v = 0; v < kVectors; ++v) accumulate_dot<kDot>(sums[r][v], activations, weights[v]);
+      for (int v = 0; v < kVectors; ++v) accumulate_dot<kDot, kVnni>(sums[r][v], activations, weights[v]);
     }
   }
 }
 
+// Four steps of bytes on NEON, from one vector of each row.
+template <int kLane, int kRows, int kVectors>
+WHIMBREL_INLINE void dot_lanes(IntVec (&sums)[kRows][kVectors], const IntVec (&activations)[kRows],
+                               const int8_t* panel) {
+  WHIMBREL_UNROLL
+  for (int v = 0; v < kVectors; ++v, panel += 4 * kLanes) {
+    const IntVec weights = load_ints(panel);
+    WHIMBREL_UNROLL
+    for (int r = 0; r < kRows; ++r) accumulate_dot_lane<kLane>(sums[r][v], activations[r], weights);
+  }
+  if constexpr (kLane + 1 < kLanes) dot_lanes<kLane + 1>(sums, activations, panel);
+}
+
 // Each lane takes its own channel. An activation's upper half is zero, so the dot product is one plain product.
-template <int kRows, int kVectors>
+template <bool kVnni, int kRows, int kVectors>
 WHIMBREL_INLINE void depthwise_step(IntVec (&sums)[kRows][kVectors], const uint8_t* const (&windows)[kRows],
                                     int64_t offset, const int8_t* panel, const IntVec* zeros) {
   WHIMBREL_UNROLL
@@ -55,13 +68,13 @@ WHIMBREL_INLINE void depthwise_step(IntVec (&sums)[kRows][kVectors], const uint8
         signed_part<8>(load_bytes(reinterpret_cast<const uint8_t*>(panel) + v * kLanes), 0) - zeros[v];
     WHIMBREL_UNROLL
     for (int r = 0; r < kRows; ++r)
-      accumulate_dot<Dot::Words>(sums[r][v], load_words(windows[r] + offset + v * 2 * kLanes), weights);
+      accumulate_dot<Dot::Words, kVnni>(sums[r][v], load_words(windows[r] + offset + v * 2 * kLanes), weights);
   }
 }
 
 // `kStep` is the bytes of a column that one step takes: those of a Dot, or 1 for the depthwise tile.
 // Returns the weights that follow the runs.
-template <int kStep, int kRows, int kVectors>
+template <int kStep, bool kVnni, int kRows, int kVectors>
 const int8_t* multiply_tile(IntegerTile& tile) {
   constexpr int64_t kStepBytes = kStep * kVectors * kLanes;
   constexpr int kPrefetches = kVectors < 2 ? 1 : kVectors / 2;
@@ -79,25 +92,33 @@ const int8_t* multiply_tile(IntegerTile& tile) {
   for (const Run& run : tile.runs) {
     int64_t offset = run.offset;
     if constexpr (kStep == 1) {
-      depthwise_step(sums, windows, offset, panel, tile.weight_zeros);
+      depthwise_step<kVnni>(sums, windows, offset, panel, tile.weight_zeros);
       panel += kStepBytes;
     } else {
       const int64_t end = offset + 4 * divide_up(run.length, kStep);
+      if constexpr (kNeon && kStep == 4) {
+        for (; offset + 16 <= end; offset += 16, panel += 4 * kStepBytes) {
+          IntVec activations[kRows];
+          WHIMBREL_UNROLL
+          for (int r = 0; r < kRows; ++r) activations[r] = shift_bytes<Dot::Bytes>(load_ints(windows[r] + offset));
+          dot_lanes<0>(sums, activations, panel);
+        }
+      }
       for (; offset + 4 < end; offset += 8, panel += 2 * kStepBytes) {
         WHIMBREL_UNROLL
         for (int i = 0; i < kPrefetches; ++i, prefetch += prefetch_step)
           __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-        dot_step<Dot{kStep}>(sums, windows, offset, panel);
-        dot_step<Dot{kStep}>(sums, windows, offset + 4, panel + kStepBytes);
+        dot_step<Dot{kStep}, kVnni>(sums, windows, offset, panel);
+        dot_step<Dot{kStep}, kVnni>(sums, windows, offset + 4, panel + kStepBytes);
       }
       if (offset < end) {
-        dot_step<Dot{kStep}>(sums, windows, offset, panel);
+        dot_step<Dot{kStep}, kVnni>(sums, windows, offset, panel);
         panel += kStepBytes;
       }
     }
   }
   tile.prefetch = prefetch;
-  if constexpr (kStep == 4 && kVariant == Variant::Avx2) {
+  if constexpr (kStep == 4 && kVariant == Variant::Avx2 && !kVnni) {
     WHIMBREL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       for (const IntegerWeights::Excess& step : tile.excess[v]) {
@@ -116,29 +137,33 @@ const int8_t* multiply_tile(IntegerTile& tile) {
 
 using TileFunction = const int8_t* (*)(IntegerTile&);
 
-template <int kStep, int kVectors = kIntegerVectors>
+template <int kStep, bool kVnni, int kVectors = kIntegerVectors>
 TileFunction tile_of_step(int64_t rows, int64_t vectors) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return tile_of_step<kStep, kVectors - 1>(rows, vectors);
+    if (vectors < kVectors) return tile_of_step<kStep, kVnni, kVectors - 1>(rows, vectors);
   }
   // Only the common tiles have a copy for each height; the others repeat their last row.
   if constexpr (kVectors == kIntegerVectors && kStep > 1) {
-    if (rows == 1) return multiply_tile<kStep, 1, kVectors>;
-    if (rows == 2) return multiply_tile<kStep, 2, kVectors>;
-    if (rows <= 4) return multiply_tile<kStep, 4, kVectors>;
+    if (rows == 1) return multiply_tile<kStep, kVnni, 1, kVectors>;
+    if (rows == 2) return multiply_tile<kStep, kVnni, 2, kVectors>;
+    if (rows <= 4) return multiply_tile<kStep, kVnni, 4, kVectors>;
   }
-  return multiply_tile<kStep, kTileRows, kVectors>;
+  return multiply_tile<kStep, kVnni, kTileRows, kVectors>;
 }
 
-inline TileFunction pick_tile(const IntegerWeights& weights, int64_t rows, int64_t vectors) {
-  if (weights.is_depthwise()) return tile_of_step<1>(rows, vectors);
-  if constexpr (kVariant != Variant::Portable) {
-    if (weights.dot() == Dot::Bytes) return tile_of_step<4>(rows, vectors);
+// With VNNI only depthwise weights are packed as words, so other words need no such form.
+inline TileFunction pick_tile(const IntegerWeights& weights, bool dot_products, int64_t rows, int64_t vectors) {
+  if (weights.is_depthwise())
+    return dot_products ? tile_of_step<1, kHasVnniForm>(rows, vectors) : tile_of_step<1, false>(rows, vectors);
+  if constexpr (kHasByteDot) {
+    if (weights.dot() == Dot::Bytes)
+      return dot_products ? tile_of_step<4, kVariant == Variant::Avx2>(rows, vectors)
+                          : tile_of_step<4, false>(rows, vectors);
   }
-  return tile_of_step<2>(rows, vectors);
+  return tile_of_step<2, false>(rows, vectors);
 }
 
-// The sum of the staged activations in a window.
+// The sum of the staged activations in a window, as the tiles see them.
 template <Dot kDot>
 int64_t sum_window(const uint8_t* window, std::span<const Run> runs) {
   using Element = std::conditional_t<kDot == Dot::Bytes, uint8_t, int16_t>;
@@ -150,10 +175,10 @@ int64_t sum_window(const uint8_t* window, std::span<const Run> runs) {
     const auto* values = reinterpret_cast<const Element*>(window + run.offset);
     int64_t i = 0;
     for (; i + 2 * kInVector <= run.length; i += 2 * kInVector) {
-      accumulate_dot<kDot>(sums[0], load_ints(values + i), ones);
-      accumulate_dot<kDot>(sums[1], load_ints(values + i + kInVector), ones);
+      accumulate_dot<kDot>(sums[0], shift_bytes<kDot>(load_ints(values + i)), ones);
+      accumulate_dot<kDot>(sums[1], shift_bytes<kDot>(load_ints(values + i + kInVector)), ones);
     }
-    for (; i < run.length; ++i) total += values[i];
+    for (; i < run.length; ++i) total += values[i] - (kDot == Dot::Bytes ? kByteShift : 0);
   }
   const IntVec both = sums[0] + sums[1];
   for (int lane = 0; lane < kLanes; ++lane) total += both[lane];

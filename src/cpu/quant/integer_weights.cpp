@@ -31,25 +31,16 @@ IntegerWeights::Excess take_excess(int8_t* step, int32_t run, int32_t offset) {
   return excess;
 }
 
-bool has_vnni() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx512vnni");
-#else
-  return false;
-#endif
-}
+bool is_plain_avx2() { return active_variant() == Variant::Avx2 && !has_dot_products(); }
 
 }  // namespace
 
-Dot best_dot() {
-  const Variant variant = active_variant();
-  return variant == Variant::Portable || (variant == Variant::Avx512 && !has_vnni()) ? Dot::Words : Dot::Bytes;
-}
+Dot best_dot() { return has_dot_products() || is_plain_avx2() ? Dot::Bytes : Dot::Words; }
 
 IntegerWeights::IntegerWeights(const ConvSpec& spec, const IntegerSource& source, Dot dot)
     : spec_(spec),
       depthwise_(spec.groups > 1 && spec.groups == spec.in_channels && spec.groups == spec.out_channels),
-      dot_(depthwise_ || (active_variant() == Variant::Avx2 && suits_winograd(spec)) ? Dot::Words : dot),
+      dot_(depthwise_ || (is_plain_avx2() && suits_winograd(spec)) ? Dot::Words : dot),
       taps_in_run_(spec.groups == 1 && spec.dilations[2] == 1 ? spec.kernel[2] : 1),
       runs_(spec.kernel[0] * spec.kernel[1] * spec.kernel[2] / taps_in_run_),
       run_length_(spec.in_channels / spec.groups * taps_in_run_),
@@ -59,7 +50,7 @@ IntegerWeights::IntegerWeights(const ConvSpec& spec, const IntegerSource& source
          kDeepest);
   }
   pack(source);
-  if (dot_ != Dot::Bytes || active_variant() != Variant::Avx2 || (depth() <= kSafeDepth && split_off_excess())) return;
+  if (dot_ != Dot::Bytes || !is_plain_avx2() || (depth() <= kSafeDepth && split_off_excess())) return;
   dot_ = Dot::Words;
   pack(source);
 }

@@ -11,13 +11,14 @@
 
 #if defined(WHIMBREL_SIMD_AVX2) || defined(WHIMBREL_SIMD_AVX512)
 #include <immintrin.h>
-#elif defined(__aarch64__) && WHIMBREL_SIMD_ONCE
+#elif defined(WHIMBREL_SIMD_NEON)
 #include <arm_neon.h>
 #endif
 
 WHIMBREL_SIMD_BEGIN
 
 inline constexpr Variant kVariant = Variant::WHIMBREL_SIMD_VARIANT;
+inline constexpr bool kNeon = kVariant == Variant::Portable && kPortableIsNeon;
 inline constexpr int64_t kLanes = lanes_of(kVariant);
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -110,7 +111,7 @@ WHIMBREL_INLINE Vec fma(Vec a, Vec b, Vec c) {
   return _mm512_fmadd_ps(a, b, c);
 #elif defined(WHIMBREL_SIMD_AVX2)
   return _mm256_fmadd_ps(a, b, c);
-#elif defined(__aarch64__) && WHIMBREL_SIMD_ONCE
+#elif defined(WHIMBREL_SIMD_NEON)
   return vfmaq_f32(c, a, b);
 #else
   return a * b + c;
@@ -129,7 +130,20 @@ WHIMBREL_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
-// Where either operand is NaN, `max` and `min` give `b`: write max(limit, x) to keep a NaN of x.
+// The same with one lane of `a` for all of b's. NEON takes the lane as an operand, so one load serves four steps.
+template <int kLane>
+WHIMBREL_INLINE void accumulate_lane(Vec& sum, Vec a, Vec b) {
+#if defined(WHIMBREL_SIMD_NEON)
+  Vec pinned = sum;
+  asm volatile("fmla %0.4s, %2.4s, %1.s[%3]" : "+w"(pinned) : "w"(a), "w"(b), "i"(kLane));
+  sum = pinned;
+#else
+  accumulate(sum, splat(a[kLane]), b);
+#endif
+}
+
+// Where either operand is NaN, `max` and `min` give `b`: write max(limit, x) to keep a NaN of x. Neither of NEON's two
+// kinds does that, so it compares and selects.
 WHIMBREL_INLINE Vec max(Vec a, Vec b) {
 #if defined(WHIMBREL_SIMD_AVX512)
   return _mm512_maskz_max_ps(0xFFFF, a, b);  // The unmasked forms trip GCC 12's -Wmaybe-uninitialized.
@@ -155,6 +169,8 @@ WHIMBREL_INLINE Vec sqrt(Vec v) {
   return _mm512_maskz_sqrt_ps(0xFFFF, v);
 #elif defined(WHIMBREL_SIMD_AVX2)
   return _mm256_sqrt_ps(v);
+#elif defined(WHIMBREL_SIMD_NEON)
+  return vsqrtq_f32(v);
 #else
   for (int lane = 0; lane < kLanes; ++lane) v[lane] = __builtin_sqrtf(v[lane]);
   return v;
@@ -174,6 +190,10 @@ WHIMBREL_INLINE IntVec load_bytes(const uint8_t* from) {
       _mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 #elif defined(WHIMBREL_SIMD_AVX2)
   return reinterpret_cast<IntVec>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+#elif defined(WHIMBREL_SIMD_NEON)
+  uint32_t four = 0;
+  std::memcpy(&four, from, sizeof four);
+  return reinterpret_cast<IntVec>(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(vdup_n_u32(four))))));
 #else
   IntVec v{};
   for (int lane = 0; lane < kLanes; ++lane) v[lane] = from[lane];

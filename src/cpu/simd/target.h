@@ -42,6 +42,9 @@
 #define WHIMBREL_SIMD_BEGIN namespace whimbrel::cpu::wide {
 #define WHIMBREL_SIMD_END }
 #else
+#if defined(__aarch64__)
+#define WHIMBREL_SIMD_NEON
+#endif
 #define WHIMBREL_SIMD_ONCE 1
 #define WHIMBREL_SIMD_VARIANT Portable
 #define WHIMBREL_SIMD_BEGIN namespace whimbrel::cpu::portable {

@@ -18,6 +18,8 @@ std::atomic<Variant>& active() {
   return variant;
 }
 
+std::atomic<bool> is_extended{true};
+
 }  // namespace
 
 WHIMBREL_SIMD_DECLARE(multiply_add_rounds, decltype(run_multiply_adds))
@@ -39,8 +41,25 @@ const char* variant_name(Variant variant) {
   return kNames[static_cast<int>(variant)];
 }
 
-ScopedVariant::ScopedVariant(Variant variant) : previous_(active().exchange(variant)) {}
+bool has_dot_products() {
+  const Variant variant = active_variant();
+  const CpuLevel level = variant == Variant::Avx512 ? CpuLevel::Avx512
+                         : variant == Variant::Avx2 ? CpuLevel::Avx2
+                                                    : CpuLevel::Portable;
+  return is_extended && (variant == Variant::Wide || level_has_dot_products(level));
+}
 
-ScopedVariant::~ScopedVariant() { active().store(previous_); }
+bool has_bfloat16_products() {
+  const Variant variant = active_variant();
+  return is_extended && (variant == Variant::Wide || (variant == Variant::Avx512 && cpu_has_avx512_bf16()));
+}
+
+ScopedVariant::ScopedVariant(Variant variant, bool extended)
+    : previous_(active().exchange(variant)), was_extended_(is_extended.exchange(extended)) {}
+
+ScopedVariant::~ScopedVariant() {
+  active().store(previous_);
+  is_extended.store(was_extended_);
+}
 
 }  // namespace whimbrel::cpu

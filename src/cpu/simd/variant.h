@@ -18,22 +18,33 @@ std::vector<Variant> available_variants();
 
 const char* variant_name(Variant variant);
 
-// For tests and benchmarks: switches the whole process to one of `available_variants()`. Weights must be packed and
-// used under the same variant, and no kernel may be running when it changes.
+// Extensions of the active variant, which a few kernels choose at run time. `Wide` imitates both.
+bool has_dot_products();  // AVX-VNNI, AVX512-VNNI, or NEON's sdot.
+bool has_bfloat16_products();
+
+// For tests and benchmarks: switches the whole process to one of `available_variants()`, with its extensions or
+// without. Weights must be packed and used under the same one, and no kernel may be running when it changes.
 class ScopedVariant {
  public:
-  explicit ScopedVariant(Variant variant);
+  explicit ScopedVariant(Variant variant, bool extended = true);
   ~ScopedVariant();
   ScopedVariant(const ScopedVariant&) = delete;
   ScopedVariant& operator=(const ScopedVariant&) = delete;
 
  private:
   Variant previous_;
+  bool was_extended_;
 };
+
+#if defined(__aarch64__)
+inline constexpr bool kPortableIsNeon = true;
+#else
+inline constexpr bool kPortableIsNeon = false;
+#endif
 
 // The floats in a vector, and the vectors in a row of the matrix product's register tile.
 constexpr int lanes_of(Variant variant) { return variant == Variant::Portable ? 4 : variant == Variant::Avx2 ? 8 : 16; }
-constexpr int tile_vectors_of(Variant variant) { return lanes_of(variant) == 16 ? 4 : 2; }
+constexpr int tile_vectors_of(Variant variant) { return lanes_of(variant) == 16 || kPortableIsNeon ? 4 : 2; }
 
 template <typename Function>
 Function* pick_variant(Function* portable, Function* avx2, Function* avx512, Function* wide) {
