@@ -57,8 +57,9 @@ test-clients: setup-demo configure ## Run libraries that import onnxruntime on b
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings tests/clients/drop_in.py $(ARGS)
 
 bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and OpenVINO; ARGS=--help lists options
-	cmake --build build/release -j $(JOBS) --target python
+	cmake --build build/release -j $(JOBS) --target python machine
 	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md --chart build/bench.png $(ARGS)
+	@$(WITH_WHIMBREL) -m bench.limits
 
 bench-service: setup-bench configure ## Measure loading, memory, cancellation and hosting; ARGS=--help lists them
 	cmake --build build/release -j $(JOBS) --target python

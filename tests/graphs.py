@@ -125,7 +125,7 @@ def events(proto, feeds, **settings):
 
 def operators_run(proto, feeds):
     """The operators that an optimised run executes, in order, with the members of element-wise chains kept apart."""
-    return [event.op_type for event in events(proto, feeds, disabled_passes=["fuse_elementwise"])]
+    return [event.op_type for event in events(proto, feeds, disabled_passes=["fuse_elementwise", "fuse_reductions"])]
 
 
 class Formula:

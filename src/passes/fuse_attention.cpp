@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
 #include "ops/linear/fused_attention.h"
 #include "passes/edges.h"
@@ -29,7 +30,18 @@ struct Operand {
   }
 };
 
-void fuse_products(Graph& graph) {
+// For the result of a Softmax that the graph returns: the edge that stands among the outputs meanwhile.
+using ReturnedWeights = std::unordered_map<Edge*, Edge*>;
+
+bool has_same_batch(const Edge* weights, const Edge* values, const Ints& order) {
+  if (weights->rank() != values->rank()) return false;
+  for (int axis = 0; axis + 2 < weights->rank(); ++axis) {
+    if ((*weights->facts.shape)[axis] != (*values->facts.shape)[order.empty() ? axis : order[axis]]) return false;
+  }
+  return true;
+}
+
+void fuse_products(Graph& graph, const ReturnedWeights& returned) {
   const Operand q;
   const Operand k;
   const Operand v;
@@ -57,14 +69,21 @@ void fuse_products(Graph& graph) {
     }
     const float factor = match.value(scale) * q.factor(match) * k.factor(match);
     if (v.factor(match) != 1 || !std::isnormal(factor)) return nullptr;
-    return match.emit("whimbrel.Attention", {match[q.value], match[k.value], match[v.value], match[mask], match[keep]},
-                      {{"q_order", *q.order(match)},
-                       {"k_order", *k.order(match)},
-                       {"v_order", *v.order(match)},
-                       {"scale", factor},
-                       {"fill", match.value(fill)},
-                       {"invert_keep", match[filled] != nullptr},
-                       {"guarded", match[guarded] != nullptr}});
+    const auto weights = returned.find(match[softmax]);
+    if (weights != returned.end() &&
+        (match[guarded] != nullptr || !has_same_batch(weights->first, match[v.value], *v.order(match))))
+      return nullptr;
+    Edge* result =
+        match.emit("whimbrel.Attention", {match[q.value], match[k.value], match[v.value], match[mask], match[keep]},
+                   {{"q_order", *q.order(match)},
+                    {"k_order", *k.order(match)},
+                    {"v_order", *v.order(match)},
+                    {"scale", factor},
+                    {"fill", match.value(fill)},
+                    {"invert_keep", match[filled] != nullptr},
+                    {"guarded", match[guarded] != nullptr}});
+    if (weights != returned.end()) graph.set_output(*result->producer, 1, weights->second);
+    return result;
   });
 }
 
@@ -154,33 +173,50 @@ void read_shapes_after_transpose(Graph& graph, const Node& attention) {
   }
 }
 
-void absorb_output_transpose(Graph& graph) {
-  for (const Node& node : graph.nodes()) {
-    if (is(&node, "whimbrel.Attention")) read_shapes_after_transpose(graph, node);
+void absorb_output_transpose(Graph& graph, Node& attention) {
+  read_shapes_after_transpose(graph, attention);
+  Node* transpose = attention.output()->sole_reader();
+  const std::optional<Ints> order = is(transpose, "Transpose") ? permutation_of(*transpose) : std::nullopt;
+  if (!order || attention.find("output_order") != nullptr) return;
+  attention.set("output_order", *order);
+  attention.absorb(*transpose);
+  graph.set_output(attention, 0, transpose->output());
+  graph.erase(*transpose);
+}
+
+void absorb_neighbours(Graph& graph) {
+  for (Node& node : graph.nodes()) {
+    if (!is(&node, "whimbrel.Attention")) continue;
+    absorb_output_transpose(graph, node);
+    if (node.find("repeats") == nullptr) share_repeated_heads(graph, node);
+    read_mask_as_condition(graph, node);
+    unstretch_condition(graph, node);
   }
-  const Pattern attention = op("whimbrel.Attention", {});
-  const Pattern transpose = op("Transpose", {attention});
-  rewrite(graph, transpose, [&](const Match& match) -> Edge* {
-    const Node& node = *match.node(attention);
-    const std::optional<Ints> order = permutation_of(*match.node(transpose));
-    if (!order || node.find("output_order") != nullptr) return nullptr;
-    Edge* result = match.emit(node.op, node.inputs(), node.attributes);
-    result->producer->set("output_order", *order);
-    return result;
-  });
 }
 
 }  // namespace
 
 void fuse_attention(Graph& graph, const Registry& /*operators*/) {
-  fuse_products(graph);
-  absorb_output_transpose(graph);
-  for (Node& node : graph.nodes()) {
-    if (!is(&node, "whimbrel.Attention")) continue;
-    share_repeated_heads(graph, node);
-    read_mask_as_condition(graph, node);
-    unstretch_condition(graph, node);
+  fuse_products(graph, {});
+  absorb_neighbours(graph);
+}
+
+void fuse_attention_weights(Graph& graph, const Registry& /*operators*/) {
+  // The matcher refuses a value that is read outside the match, so the outputs are given another edge.
+  ReturnedWeights returned;
+  for (const Node& node : graph.nodes()) {
+    Edge* weights = node.output();
+    if (!is(&node, "Softmax") || weights->output_uses == 0 || weights->uses.size() != 1) continue;
+    const Use use = weights->uses[0];
+    graph.replace(weights, returned[weights] = graph.add_edge(weights->name));
+    graph.set_input(*use.node, use.index, weights);
   }
+  if (returned.empty()) return;
+  fuse_products(graph, returned);
+  for (const auto& [weights, stand_in] : returned) {
+    if (stand_in->producer == nullptr) graph.replace(stand_in, weights);
+  }
+  absorb_neighbours(graph);
 }
 
 }  // namespace whimbrel

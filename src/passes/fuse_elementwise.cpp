@@ -106,8 +106,9 @@ class Group {
     }
   }
 
-  void fuse(Graph& graph) {
-    if (nodes_.size() < 2) return;
+  size_t size() const { return nodes_.size(); }
+
+  Node& fuse(Graph& graph) {
     const std::vector<Edge*> sources = inputs();
     for (size_t i = 0; i < sources.size(); ++i) numbers_[sources[i]] = static_cast<int>(i);
     Edge* result = nodes_.front()->output();
@@ -122,6 +123,7 @@ class Group {
     for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) fused.absorb(**node);
     graph.set_output(fused, 0, result);
     for (Node* node : nodes_) graph.erase(*node);
+    return fused;
   }
 
  private:
@@ -221,7 +223,50 @@ void open_instance_norm(Graph& graph, Node& norm, const Registry& operators) {
   graph.replace(last->output(), builder.add("Add", {builder.add("Mul", {centred, factor}), bias}));
 }
 
+// How whimbrel.ReducedElementwise spells a node that folds neighbouring axes; nothing for any other node.
+std::vector<Attribute> reduction_attributes(const Node& node) {
+  using cpu::Reduction;
+  using Line = std::pair<std::string_view, Reduction>;
+  static constexpr std::array kKinds{Line{"ReduceSum", Reduction::Sum},
+                                     Line{"ReduceMean", Reduction::Sum},
+                                     Line{"ReduceL1", Reduction::SumOfMagnitudes},
+                                     Line{"ReduceSumSquare", Reduction::SumOfSquares},
+                                     Line{"ReduceMax", Reduction::Max},
+                                     Line{"ReduceMin", Reduction::Min}};
+  const auto* kind = std::ranges::find(kKinds, node.op, &Line::first);
+  if (kind == kKinds.end() || !is(&node, node.op)) return {};
+  const int rank = node.input(0)->rank();
+  Ints axes = ints_argument(node, "axes", 1).value_or(Ints());
+  for (int64_t& axis : axes) axis += axis < 0 ? rank : 0;
+  std::ranges::sort(axes);
+  const auto apart = [](int64_t a, int64_t b) { return b != a + 1; };
+  if (axes.empty() || axes.front() < 0 || axes.back() >= rank || std::ranges::adjacent_find(axes, apart) != axes.end())
+    return {};
+  return {{"reduction", static_cast<int64_t>(kind->second)},
+          {"first", axes.front()},
+          {"end", axes.back() + 1},
+          {"mean", node.op == "ReduceMean"},
+          {"keepdims", node.attribute<int64_t>("keepdims", 1) != 0}};
+}
+
 }  // namespace
+
+void fuse_reductions(Graph& graph, const Registry& operators) {
+  for (Node& node : graph.nodes()) {
+    const std::vector<Attribute> attributes = reduction_attributes(node);
+    if (attributes.empty() || node.input(0)->producer == nullptr || node.input(0)->sole_reader() == nullptr) continue;
+    std::optional<Link> link = as_link(*node.input(0)->producer, operators);
+    if (!link) continue;
+    Group group(*node.input(0)->producer, std::move(*link));
+    group.grow(operators);
+    Node& fused = group.fuse(graph);
+    fused.op = "whimbrel.ReducedElementwise";
+    fused.attributes.insert(fused.attributes.end(), attributes.begin(), attributes.end());
+    fused.absorb(node);
+    graph.set_output(fused, 0, node.output());
+    graph.set_output(node, 0, nullptr);
+  }
+}
 
 void open_instance_norms(Graph& graph, const Registry& operators) {
   for (Node& node : graph.nodes()) {
@@ -237,7 +282,7 @@ void fuse_elementwise(Graph& graph, const Registry& operators) {
     if (!link) continue;
     Group group(root, std::move(*link));
     group.grow(operators);
-    group.fuse(graph);
+    if (group.size() > 1) group.fuse(graph);
   }
 }
 

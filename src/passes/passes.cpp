@@ -33,6 +33,7 @@ constexpr std::array kPasses{
     Pass{"fuse_normalizations", OptimizationLevel::All, fuse_normalizations},
     Pass{"fuse_rotary", OptimizationLevel::All, fuse_rotary},
     Pass{"fuse_attention", OptimizationLevel::All, fuse_attention},
+    Pass{"fuse_attention_weights", OptimizationLevel::All, fuse_attention_weights},
     Pass{"fuse_quantized_epilogues", OptimizationLevel::All, fuse_quantized_epilogues},
     Pass{"fuse_matmul", OptimizationLevel::All, fuse_matmul},
     Pass{"group_matmuls", OptimizationLevel::All, group_matmuls},
@@ -42,7 +43,9 @@ constexpr std::array kPasses{
     Pass{"choose_layout", OptimizationLevel::All, choose_layout},
     Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},
     Pass{"merge_duplicates", OptimizationLevel::All, merge_duplicates},
+    Pass{"fuse_separable", OptimizationLevel::All, fuse_separable},
     Pass{"fuse_elementwise", OptimizationLevel::All, open_instance_norms},
+    Pass{"fuse_reductions", OptimizationLevel::All, fuse_reductions},
     Pass{"fuse_elementwise", OptimizationLevel::All, fuse_elementwise},
 };
 

@@ -42,13 +42,16 @@ void fuse_activations(Graph& graph, const Registry& operators);
 void fuse_normalizations(Graph& graph, const Registry& operators);
 void fuse_rotary(Graph& graph, const Registry& operators);
 void fuse_attention(Graph& graph, const Registry& operators);
+void fuse_attention_weights(Graph& graph, const Registry& operators);
 void fuse_matmul(Graph& graph, const Registry& operators);
 void group_matmuls(Graph& graph, const Registry& operators);
 void skip_unread_rows(Graph& graph, const Registry& operators);
 void skip_padded_rows(Graph& graph, const Registry& operators);
 void fuse_conv(Graph& graph, const Registry& operators);
 void choose_layout(Graph& graph, const Registry& operators);
+void fuse_separable(Graph& graph, const Registry& operators);
 void open_instance_norms(Graph& graph, const Registry& operators);
+void fuse_reductions(Graph& graph, const Registry& operators);
 void fuse_elementwise(Graph& graph, const Registry& operators);
 
 // It changes results, so it depends on SessionOptions::per_row_quantization and not on the level.

@@ -85,7 +85,7 @@ Edge* mask_of(const Node& attention) { return attention.input(attention.input(kM
 // One mask of rank 4, and heads that lie side by side in each position of Q, K, V and the result.
 bool can_take_packed_rows(const Node& node) {
   const Ints swapped{0, 2, 1, 3};
-  return is(&node, "whimbrel.Attention") && node.input(kRanges) == nullptr &&
+  return is(&node, "whimbrel.Attention") && node.input(kRanges) == nullptr && node.outputs().size() == 1 &&
          (node.input(kMask) == nullptr) != (node.input(kKeep) == nullptr) && mask_of(node)->rank() == 4 &&
          node.attribute("q_order", Ints()) == swapped && node.attribute("k_order", Ints()) == Ints{0, 2, 3, 1} &&
          node.attribute("v_order", Ints()) == swapped && node.attribute("output_order", Ints()) == swapped &&

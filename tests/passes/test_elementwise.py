@@ -128,3 +128,25 @@ def test_a_scale_that_varies_by_position_is_not_folded_into_the_statistics():
     feeds = {"x": normal(2, 6, 40), "mask": normal(2, 1, 40)}
     proto = f.model(feeds, f.Add(f.Mul(x, "mask"), normal(6, 1)))
     assert_close(run(proto, feeds), run(proto, feeds, optimize=False))
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMean", "ReduceL1", "ReduceSumSquare", "ReduceMax", "ReduceMin"])
+@pytest.mark.parametrize(
+    ("shape", "other", "axes", "keep"),
+    [
+        ((3, 130, 384), (3, 130, 1), [1], 0),
+        ((900, 1, 37), (1, 5, 37), [-1], 1),
+        ((2, 30011), (1,), [1], 0),
+        ((2, 19, 9001), (19, 1), [1, 0], 1),
+        ((2, 3, 4, 5), (3, 1, 5), [1, 2], 0),
+        ((2, 0, 3), (3,), [1], 1),
+    ],
+)
+def test_a_chain_and_its_reduction_are_one_node(op, shape, other, axes, keep):
+    f = Formula(18)
+    feeds = {"x": normal(*shape), "y": normal(*other, seed=1)}
+    proto = f.model(free_shapes(feeds), getattr(f, op)(f.Mul(f.Tanh(f.Sub("x", "y")), "y"), axes, keepdims=keep))
+    assert names_run(proto, feeds) == ["ReducedElementwise"]
+    result = run(proto, feeds, intra_op_num_threads=1)
+    assert_close(result, run(proto, feeds, optimize=False))
+    np.testing.assert_array_equal(run(proto, feeds, intra_op_num_threads=3), result)

@@ -211,3 +211,31 @@ def test_batch_normalization_is_not_folded_across_an_activation():
     y = f.BatchNormalization(f.Relu(f.Conv("x", [[[[1.0]]]])), [1.0], [1.0], [0.0], [1.0], epsilon=0.0)
     feeds = {"x": np.float32([[[[-1, 2]]]])}
     assert run(f.model(feeds, y), feeds)[0].ravel().tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(("before", "after"), [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "geometry"),
+    [
+        ((1, 7, 9), (3, 3), {"pads": [1] * 4}),
+        ((2, 131, 70), (3, 3), {"pads": [1] * 4}),
+        ((1, 203, 101), (5, 3), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+        ((1, 190, 150), (2, 1), {"strides": [3, 1], "dilations": [4, 1], "pads": [31, 0, 40, 2]}),
+        ((1, 30001), (7,), {"pads": [6, 0]}),
+        ((1, 40, 20, 30), (3, 3, 3), {"pads": [1] * 6}),
+        ((0, 5, 5), (3, 3), {}),
+    ],
+)
+def test_a_separable_block_is_one_node_with_the_bits_of_its_convolutions(before, after, sizes, kernel, geometry):
+    f, point = Formula(), [1] * len(kernel)
+    feeds = {"x": normal(sizes[0], 8 if before else 72, *sizes[1:])}
+    y = f.Relu(f.Conv("x", normal(72, 8, *point), normal(72))) if before else "x"
+    y = f.Conv(y, normal(72, 1, *kernel), normal(72, seed=1), group=72, **geometry)
+    y = f.Conv(f.HardSwish(y), normal(8, 72, *point)) if after else y
+    if before == after and kernel == (3, 3) and geometry:
+        y = f.Add(y, "x")
+    proto = f.model(free_shapes(feeds), y)
+    assert [name for name in operators_run(proto, feeds) if "Conv" in name] == ["whimbrel.SeparableConv"]
+    expected = run(proto, feeds, disabled_passes=["fuse_separable"])
+    for threads in (1, 3):
+        np.testing.assert_array_equal(run(proto, feeds, intra_op_num_threads=threads), expected, strict=True)

@@ -138,3 +138,14 @@ def test_a_rotary_embedding_is_one_node(cut, expected, table):
 def test_indices_are_not_expanded_to_be_gathered_with(shape, axis):
     feeds = {"x": normal(3, 4, 6), "indices": np.random.default_rng(0).integers(-3, 3, shape)}
     check(lambda f: f.GatherElements("x", f.Expand("indices", [3, 4, 5]), axis=axis), feeds, "GatherElements")
+
+
+@pytest.mark.parametrize(("queries", "keys", "value_batch"), [(1, 7, 2), (50, 700, 2), (5, 0, 2), (5, 9, 1)])
+def test_an_attention_that_returns_its_weights_is_one_node_unless_its_values_broadcast(queries, keys, value_batch):
+    f = Formula()
+    mask = np.where(np.arange(keys) < 5, 0, -np.inf).astype(np.float32)
+    feeds = {"q": normal(2, 3, queries, 8), "k": normal(2, 3, 8, keys), "v": normal(value_batch, 3, keys, 4), "m": mask}
+    weights = f.Softmax(f.Add(f.MatMul("q", "k"), "m"))
+    proto = f.model(feeds, f.Transpose(f.MatMul(weights, "v"), perm=[0, 2, 1, 3]), weights)
+    assert_matches_ort(proto, feeds)
+    assert (operators_run(proto, feeds) == ["whimbrel.Attention"]) == (value_batch == 2)

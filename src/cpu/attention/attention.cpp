@@ -33,8 +33,10 @@ bool has_unit_stride(const HeadView<const float>& view) { return view.row_stride
 
 class AttentionRun {
  public:
-  explicit AttentionRun(const Attention& problem)
+  AttentionRun(const Attention& problem, float* weights)
       : p_(problem),
+        weights_(weights),
+        step_keys_(weights != nullptr ? p_.keys : kKeysPerStep),
         kernels_(score_kernels()),
         packs_(p_.queries > kUnpackedRowLimit || !has_unit_stride(p_.k) || !has_unit_stride(p_.v)),
         block_rows_(
@@ -43,7 +45,7 @@ class AttentionRun {
         query_stride_(round_up(p_.key_depth, vector_lanes())),
         value_stride_(round_up(p_.value_depth, vector_lanes())),
         // The extra line keeps the rows out of each other's cache sets.
-        score_stride_(round_up(std::min(p_.keys, kKeysPerStep), 4 * kLineFloats) + kLineFloats) {}
+        score_stride_(round_up(std::min(p_.keys, step_keys_), 4 * kLineFloats) + kLineFloats) {}
 
   void run(Compute& compute) const {
     const int64_t sizes[] = {packs_ ? packed_floats(p_.key_depth, p_.keys) : 0,
@@ -105,21 +107,25 @@ class AttentionRun {
     KeyRange keys{visible[0].begin, visible[block.rows - 1].end};
     if (packs_) {
       pack_head(block, workspace);
-      if (masks_may_trim(block)) keys = trim_keys(block, keys, workspace);
+      if (weights_ == nullptr && masks_may_trim(block)) keys = trim_keys(block, keys, workspace);
       keys.begin -= keys.begin % panel_width();
     }
 
     float largest[kBlockRows];
     float sums[kBlockRows] = {};
     RunningSoftmax running{largest, sums, workspace.weighted, value_stride_, false};
-    for (int64_t key = keys.begin; key < keys.end; key += kKeysPerStep) {
-      const KeyRange step{key, std::min(key + kKeysPerStep, keys.end)};
+    for (int64_t key = keys.begin; key < keys.end; key += step_keys_) {
+      const KeyRange step{key, std::min(key + step_keys_, keys.end)};
       multiply_keys(block, step, workspace);
       kernels_.weigh(block, step, workspace.scores, score_stride_, running);
       multiply_values(block, step, running.started, workspace);
       running.started = true;
     }
     kernels_.write_rows(block, running);
+    for (int64_t row = 0; row < block.rows && weights_ != nullptr; ++row) {
+      copy_scaled({workspace.scores + row * score_stride_}, 1, p_.keys, 1 / sums[row],
+                  weights_ + (task / blocks_ * p_.queries + first_query + row) * p_.keys, 0);
+    }
   }
 
   void pack_head(const QueryBlock& block, Workspace& workspace) const {
@@ -233,6 +239,8 @@ class AttentionRun {
   }
 
   const Attention& p_;
+  float* weights_;
+  int64_t step_keys_;
   const ScoreKernels& kernels_;
   bool packs_;
   int64_t block_rows_;
@@ -244,9 +252,10 @@ class AttentionRun {
 
 }  // namespace
 
-void attention(const Attention& problem, Compute& compute) {
-  if (problem.batches == 0 || problem.heads == 0 || problem.queries == 0 || problem.value_depth == 0) return;
-  AttentionRun(problem).run(compute);
+void attention(const Attention& problem, Compute& compute, float* weights) {
+  if (problem.batches == 0 || problem.heads == 0 || problem.queries == 0) return;
+  if (problem.value_depth == 0 && weights == nullptr) return;
+  AttentionRun(problem, weights).run(compute);
 }
 
 }  // namespace whimbrel::cpu

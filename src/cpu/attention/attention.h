@@ -92,8 +92,9 @@ struct AttentionOf {
 
 using Attention = AttentionOf<float>;
 
-// Never holds a whole score matrix. Results are the same bit for bit at every thread count.
-void attention(const Attention& problem, Compute& compute);
+// Never holds a whole score matrix. Results are the same bit for bit at every thread count. Unless `weights` is null
+// it gets the softmax, as dense [batches, heads, queries, keys]; every key must then be visible.
+void attention(const Attention& problem, Compute& compute, float* weights = nullptr);
 
 enum class ScoreStage { Product, Capped, Masked, Weights };
 

@@ -17,7 +17,7 @@ void near_row(const uint64_t* a, const uint64_t* b, int64_t distance, bool* __re
 
 }  // namespace
 
-void near_block(const uint64_t* a, const uint64_t* b, int64_t distance, bool* out, const Block& block) {
+void near_block(const uint64_t* a, const uint64_t* b, int64_t distance, bool* out, const WalkBlock& block) {
   const Offsets& step = block.columns.step;
   const auto kernel = step[1] == 0 ? (step[2] == 0 ? near_row<0, 0> : near_row<0, 1>)
                                    : (step[2] == 0 ? near_row<1, 0> : near_row<1, 1>);
@@ -35,7 +35,7 @@ namespace whimbrel::cpu {
 WHIMBREL_SIMD_DECLARE(near_block, decltype(portable::near_block))
 
 void near(const Tensor& a, const Tensor& b, int64_t distance, Tensor& out, const Compute& compute) {
-  Walk(out.shape(), {&a.shape(), &b.shape()}).for_each_block(compute, [&](const Block& block) {
+  Walk(out.shape(), {&a.shape(), &b.shape()}).for_each_block(compute, [&](const WalkBlock& block) {
     WHIMBREL_SIMD_PICK(near_block)
     (static_cast<const uint64_t*>(a.raw_data()), static_cast<const uint64_t*>(b.raw_data()), distance, out.data<bool>(),
      block);

@@ -13,7 +13,7 @@ namespace whimbrel::cpu {
 //
 // Of each two numbers of heads, one divides the other, and neighbours share. The rows of q, k, v and out are
 // contiguous.
-struct Recurrence {
+struct LinearRecurrence {
   int64_t batches = 0;
   int64_t length = 0;
   int64_t query_heads = 0;
@@ -33,6 +33,6 @@ struct Recurrence {
   float* history = nullptr;  // If not null, [batches, length, state_heads, key_depth, value_depth].
 };
 
-void recur(const Recurrence& problem, const Compute& compute);
+void recur(const LinearRecurrence& problem, const Compute& compute);
 
 }  // namespace whimbrel::cpu

@@ -20,7 +20,7 @@ WHIMBREL_INLINE void blend(float* target, float keep, float factor, const float*
 }  // namespace
 
 // `scratch` holds a key and a value.
-void recur_head(const Recurrence& p, int64_t batch, int64_t head, float* scratch) {
+void recur_head(const LinearRecurrence& p, int64_t batch, int64_t head, float* scratch) {
   const int64_t width = p.value_depth;
   const int64_t size = p.key_depth * width;
   const int64_t readers = p.output_heads / p.state_heads;
@@ -57,7 +57,7 @@ namespace whimbrel::cpu {
 
 WHIMBREL_SIMD_DECLARE(recur_head, decltype(portable::recur_head))
 
-void recur(const Recurrence& problem, const Compute& compute) {
+void recur(const LinearRecurrence& problem, const Compute& compute) {
   compute.parallel_for(problem.batches * problem.state_heads, [&](int64_t task, int /*worker*/) {
     const FlushDenormals flush;
     const auto scratch = compute.scratch<float>(problem.key_depth + problem.value_depth);

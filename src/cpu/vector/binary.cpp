@@ -87,7 +87,7 @@ auto apply(const T& a, const T& b) {
 }
 
 template <BinaryOp kOp, class T>
-void scalar_loop(const void* left, const void* right, void* result, const Block& block) {
+void scalar_loop(const void* left, const void* right, void* result, const WalkBlock& block) {
   using Result = std::conditional_t<is_comparison(kOp), bool, T>;
   const Axis columns = block.columns;
   for (int64_t row = 0; row < block.rows.size; ++row) {
@@ -144,7 +144,7 @@ BinaryKernel find_kernel(BinaryOp op, ElementType type) {
 }
 
 template <class T>
-void select_loop(const uint8_t* condition, const void* left, const void* right, void* result, const Block& block) {
+void select_loop(const uint8_t* condition, const void* left, const void* right, void* result, const WalkBlock& block) {
   const Axis columns = block.columns;
   for (int64_t row = 0; row < block.rows.size; ++row) {
     T* out = static_cast<T*>(result) + block.row_start(0, row);
@@ -163,7 +163,7 @@ void binary(BinaryOp op, const Tensor& a, const Tensor& b, Tensor& out, const Co
   if (op == BinaryOp::Greater) return binary(BinaryOp::Less, b, a, out, compute);
   if (op == BinaryOp::GreaterOrEqual) return binary(BinaryOp::LessOrEqual, b, a, out, compute);
   const BinaryKernel kernel = find_kernel(op, a.type());
-  const auto run = [&](const Block& block) { kernel(a.raw_data(), b.raw_data(), out.raw_data(), block); };
+  const auto run = [&](const WalkBlock& block) { kernel(a.raw_data(), b.raw_data(), out.raw_data(), block); };
   const int64_t count = out.size();
   if (count > 0 && count <= kStreamGrain && (a.size() == count || a.size() == 1) &&
       (b.size() == count || b.size() == 1)) {
@@ -180,7 +180,7 @@ void select(const Tensor& condition, const Tensor& a, const Tensor& b, Tensor& o
                       : size == 2                       ? select_loop<std::array<char, 2>>
                       : size == 8                       ? select_loop<std::array<char, 8>>
                                                         : select_loop<std::array<char, 16>>;
-  Walk(out.shape(), {&a.shape(), &b.shape(), &condition.shape()}).for_each_block(compute, [&](const Block& block) {
+  Walk(out.shape(), {&a.shape(), &b.shape(), &condition.shape()}).for_each_block(compute, [&](const WalkBlock& block) {
     kernel(static_cast<const uint8_t*>(condition.raw_data()), a.raw_data(), b.raw_data(), out.raw_data(), block);
   });
 }

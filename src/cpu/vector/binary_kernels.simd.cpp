@@ -6,7 +6,7 @@ WHIMBREL_SIMD_BEGIN
 namespace {
 
 template <BinaryOp kOp>
-void arithmetic(const void* left, const void* right, void* result, const Block& block) {
+void arithmetic(const void* left, const void* right, void* result, const WalkBlock& block) {
   const int64_t count = block.columns.size;
   for (int64_t row = 0; row < block.rows.size; ++row) {
     float* out = static_cast<float*>(result) + block.row_start(0, row);
@@ -38,7 +38,7 @@ WHIMBREL_INLINE Vec columns_from(const float* row, int64_t step, int64_t i, int6
 }
 
 template <BinaryOp kOp>
-void comparison(const void* left, const void* right, void* result, const Block& block) {
+void comparison(const void* left, const void* right, void* result, const WalkBlock& block) {
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
   const Axis columns = block.columns;
   for (int64_t row = 0; row < block.rows.size; ++row) {
@@ -90,7 +90,7 @@ BinaryKernel float_kernel(BinaryOp op) {
   }
 }
 
-void select_words(const uint8_t* condition, const void* left, const void* right, void* result, const Block& block) {
+void select_words(const uint8_t* condition, const void* left, const void* right, void* result, const WalkBlock& block) {
   const Axis columns = block.columns;
   for (int64_t row = 0; row < block.rows.size; ++row) {
     float* out = static_cast<float*>(result) + block.row_start(0, row);
@@ -123,7 +123,7 @@ WHIMBREL_SIMD_DECLARE(select_words, decltype(select_words))
 
 BinaryKernel float_kernel(BinaryOp op) { return WHIMBREL_SIMD_PICK(float_kernel)(op); }
 
-void select_words(const uint8_t* condition, const void* a, const void* b, void* out, const Block& block) {
+void select_words(const uint8_t* condition, const void* a, const void* b, void* out, const WalkBlock& block) {
   WHIMBREL_SIMD_PICK(select_words)(condition, a, b, out, block);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/gemm/block.h"
 #include "cpu/vector/walk.h"
 
 namespace whimbrel::cpu {
@@ -10,6 +11,9 @@ namespace {
 // All the tiles that are in use at once take three quarters of the smallest L1 cache.
 constexpr int64_t kCachedFloats = 6144;
 constexpr int64_t kLongestTile = 1024;
+// A reduction takes this much of the result at once, and at least so many terms of each sum.
+constexpr int64_t kBlockFloats = 8192;
+constexpr int64_t kLeastTerms = 8;
 
 // A loop over the output, with the step that each input takes along it.
 struct Loop {
@@ -62,61 +66,124 @@ Chain::Chain(int inputs, std::vector<ChainStep> steps) : inputs_(inputs), steps_
   }
 }
 
+// One thread's tiles.
+class Chain::Cursor {
+ public:
+  Cursor(const Chain& chain, std::span<const Tensor* const> inputs, const detail::InlineVector<Loop>& loops)
+      : chain_(chain),
+        inputs_(inputs),
+        loops_(loops),
+        tile_(std::min(kLongestTile, kCachedFloats / (chain.inputs_ + chain.buffers_ + 1) / 64 * 64)) {
+    for (size_t i = 0; i + 1 < chain.steps_.size(); ++i)
+      values_[chain.inputs_ + i] = cache_ + (chain.inputs_ + chain.buffer_of_[i]) * tile_;
+  }
+
+  // Writes `count` elements of the result, from number `first` on.
+  void compute(int64_t first, int64_t count, float* out) {
+    const Loop& columns = loops_[0];
+    const Loop& rows = loops_[1];
+    const int64_t height = std::max<int64_t>(tile_ / columns.size, 1);
+    int64_t column = first % columns.size;
+    int64_t row = first / columns.size % rows.size;
+    int64_t plane = first / columns.size / rows.size;
+    for (enter(plane); count > 0;) {
+      const int64_t width = std::min({columns.size - column, tile_, count});
+      int64_t lines = width == columns.size ? std::min(height, rows.size - row) : 1;
+      if (lines * width > count) lines = count / width;
+      for (int i = 0; i < chain_.inputs_; ++i)
+        values_[i] = tile_of(i, planes_[i] + row * rows.step[i] + column * columns.step[i], lines, width);
+      values_[chain_.inputs_ + chain_.steps_.size() - 1] = out;
+      run_chain_steps(chain_.steps_, values_.data(), chain_.inputs_, lines * width);
+      out += lines * width;
+      count -= lines * width;
+      if ((column += width) < columns.size) continue;
+      column = 0;
+      if ((row += lines) < rows.size || count == 0) continue;
+      row = 0;
+      enter(++plane);
+    }
+  }
+
+ private:
+  struct Spread {
+    const float* source = nullptr;
+    int64_t lines = 0;
+    int64_t width = 0;
+  };
+
+  void enter(int64_t plane) {
+    for (int i = 0; i < chain_.inputs_; ++i) planes_[i] = inputs_[i]->data<float>();
+    for (int64_t loop = 2; plane != 0; plane /= loops_[loop++].size) {
+      for (int i = 0; i < chain_.inputs_; ++i) planes_[i] += plane % loops_[loop].size * loops_[loop].step[i];
+    }
+  }
+
+  // A broadcast input is spread over a tile, which serves for as long as its source stays the same.
+  float* tile_of(int input, const float* source, int64_t lines, int64_t width) {
+    const int64_t column_step = loops_[0].step[input];
+    const int64_t row_step = loops_[1].step[input];
+    if (column_step == 1 && (lines == 1 || row_step != 0)) return const_cast<float*>(source);  // NOLINT: only read
+    Spread& held = spreads_[input];
+    float* tile = cache_ + input * tile_;
+    if (source != held.source || lines > held.lines || (lines == 1 ? width > held.width : width != held.width)) {
+      spread_tile(source, row_step, column_step, lines, width, tile);
+      held = {source, lines, width};
+    }
+    return tile;
+  }
+
+  alignas(64) float cache_[kCachedFloats];
+  const Chain& chain_;
+  std::span<const Tensor* const> inputs_;
+  const detail::InlineVector<Loop>& loops_;
+  int64_t tile_;
+  std::array<float*, kMostChainInputs + kMostChainSteps> values_{};
+  std::array<const float*, kMostChainInputs> planes_{};
+  std::array<Spread, kMostChainInputs> spreads_{};
+};
+
 void Chain::run(std::span<const Tensor* const> inputs, Tensor& out, const Compute& compute) const {
   if (out.size() == 0) return;
   const detail::InlineVector<Loop> loops = loops_over(out.shape(), inputs);
-  const Loop& columns = loops[0];
-  const Loop& rows = loops[1];
-  const int64_t tile = std::min(kLongestTile, kCachedFloats / (inputs_ + buffers_ + 1) / 64 * 64);
-  const int64_t width = std::min(columns.size, tile);
-  const int64_t height = std::min(rows.size, tile / width);
-  const int64_t across = (columns.size - 1) / width + 1;
-  const int64_t down = (rows.size - 1) / height + 1;
-  const int64_t tiles = out.size() / (rows.size * columns.size) * down * across;
   auto* const result = out.data<float>();
-
-  compute.parallel_ranges(tiles, rows_per_grain(width * height), [&](int64_t begin, int64_t end, int) {
-    alignas(64) float cache[kCachedFloats];
-    std::array<float*, kMostChainInputs + kMostChainSteps> values{};
-    const size_t last = steps_.size() - 1;
-    for (size_t i = 0; i < last; ++i) values[inputs_ + i] = cache + (inputs_ + buffer_of_[i]) * tile;
-    // A broadcast input is spread over a tile, which serves for as long as its source stays the same.
-    std::array<const float*, kMostChainInputs> spread_from{};
-    std::array<int64_t, kMostChainInputs> spread_count{};
-    std::array<const float*, kMostChainInputs> planes{};
-    int64_t column = begin % across * width;
-    int64_t row = begin / across % down * height;
-    int64_t plane = begin / across / down;
-    for (int64_t index = begin; index < end; ++index) {
-      if (index == begin || (row == 0 && column == 0)) {
-        for (int i = 0; i < inputs_; ++i) planes[i] = inputs[i]->data<float>();
-        for (int64_t loop = 2, rest = plane; rest != 0; rest /= loops[loop++].size) {
-          for (int i = 0; i < inputs_; ++i) planes[i] += rest % loops[loop].size * loops[loop].step[i];
-        }
-      }
-      const int64_t tile_rows = std::min(height, rows.size - row);
-      const int64_t tile_columns = std::min(width, columns.size - column);
-      const int64_t count = tile_rows * tile_columns;
-      for (int i = 0; i < inputs_; ++i) {
-        const float* source = planes[i] + row * rows.step[i] + column * columns.step[i];
-        if (columns.step[i] == 1 && (height == 1 || rows.step[i] != 0)) {
-          values[i] = const_cast<float*>(source);  // NOLINT: steps only read their operands
-        } else if (source != spread_from[i] || count > spread_count[i]) {
-          values[i] = cache + i * tile;
-          spread_tile(source, rows.step[i], columns.step[i], tile_rows, tile_columns, values[i]);
-          spread_from[i] = source;
-          spread_count[i] = count;
-        }
-      }
-      values[inputs_ + last] = result + (plane * rows.size + row) * columns.size + column;
-      run_chain_steps(steps_, values.data(), inputs_, count);
-      if ((column += width) < columns.size) continue;
-      column = 0;
-      if ((row += height) < rows.size) continue;
-      row = 0;
-      ++plane;
-    }
+  compute.parallel_ranges(out.size(), kStreamGrain, [&](int64_t begin, int64_t end, int) {
+    Cursor(*this, inputs, loops).compute(begin, end - begin, result + begin);
   });
+}
+
+void Chain::reduce(std::span<const Tensor* const> inputs, const Shape& shape, Reduction kind, int first, int end,
+                   bool mean, float* out, const Compute& compute) const {
+  const int64_t outer = element_count({shape.begin(), shape.begin() + first});
+  const int64_t length = element_count({shape.begin() + first, shape.begin() + end});
+  const int64_t inner = element_count({shape.begin() + end, shape.end()});
+  const float divisor = mean ? static_cast<float>(length) : 1;
+  if (element_count(shape) == 0) return cpu::reduce(kind, out, out, outer, length, inner, divisor, compute);
+
+  // A block is several whole folds, or one piece of a long one. The pieces' results are folded afterwards.
+  const int64_t terms = std::min(length, std::max(kLeastTerms, kBlockFloats / inner));
+  const int64_t pieces = divide_up(length, terms);
+  const int64_t folds = pieces == 1 ? std::min(outer, rows_per_grain(length * inner, kBlockFloats)) : 1;
+  const int64_t block_floats = folds * terms * inner;
+  const auto partial = compute.scratch<float>(pieces > 1 ? outer * pieces * inner : 0);
+  const detail::InlineVector<Loop> loops = loops_over(shape, inputs);
+  compute.parallel_ranges(
+      divide_up(outer, folds) * pieces, rows_per_grain(block_floats), [&](int64_t index, int64_t stop, int) {
+        const Compute serial = compute.serial();
+        const auto block = serial.scratch<float>(block_floats);
+        Cursor cursor(*this, inputs, loops);
+        for (; index < stop; ++index) {
+          const int64_t fold = index / pieces * folds;
+          const int64_t term = index % pieces * terms;
+          const int64_t own_folds = std::min(folds, outer - fold);
+          const int64_t own_terms = std::min(terms, length - term);
+          cursor.compute((fold * length + term) * inner, own_folds * own_terms * inner, block.data());
+          cpu::reduce(kind, block.data(), pieces > 1 ? partial.data() + index * inner : out + fold * inner, own_folds,
+                      own_terms, inner, pieces > 1 ? 1 : divisor, serial);
+        }
+      });
+  if (pieces > 1)
+    cpu::reduce(kind <= Reduction::SumOfSquares ? Reduction::Sum : kind, partial.data(), out, outer, pieces, inner,
+                divisor, compute);
 }
 
 }  // namespace whimbrel::cpu

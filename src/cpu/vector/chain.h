@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cpu/vector/binary.h"
+#include "cpu/vector/reduce.h"
 #include "cpu/vector/unary.h"
 
 namespace whimbrel::cpu {
@@ -35,7 +36,13 @@ class Chain {
   // the last step.
   void run(std::span<const Tensor* const> inputs, Tensor& out, const Compute& compute) const;
 
+  // Folds the axes from `first` up to `end` of a result of that shape, which never reaches memory as a whole.
+  void reduce(std::span<const Tensor* const> inputs, const Shape& shape, Reduction kind, int first, int end, bool mean,
+              float* out, const Compute& compute) const;
+
  private:
+  class Cursor;
+
   int inputs_;
   std::vector<ChainStep> steps_;
   // The buffer that holds each step's result, but for the last.

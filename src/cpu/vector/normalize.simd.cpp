@@ -53,7 +53,7 @@ void normalize_rows(const Normalization<float>& job, int64_t begin, int64_t end)
 }
 
 // Array 0 of the block's walk is the data, and array 1 the parameters.
-void affine_block(const ChannelAffine& affine, const float* source, float* target, const Block& block) {
+void affine_block(const ChannelAffine& affine, const float* source, float* target, const WalkBlock& block) {
   const int64_t count = block.columns.size;
   for (int64_t row = 0; row < block.rows.size; ++row) {
     const float* in = source + block.row_start(0, row);
@@ -103,7 +103,7 @@ WHIMBREL_SIMD_END
 namespace whimbrel::cpu {
 
 WHIMBREL_SIMD_DECLARE(normalize_rows, void(const Normalization<float>&, int64_t, int64_t))
-WHIMBREL_SIMD_DECLARE(affine_block, void(const ChannelAffine&, const float*, float*, const Block&))
+WHIMBREL_SIMD_DECLARE(affine_block, void(const ChannelAffine&, const float*, float*, const WalkBlock&))
 WHIMBREL_SIMD_DECLARE(column_moments, void(const float*, int64_t, int64_t, float*, float*))
 
 void normalize(const Normalization<float>& job, const Compute& compute) {
@@ -141,7 +141,9 @@ void apply(const ChannelAffine& affine, const float* in, float* out, int64_t out
   walk.add_axis(outer, {channels * inner, 0});
   walk.add_axis(channels, {inner, 1});
   walk.add_axis(inner, {1, 0});
-  walk.for_each_block(compute, [&](const Block& block) { WHIMBREL_SIMD_PICK(affine_block)(affine, in, out, block); });
+  walk.for_each_block(compute, [&](const WalkBlock& block) {
+    WHIMBREL_SIMD_PICK(affine_block)(affine, in, out, block);
+  });
 }
 
 void channel_moments(const float* in, int64_t positions, int64_t channels, const float* scale, float epsilon,

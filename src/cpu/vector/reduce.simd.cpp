@@ -53,7 +53,7 @@ struct Reducer {
     for (int j = 0; j < kVectors; ++j) store_up_to(out + j * kLanes, totals[j] / divisor, last);
   }
 
-  static void block(const float* in, float* out, const Block& block, int64_t length, int64_t inner, float divisor) {
+  static void block(const float* in, float* out, const WalkBlock& block, int64_t length, int64_t inner, float divisor) {
     const int64_t count = block.columns.size;
     for (int64_t r = 0; r < block.rows.size; ++r) {
       float* to = out + block.row_start(0, r);
@@ -68,7 +68,7 @@ struct Reducer {
 
 }  // namespace
 
-void reduce_block(Reduction kind, const float* in, float* out, const Block& block, int64_t length, int64_t inner,
+void reduce_block(Reduction kind, const float* in, float* out, const WalkBlock& block, int64_t length, int64_t inner,
                   float divisor) {
   using enum Reduction;
   constexpr decltype(&Reducer<Sum>::block) kKernels[] = {Reducer<Sum>::block,          Reducer<SumOfMagnitudes>::block,
@@ -82,7 +82,7 @@ WHIMBREL_SIMD_END
 #if WHIMBREL_SIMD_ONCE
 namespace whimbrel::cpu {
 
-WHIMBREL_SIMD_DECLARE(reduce_block, void(Reduction, const float*, float*, const Block&, int64_t, int64_t, float))
+WHIMBREL_SIMD_DECLARE(reduce_block, void(Reduction, const float*, float*, const WalkBlock&, int64_t, int64_t, float))
 
 void reduce(Reduction kind, const float* in, float* out, int64_t outer, int64_t length, int64_t inner, float divisor,
             const Compute& compute) {
@@ -106,7 +106,7 @@ void reduce(Reduction kind, const float* in, float* out, int64_t outer, int64_t 
   // Columns are shared out in whole strips.
   const int64_t grain = inner == 1 ? rows_per_grain(length) : 64 * rows_per_grain(64 * length);
   walk.for_each_block(
-      compute, [&](const Block& block) { kernel(kind, in, out, block, length, inner, divisor); }, grain);
+      compute, [&](const WalkBlock& block) { kernel(kind, in, out, block, length, inner, divisor); }, grain);
 }
 
 }  // namespace whimbrel::cpu

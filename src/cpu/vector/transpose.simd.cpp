@@ -5,7 +5,7 @@
 WHIMBREL_SIMD_BEGIN
 namespace {
 
-void copy_rows(const char* source, char* target, const Block& block, int64_t size) {
+void copy_rows(const char* source, char* target, const WalkBlock& block, int64_t size) {
   constexpr int64_t kVector = sizeof(Vec);
   const int64_t bytes = block.columns.size * size;
   // For short rows, such as an attention head's, a call of memcpy costs more than the copy.
@@ -28,7 +28,7 @@ void copy_rows(const char* source, char* target, const Block& block, int64_t siz
 }
 
 // For an element size that divides a vector's.
-void fill_rows(const char* source, char* target, const Block& block, int64_t size) {
+void fill_rows(const char* source, char* target, const WalkBlock& block, int64_t size) {
   const int64_t bytes = block.columns.size * size;
   for (int64_t row = 0; row < block.rows.size; ++row) {
     char pattern[sizeof(Vec)];
@@ -50,7 +50,7 @@ void fill_rows(const char* source, char* target, const Block& block, int64_t siz
 
 // kSize is 0 for a size that only the run knows.
 template <int64_t kSize>
-void copy_singly(const char* source, char* target, const Block& block, int64_t any_size) {
+void copy_singly(const char* source, char* target, const WalkBlock& block, int64_t any_size) {
   const int64_t size = kSize != 0 ? kSize : any_size;
   const bool rows_inside = block.columns.size < 8 && block.rows.size > block.columns.size;
   const Axis outer = rows_inside ? block.columns : block.rows;
@@ -65,7 +65,7 @@ void copy_singly(const char* source, char* target, const Block& block, int64_t a
 }
 
 // The source is contiguous along the block's rows, and the target along its columns.
-void transpose_words(const float* source, float* target, const Block& block) {
+void transpose_words(const float* source, float* target, const WalkBlock& block) {
   const int64_t source_step = block.columns.step[1];
   const int64_t target_step = block.rows.step[0];
   for (int64_t row = 0; row < block.rows.size; row += kLanes) {
@@ -96,7 +96,7 @@ void transpose_words(const float* source, float* target, const Block& block) {
 
 }  // namespace
 
-void copy_block(const char* source, char* target, const Block& block, int64_t size) {
+void copy_block(const char* source, char* target, const WalkBlock& block, int64_t size) {
   source += block.start[1] * size;
   target += block.start[0] * size;
   if (block.columns.step[0] == 1) {
@@ -126,7 +126,7 @@ WHIMBREL_SIMD_END
 #if WHIMBREL_SIMD_ONCE
 namespace whimbrel::cpu {
 
-WHIMBREL_SIMD_DECLARE(copy_block, void(const char*, char*, const Block&, int64_t))
+WHIMBREL_SIMD_DECLARE(copy_block, void(const char*, char*, const WalkBlock&, int64_t))
 
 void copy_strided(const void* source, void* target, Walk walk, size_t element_size, const Compute& compute) {
   // A transposition reads a cache line for each column, and those of 128 columns stay in L1 for the next rows.
@@ -134,7 +134,7 @@ void copy_strided(const void* source, void* target, Walk walk, size_t element_si
   const Axis* columns = walk.innermost();
   const bool transposes = columns != nullptr && columns->step[1] != 0 && walk.make_rows_contiguous_in(1);
   const auto kernel = WHIMBREL_SIMD_PICK(copy_block);
-  const auto copy = [&](const Block& block) {
+  const auto copy = [&](const WalkBlock& block) {
     kernel(static_cast<const char*>(source), static_cast<char*>(target), block, static_cast<int64_t>(element_size));
   };
   walk.for_each_block(compute, copy, kStreamGrain, transposes ? kTransposedColumns : kStreamGrain);

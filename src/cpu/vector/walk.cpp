@@ -57,7 +57,7 @@ bool Walk::make_rows_contiguous_in(int array) {
   return true;
 }
 
-void Walk::for_each_block(const Compute& compute, FunctionRef<void(const Block&)> body, int64_t grain,
+void Walk::for_each_block(const Compute& compute, FunctionRef<void(const WalkBlock&)> body, int64_t grain,
                           int64_t most_columns) const {
   if (count_ == 0) return;
   const size_t rank = axes_.size();
@@ -77,7 +77,7 @@ void Walk::for_each_block(const Compute& compute, FunctionRef<void(const Block&)
 
   compute.parallel_ranges(blocks, rows_per_grain(width * height, grain), [&](int64_t begin, int64_t end, int) {
     const size_t last = loops.size() - 1;
-    Block block{{}, rows, columns};
+    WalkBlock block{{}, rows, columns};
     detail::InlineVector<int64_t, 8> index(loops.size());
     for (int64_t loop = static_cast<int64_t>(last), rest = begin; rest != 0; rest /= loops[loop--].size) {
       index[loop] = rest % loops[loop].size;

@@ -25,7 +25,7 @@ struct Axis {
 };
 
 // A two-dimensional piece of a walk.
-struct Block {
+struct WalkBlock {
   Offsets start{};
   Axis rows;
   Axis columns;
@@ -50,7 +50,7 @@ class Walk {
   const Axis* innermost() const { return axes_.empty() ? nullptr : &axes_.back(); }
 
   // Covers the walk with blocks of about `grain` elements, and at most `most_columns` columns, on several threads.
-  void for_each_block(const Compute& compute, FunctionRef<void(const Block&)> body, int64_t grain = kStreamGrain,
+  void for_each_block(const Compute& compute, FunctionRef<void(const WalkBlock&)> body, int64_t grain = kStreamGrain,
                       int64_t most_columns = kStreamGrain) const;
 
  private:

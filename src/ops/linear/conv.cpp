@@ -3,7 +3,7 @@
 #include "cpu/plain/plain.h"
 #include "cpu/vector/transpose.h"
 #include "ops/linear/conv_geometry.h"
-#include "ops/linear/fused_tail.h"
+#include "ops/linear/packed_conv.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 
@@ -37,14 +37,7 @@ class Conv final : public Operator {
     cpu::ConvSpec spec = geometry_.spec(weights->shape());
     spec.allow_winograd = !load.low_memory();
     expect_sizes(spec, load.facts(0), weights->shape());
-    Ints numbers{spec.groups, spec.transposed};
-    for (const cpu::Spatial& list : {spec.strides, spec.dilations})
-      numbers.insert(numbers.end(), list.begin(), list.end());
-    const std::span scales = optional_floats(load, FusedTail::kScale);
-    packed_ = weights->derived<cpu::PackedConv>(packing_key("conv", numbers, scales), [&] {
-      return cpu::PackedConv(spec, weights->unaligned_data(), scales.data());
-    });
-    load.release(1);
+    packed_ = pack_conv(load, 1, spec, FusedTail::kScale);
   }
 
   void run(Call& io) const override {

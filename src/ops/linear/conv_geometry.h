@@ -27,6 +27,8 @@ inline Shape as_planes(const Shape& shape) {
 // The attributes that all convolutions share, and the sizes that follow from them. Shapes have their channels first.
 class ConvGeometry {
  public:
+  // That of a node without attributes.
+  ConvGeometry() = default;
   ConvGeometry(Attributes& attributes, bool transposed);
 
   // Checks the two against each other and against the attributes.
@@ -57,9 +59,9 @@ class ConvGeometry {
   int64_t pad_before(const Axis& axis, int64_t input, int64_t kernel, int64_t output) const;
   bool pads_to_same() const { return auto_pad_ == AutoPad::SameUpper || auto_pad_ == AutoPad::SameLower; }
 
-  bool transposed_;
-  AutoPad auto_pad_;
-  int64_t groups_;
+  bool transposed_ = false;
+  AutoPad auto_pad_ = AutoPad::NotSet;
+  int64_t groups_ = 1;
   Ints kernel_;
   Ints strides_;
   Ints dilations_;

@@ -41,6 +41,7 @@ cpu::HeadView<T> head_view(T* data, const Shape& shape, const Ints& order) {
 // Inputs: Q, K (with the keys along its last axis) and V, all of one rank from 2 to 4, then the optional mask to add,
 // and the optional condition under which a score is kept. Each `order` is a Transpose that has been taken over, and
 // each head of K and V counts `repeats` times. With RowRanges as the last input, Q, K, V and the result are packed.
+// The optional second output is the softmax, over whose leading axes V must not broadcast.
 class FusedAttention final : public Operator {
  public:
   explicit FusedAttention(Attributes& attributes)
@@ -59,7 +60,7 @@ class FusedAttention final : public Operator {
   }
 
   void infer(Inference& io) const override {
-    io.set_type(0, ElementType::Float32);
+    for (const int i : {0, 1}) io.set_type(i, ElementType::Float32);
     const auto [q, k, v] = std::array{operand(io, 0), operand(io, 1), operand(io, 2)};
     unify(q.back(), k.end()[-2], "the depths of the queries and the keys");
     Dims scores = broadcast(without_last(q, 2), without_last(k, 2));
@@ -74,6 +75,7 @@ class FusedAttention final : public Operator {
     result.push_back(scores.end()[-2]);
     result.push_back(v.back());
     io.set_shape(0, permuted(result, output_order_));
+    io.set_shape(1, scores);
   }
 
   void run(Call& io) const override {
@@ -91,6 +93,7 @@ class FusedAttention final : public Operator {
     problem.keys = permuted(io.input(2).shape(), orders_[2]).end()[-2];
     problem.key_depth = permuted(io.input(0).shape(), orders_[0]).back();
     problem.value_depth = result[3];
+    problem.zero_masked_rows |= problem.keys == 0;  // A product over no keys is zero.
     problem.q = view(0);
     problem.k = view(1);
     std::swap(problem.k.row_stride, problem.k.column_stride);
@@ -101,7 +104,7 @@ class FusedAttention final : public Operator {
       problem.keep = head_view(reinterpret_cast<const uint8_t*>(io.input<bool>(kKeep)), io.input(kKeep).shape(), {});
     }
     if (io.has_input(kRanges) && !RowRanges(io.input(kRanges)).is_all()) return attend_item_by_item(io, problem);
-    cpu::attention(problem, io.compute());
+    cpu::attention(problem, io.compute(), io.has_output(1) ? io.output<float>(1) : nullptr);
     io.count_flops(result[0] * flops_of_item(problem, result[2], problem.keys));
   }
 

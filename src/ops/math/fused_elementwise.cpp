@@ -31,6 +31,12 @@ std::vector<ChainStep> read_steps(Attributes& attributes) {
   return steps;
 }
 
+std::array<const Tensor*, cpu::kMostChainInputs> inputs_of(const Call& io) {
+  std::array<const Tensor*, cpu::kMostChainInputs> inputs{};
+  for (int i = 0; i < io.inputs(); ++i) inputs[i] = &io.input(i);
+  return inputs;
+}
+
 class Elementwise final : public Operator {
  public:
   explicit Elementwise(Attributes& attributes) : chain_(attributes.inputs(), read_steps(attributes)) {}
@@ -41,13 +47,55 @@ class Elementwise final : public Operator {
   }
 
   void run(Call& io) const override {
-    std::array<const Tensor*, cpu::kMostChainInputs> inputs{};
-    for (int i = 0; i < io.inputs(); ++i) inputs[i] = &io.input(i);
-    chain_.run({inputs.data(), static_cast<size_t>(io.inputs())}, io.output(0), io.compute());
+    const std::array inputs = inputs_of(io);
+    chain_.run(std::span(inputs).first(io.inputs()), io.output(0), io.compute());
   }
 
  private:
   cpu::Chain chain_;
+};
+
+// A chain whose result is folded along the axes from `first` up to `end`.
+class ReducedElementwise final : public Operator {
+ public:
+  explicit ReducedElementwise(Attributes& attributes)
+      : chain_(attributes.inputs(), read_steps(attributes)),
+        kind_(static_cast<cpu::Reduction>(attributes.require<int64_t>("reduction"))),
+        first_(static_cast<int>(attributes.require<int64_t>("first"))),
+        end_(static_cast<int>(attributes.require<int64_t>("end"))),
+        mean_(attributes.require<bool>("mean")),
+        keep_(attributes.require<bool>("keepdims")) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, ElementType::Float32);
+    Dims shape;
+    for (int i = 0; i < io.inputs(); ++i) shape = broadcast(shape, io.shape(i));
+    std::fill(shape.begin() + first_, shape.begin() + end_, 1);
+    for (int axis = first_; axis < end_ && !keep_; ++axis) shape.erase(shape.begin() + first_);
+    io.set_shape(0, shape);
+  }
+
+  void run(Call& io) const override {
+    Dims whole;
+    for (int i = 0; i < io.inputs(); ++i) whole = broadcast(whole, to_dims(io.input(i).shape()));
+    const Shape shape = to_shape(whole);
+    // It is never stored, but it is as much work as if it were.
+    if (element_count(shape) > io.limits().max_tensor_elements) {
+      fail(ErrorCode::LimitExceeded, "a tensor of shape {} passes the limit of {} elements (max_tensor_elements)",
+           shape, io.limits().max_tensor_elements);
+    }
+    const std::array inputs = inputs_of(io);
+    chain_.reduce(std::span(inputs).first(io.inputs()), shape, kind_, first_, end_, mean_, io.output<float>(0),
+                  io.compute());
+  }
+
+ private:
+  cpu::Chain chain_;
+  cpu::Reduction kind_;
+  int first_;
+  int end_;
+  bool mean_;
+  bool keep_;
 };
 
 // The first half of a channels-last InstanceNormalization: the mean, and the scale over the deviation.
@@ -105,6 +153,7 @@ std::vector<Attribute> chain_attributes(const std::vector<ChainStep>& steps) {
 void add_fused_elementwise_ops(Registry& ops) {
   OperatorEntry& chain = ops.add<Elementwise>("whimbrel.Elementwise", since(1)).inputs(1, cpu::kMostChainInputs);
   for (int i = 0; i < cpu::kMostChainInputs; ++i) chain.in_place(i);
+  ops.add<ReducedElementwise>("whimbrel.ReducedElementwise", since(1)).inputs(1, cpu::kMostChainInputs);
   ops.add<ChannelMoments>("whimbrel.ChannelMoments", since(1)).inputs(2);
 }
 

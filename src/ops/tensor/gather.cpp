@@ -71,7 +71,7 @@ void visit_elements(const Shape& shape, const Tensor& indices, const Shape& exte
     walk.add_axis(extent[i], {dense[i], i == axis ? 0 : strides[i], index_strides[i]});
   }
   const auto* index = indices.data<int64_t>();
-  walk.for_each_block(compute, [&](const cpu::Block& block) {
+  walk.for_each_block(compute, [&](const cpu::WalkBlock& block) {
     // Copies, which no store of an element can change, stay in registers.
     const Visitor own = visit;
     const int64_t length = shape[axis];

@@ -37,7 +37,7 @@ void Mover::copy_specially(int64_t from, int64_t to, int64_t count) const {
 
 void Mover::copy(const cpu::Walk& walk, int64_t from, int64_t to, const Compute& compute) const {
   if (size_ != 0) return cpu::copy_strided(source_ + from * size_, target_ + to * size_, walk, size_, compute);
-  walk.for_each_block(compute.serial(), [&](const cpu::Block& block) {
+  walk.for_each_block(compute.serial(), [&](const cpu::WalkBlock& block) {
     for (int64_t row = 0; row < block.rows.size; ++row) {
       for (int64_t i = 0; i < block.columns.size; ++i) {
         copy_specially(from + block.row_start(1, row) + i * block.columns.step[1],

@@ -28,7 +28,7 @@ class StringConcat final : public Operator {
     const auto* a = io.input<std::string>(0);
     const auto* b = io.input<std::string>(1);
     cpu::Walk(io.output(0).shape(), {&io.input(0).shape(), &io.input(1).shape()})
-        .for_each_block(io.compute(), [&](const cpu::Block& block) {
+        .for_each_block(io.compute(), [&](const cpu::WalkBlock& block) {
           for (int64_t row = 0; row < block.rows.size; ++row) {
             for (int64_t column = 0; column < block.columns.size; ++column) {
               const auto at = [&](int array) {
