@@ -23,7 +23,7 @@ if(WHIMBREL_ONNXRUNTIME AND (APPLE OR WIN32))
   message(FATAL_ERROR "WHIMBREL_ONNXRUNTIME is set, but the CUDA plug-in is for Linux alone")
 elseif(WHIMBREL_ONNXRUNTIME)
   find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATHS ${WHIMBREL_ONNXRUNTIME} NO_DEFAULT_PATH
-            PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)
+            NO_CMAKE_FIND_ROOT_PATH PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)
   if(NOT ONNXRUNTIME_INCLUDE_DIR)
     message(FATAL_ERROR "WHIMBREL_ONNXRUNTIME is ${WHIMBREL_ONNXRUNTIME}, which has no onnxruntime_c_api.h")
   endif()

@@ -61,7 +61,7 @@ class StringSplit final : public Operator {
     std::vector<std::vector<std::string_view>> pieces;
     int64_t most = 0;
     for (const std::string& text : io.input(0).values<std::string>())
-      most = std::max(most, std::ssize(pieces.emplace_back(split(text))));
+      most = std::max<int64_t>(most, std::ssize(pieces.emplace_back(split(text))));
     Shape shape = io.input(0).shape();
     shape.push_back(most);
     auto* out = io.allocate_output(0, ElementType::String, shape).data<std::string>();
