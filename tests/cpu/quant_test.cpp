@@ -180,9 +180,35 @@ TEST(IntegerProduct, OutlyingWeightsDoNotSaturateTheByteForm) {
   for_each_kernel([&](Dot dot, const Compute& /*compute*/) {
     const IntegerWeights weights(conv.spec, {conv.w.bytes.data(), true, conv.channels * conv.taps, conv.taps}, dot);
     EXPECT_EQ(weights.dot(), dot);
-    EXPECT_EQ(weights.excess(1, 0).empty(),
+    EXPECT_EQ(weights.stretch_count() == 0,
               dot == Dot::Words || active_variant() != Variant::Avx2 || has_dot_products());
   });
+}
+
+// Codes that follow their weights' signs reach the bound that the norms give, so the sums cross 16 bits at some size.
+TEST(IntegerProduct, SmallCodesAreExactOnBothSidesOfEveryBound) {
+  for (const int32_t zero : {0, 3, 128, 250}) {
+    for (const int size : {1, 9, 16, 17, 32, 33, 64, 127}) {
+      SCOPED_TRACE(testing::Message() << "zero point " << zero << ", codes of " << size);
+      Case conv({214, 24, 1, {1, 3, 3}}, 2, 5, 1, 2);
+      conv.x_zero = {zero};
+      conv.w_zero = {0};
+      for (int64_t i = 0; i < std::ssize(conv.w.bytes); ++i) {
+        const int64_t channel = i / conv.taps % conv.channels;
+        const int magnitude = channel / 2 == 40 ? 128 : size % 2 == 0 ? 32 : 16 + conv.w.bytes[i] % 17;
+        conv.w.bytes[i] = static_cast<uint8_t>(channel % 64 < 40 ? std::min(magnitude, 127) : -magnitude);
+        if (i / conv.taps / conv.channels % 3 == 1) conv.w.bytes[i] = ~conv.w.bytes[i];
+      }
+      for (int64_t i = 0; i < std::ssize(conv.x.bytes); ++i) {
+        const int distance = i / conv.channels % 7 == 2 ? size : size / 4;
+        conv.x.bytes[i] =
+            static_cast<uint8_t>(std::clamp(zero + (i % conv.channels % 64 < 40 ? distance : -distance), 0, 255));
+      }
+      for (size_t i = 0; i < conv.sums.size(); ++i)
+        conv.sums[i] = conv.sum(static_cast<int64_t>(i / 24), static_cast<int64_t>(i % 24));
+      conv.expect_exact_sums();
+    }
+  }
 }
 
 TEST(IntegerProduct, ADeepSumIsExactOrAnError) {

@@ -9,6 +9,8 @@ namespace whimbrel::cpu {
 inline constexpr int64_t kSafeDepth = 32768;
 
 inline constexpr int64_t kMostBlockRows = 768;
+// Of all a block's tiles together.
+inline constexpr int64_t kMostBlockStretches = 8192;
 
 // Activations that follow each other, `offset` bytes after the start of a row's window. At most kSafeDepth long.
 struct Run {

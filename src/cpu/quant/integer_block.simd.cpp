@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "cpu/quant/bounded_tile.h"
 #include "cpu/quant/integer_finish.h"
 
 WHIMBREL_SIMD_BEGIN
@@ -25,6 +26,7 @@ class PanelSweep {
         deep_(weights_.depth() > kSafeDepth) {
     for (int64_t r = 0; r < block.rows && needs_row_sums_; ++r)
       row_sums_[r] = sum_of_row(r) - weights_.depth() * zero_in_tile(r);
+    measure_block();
   }
 
   void sweep(int64_t column, int64_t columns) {
@@ -32,21 +34,22 @@ class PanelSweep {
     columns_ = columns;
     vectors_ = divide_up(columns, kLanes);
     load_columns();
-    for (int64_t v = 0; v < vectors_; ++v) tile_.excess[v] = weights_.excess(block_.group, column + v * kLanes);
     const int8_t* panel = weights_.panels(block_.group) + column * weights_.padded_depth();
     const int64_t window_offset = weights_.is_depthwise() ? column * activation_bytes(Dot::Words) : 0;
     const int64_t bytes_per_prefetch = 2 * static_cast<int64_t>(weights_.dot()) * kIntegerPanel / (kIntegerVectors / 2);
     tile_.prefetch = reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * weights_.padded_depth();
     tile_.prefetch_step = divide_up(bytes_per_prefetch, divide_up(block_.rows, kTileRows));
-    const TileFunction whole = pick_tile(weights_, dot_products_, kTileRows, vectors_);
+    measure_panel(column, panel);
+    const TileFunction whole = tile_of(kTileRows);
     for (int64_t row = 0; row < block_.rows; row += kTileRows) {
       const int64_t rows = std::min(kTileRows, block_.rows - row);
       for (int64_t r = 0; r < kTileRows; ++r)
         tile_.windows[r] = block_.windows[row + std::min(r, rows - 1)] + window_offset;
       tile_.panel = panel;
       tile_.runs = block_.runs;
+      tile_.bounds.rows = row_stretches_ + row / kTileRows * stretches_;
       finisher_.prefetch(block_.row + row, rows);
-      const TileFunction multiply = rows == kTileRows ? whole : pick_tile(weights_, dot_products_, rows, vectors_);
+      const TileFunction multiply = rows == kTileRows ? whole : tile_of(rows);
       if (deep_) {
         multiply_checked(multiply, row, rows);
       } else {
@@ -58,6 +61,33 @@ class PanelSweep {
   }
 
  private:
+#if defined(WHIMBREL_SIMD_AVX2)
+  void measure_block() {
+    if (stretches_ == 0) return;
+    tile_.bounds.zero = zero_in_tile(0);
+    tile_.bounds.lane_sums = lane_sums_;
+    // A zero point takes a pass over the weights, which a few rows do not repay.
+    tile_.bounds.may_be_narrow = !zeros_by_row_ && (tile_.bounds.zero == 0 || block_.rows >= kTileRows);
+    measure_rows(block_, tile_.bounds.zero, row_stretches_);
+  }
+
+  void measure_panel(int64_t column, const int8_t* panel) {
+    if (stretches_ == 0) return;
+    tile_.bounds.weights = weights_.stretches(block_.group, column);
+    if (tile_.bounds.may_be_narrow && tile_.bounds.zero != 0) sum_lanes(block_.runs, panel, vectors_, lane_sums_);
+  }
+
+  TileFunction tile_of(int64_t rows) const {
+    return stretches_ > 0 ? pick_bounded_tile(rows, vectors_) : pick_tile(weights_, dot_products_, rows, vectors_);
+  }
+
+  IntVec lane_sums_[kMostStretches + 1][kIntegerVectors];
+#else
+  void measure_block() {}
+  void measure_panel(int64_t /*column*/, const int8_t* /*panel*/) {}
+  TileFunction tile_of(int64_t rows) const { return pick_tile(weights_, dot_products_, rows, vectors_); }
+#endif
+
   int32_t zero_in_tile(int64_t row) const {
     return weights_.dot() == Dot::Bytes ? input_format(product_, block_.row + row).unsigned_zero() - kByteShift : 0;
   }
@@ -126,6 +156,7 @@ class PanelSweep {
   IntVec column_sums_[kIntegerVectors];
   IntVec integer_bias_[kIntegerVectors];
   int64_t row_sums_[kMostBlockRows];
+  RowStretch row_stretches_[kVariant == Variant::Avx2 ? kMostBlockStretches : 1];
 
   const IntegerBlock& block_;
   const IntegerProduct& product_;
@@ -134,6 +165,7 @@ class PanelSweep {
   const bool zeros_by_row_;
   const bool needs_row_sums_;
   const bool deep_;
+  const int64_t stretches_ = weights_.stretch_count();
   const bool dot_products_ = has_dot_products();
 
   int64_t columns_ = 0;

@@ -145,6 +145,9 @@ void integer_conv(const IntegerWeights& weights, const ConvShape& shape, const I
   const bool zeros = has_weight_zeros(weights, product.w_zero);
   const int64_t channels = weights.spec().in_channels / weights.groups();
 
+  const int64_t most_rows =
+      std::min(kMostBlockRows, kMostBlockStretches / std::max<int64_t>(weights.stretch_count(), 1) * kTileRows);
+
   // Blocking counts in floats.
   const Blocking blocking(rows, divide_up(columns, panel_width()), std::max<int64_t>(weights.depth() / 4, 8),
                           channels * activation_bytes(weights.dot()) / 4, compute.threads());
@@ -154,8 +157,8 @@ void integer_conv(const IntegerWeights& weights, const ConvShape& shape, const I
     const Blocking::Task task = blocking.task(index / weights.groups());
     const int64_t column = task.panel * panel_width();
     const uint8_t* windows[kMostBlockRows];
-    for (int64_t done = 0; done < task.rows; done += kMostBlockRows) {
-      const int64_t count = std::min(kMostBlockRows, task.rows - done);
+    for (int64_t done = 0; done < task.rows; done += most_rows) {
+      const int64_t count = std::min(most_rows, task.rows - done);
       input.find_windows(task.row + done, count, group * channels, windows);
       multiply_integer_block({weights,
                               product,

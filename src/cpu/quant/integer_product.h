@@ -16,6 +16,9 @@ namespace whimbrel::cpu {
 // The fastest that the active variant has on this CPU.
 Dot best_dot();
 
+inline constexpr int64_t kStretchBytes = 32;
+inline constexpr int64_t kMostStretches = 512;
+
 // The weight of output channel n, input channel c (of its group) and tap t is at
 // n * column_stride + c * channel_stride + t.
 struct IntegerSource {
@@ -33,13 +36,12 @@ struct IntegerSource {
 // turn.
 class IntegerWeights {
  public:
-  // AVX2 adds each two products of bytes in 16 bits, which saturate unless the two weights add up to 128 or less in
-  // magnitude. Trained weights seldom exceed that. Where they do, one of the two moves out of the panel, into one
-  // more step for that vector of columns. Weights that need many such steps use Dot::Words instead.
-  struct Excess {
-    int32_t run;
-    int32_t offset;
-    int8_t weights[32];
+  // Bounds on kStretchBytes of a panel's depth, for bounded_tile.h.
+  struct Stretch {
+    // The largest norm of the weights that one 16-bit sum meets: of them all, and of those of one sign.
+    uint16_t norms[2];
+    // No sum of two products saturates with codes up to this.
+    uint16_t safe_code;
   };
 
   IntegerWeights(const ConvSpec& spec, const IntegerSource& source, Dot dot = best_dot());
@@ -57,8 +59,9 @@ class IntegerWeights {
   // The bytes of one column.
   int64_t padded_depth() const;
   const int8_t* panels(int64_t group) const { return panels_.data<int8_t>() + group_offset(group); }
-  // For the vector of columns that starts at `column`.
-  std::span<const Excess> excess(int64_t group, int64_t column) const;
+  // Of one panel. It is 0 unless the products need bounds to be exact.
+  int64_t stretch_count() const { return stretches_.empty() ? 0 : runs_ * ((run_length_ - 1) / kStretchBytes + 1); }
+  const Stretch* stretches(int64_t group, int64_t column) const;
   // What was taken off each weight to make it signed.
   int32_t shift() const { return shift_; }
   // Of the signed weights.
@@ -68,7 +71,7 @@ class IntegerWeights {
   int64_t step_bytes() const { return depthwise_ ? 1 : static_cast<int64_t>(dot_); }
   int64_t group_offset(int64_t group) const;
   void pack(const IntegerSource& source);
-  bool split_off_excess();
+  bool bound_stretches();
   void pack_panel(const IntegerSource& source, int64_t first, int64_t columns, int8_t* panel);
 
   ConvSpec spec_;
@@ -80,8 +83,7 @@ class IntegerWeights {
   int32_t shift_;
   Buffer panels_;
   std::vector<int32_t> column_sums_;
-  std::vector<Excess> excess_;
-  std::vector<size_t> excess_ends_;
+  std::vector<Stretch> stretches_;
 };
 
 // sum = (x - x_zero) * (w - w_zero) + integer_bias, and

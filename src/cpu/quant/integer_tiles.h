@@ -13,11 +13,27 @@ WHIMBREL_SIMD_BEGIN
 inline constexpr int kIntegerVectors = tile_vectors_of(kVariant);
 inline constexpr int64_t kIntegerPanel = kIntegerVectors * kLanes;
 
+// What a tile's rows hold in one stretch of the depth: the largest norm of the codes, less their zero point, that one
+// 16-bit sum meets.
+struct RowStretch {
+  uint16_t norm;
+  uint16_t largest_code;
+};
+
+// Read by bounded_tile.h alone. The lists have an entry for each stretch.
+struct TileBounds {
+  const IntegerWeights::Stretch* weights;
+  const RowStretch* rows;
+  const IntVec (*lane_sums)[kIntegerVectors];
+  int32_t zero;
+  bool may_be_narrow;
+};
+
 struct IntegerTile {
   const uint8_t* windows[kTileRows];
   std::span<const Run> runs;
   const int8_t* panel;
-  std::span<const IntegerWeights::Excess> excess[kIntegerVectors];
+  TileBounds bounds;
   // The tiles of a panel share out the prefetching of the next one.
   uintptr_t prefetch;
   uintptr_t prefetch_step;
@@ -118,18 +134,6 @@ const int8_t* multiply_tile(IntegerTile& tile) {
     }
   }
   tile.prefetch = prefetch;
-  if constexpr (kStep == 4 && kVariant == Variant::Avx2 && !kVnni) {
-    WHIMBREL_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      for (const IntegerWeights::Excess& step : tile.excess[v]) {
-        const int64_t offset = tile.runs[step.run].offset + step.offset;
-        const IntVec weights = load_ints(step.weights);
-        WHIMBREL_UNROLL
-        for (int r = 0; r < kRows; ++r)
-          accumulate_dot<Dot::Bytes>(sums[r][v], splat_four_bytes(windows[r] + offset), weights);
-      }
-    }
-  }
   WHIMBREL_UNROLL
   for (int i = 0; i < kRows * kVectors; ++i) tile.sums[i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
   return panel;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/fail.h"
@@ -12,23 +13,33 @@ namespace {
 // Keeps a column's sum within 32 bits.
 constexpr int64_t kDeepest = (int64_t{1} << 24) - 1;
 
-// More excess than this costs too much memory, and soon more time than the 16-bit form does.
-constexpr size_t kStepsForEachExcess = 5;
-constexpr int kLargestPair = 128;
+// With weights that saturate at codes below this, most stretches would be slower than Dot::Words.
+constexpr int kLowestSafeCode = 170;
 
-bool could_saturate(const int8_t* step) {
-  int exceeds = 0;
-  for (size_t i = 0; i < sizeof(IntegerWeights::Excess::weights); i += 2)
-    exceeds |= static_cast<int>(std::abs(step[i] + step[i + 1]) > kLargestPair);
-  return exceeds != 0;
-}
-
-IntegerWeights::Excess take_excess(int8_t* step, int32_t run, int32_t offset) {
-  IntegerWeights::Excess excess{run, offset, {}};
-  for (size_t i = 0; i < sizeof excess.weights; i += 2) {
-    if (std::abs(step[i] + step[i + 1]) > kLargestPair) std::swap(step[i], excess.weights[i]);
+IntegerWeights::Stretch measure_stretch(const int8_t* panel, int64_t steps, int64_t width) {
+  constexpr int kWords = 16;  // Of an AVX2 vector.
+  int32_t largest[2] = {};
+  int32_t largest_pair = 1;
+  for (int64_t column = 0; column < width; column += kWords / 2) {
+    int32_t squares[kWords] = {};
+    int32_t positive[kWords] = {};
+    for (int64_t step = 0; step < steps; ++step) {
+      const int8_t* weights = panel + 4 * (step * width + column);
+      for (int i = 0; i < kWords; ++i) {
+        const int32_t a = weights[2 * i];
+        const int32_t b = weights[2 * i + 1];
+        squares[i] += a * a + b * b;
+        positive[i] += std::max(a, 0) * a + std::max(b, 0) * b;
+        largest_pair = std::max(largest_pair, std::abs(a + b));
+      }
+    }
+    for (int i = 0; i < kWords; ++i) {
+      largest[0] = std::max(largest[0], squares[i]);
+      largest[1] = std::max({largest[1], positive[i], squares[i] - positive[i]});
+    }
   }
-  return excess;
+  const auto norm = [](int32_t square) { return static_cast<uint16_t>(std::ceil(std::sqrt(square))); };
+  return {{norm(largest[0]), norm(largest[1])}, static_cast<uint16_t>(std::min(255, INT16_MAX / largest_pair))};
 }
 
 bool is_plain_avx2() { return active_variant() == Variant::Avx2 && !has_dot_products(); }
@@ -50,7 +61,7 @@ IntegerWeights::IntegerWeights(const ConvSpec& spec, const IntegerSource& source
          kDeepest);
   }
   pack(source);
-  if (dot_ != Dot::Bytes || !is_plain_avx2() || (depth() <= kSafeDepth && split_off_excess())) return;
+  if (dot_ != Dot::Bytes || !is_plain_avx2() || bound_stretches()) return;
   dot_ = Dot::Words;
   pack(source);
 }
@@ -68,34 +79,34 @@ void IntegerWeights::pack(const IntegerSource& source) {
   }
 }
 
-bool IntegerWeights::split_off_excess() {
-  constexpr int64_t kStepBytes = sizeof(Excess::weights);
-  const size_t most = panels_.size() / kStepBytes / kStepsForEachExcess;
-  std::vector<Excess> steps;
-  std::vector<size_t> ends;
+bool IntegerWeights::bound_stretches() {
+  std::vector<Stretch> stretches;
+  const int8_t* panel = panels_.data<int8_t>();
   for (int64_t group = 0; group < groups(); ++group) {
-    for (int64_t column = 0; column < group_columns(); column += vector_lanes()) {
-      const int64_t first = column / panel_width() * panel_width();
-      const int64_t width = round_up(std::min(panel_width(), group_columns() - first), vector_lanes());
-      int8_t* step = panels_.data<int8_t>() + group_offset(group) + first * padded_depth() + 4 * (column - first);
-      for (int32_t run = 0; run < runs_; ++run) {
-        for (int32_t offset = 0; offset < run_length_; offset += 4, step += 4 * width) {
-          if (could_saturate(step)) steps.push_back(take_excess(step, run, offset));
+    for (int64_t column = 0; column < group_columns(); column += panel_width()) {
+      const int64_t width = round_up(std::min(panel_width(), group_columns() - column), vector_lanes());
+      for (int64_t run = 0; run < runs_; ++run) {
+        for (int64_t done = 0; done < run_length_; done += kStretchBytes) {
+          const int64_t steps = divide_up(std::min(kStretchBytes, run_length_ - done), 4);
+          stretches.push_back(measure_stretch(panel, steps, width));
+          panel += 4 * steps * width;
         }
       }
-      if (steps.size() > most) return false;
-      ends.push_back(steps.size());
     }
   }
-  excess_.assign(steps.begin(), steps.end());
-  excess_ends_ = std::move(ends);
+  const auto saturating_below = [&](int code) {
+    return std::ranges::count_if(stretches, [&](const Stretch& stretch) { return stretch.safe_code < code; });
+  };
+  if (run_length_ < kStretchBytes || runs_ * divide_up(run_length_, kStretchBytes) > kMostStretches)
+    return saturating_below(255) == 0;
+  if (2 * saturating_below(kLowestSafeCode) > std::ssize(stretches)) return false;
+  stretches_.assign(stretches.begin(), stretches.end());
   return true;
 }
 
-std::span<const IntegerWeights::Excess> IntegerWeights::excess(int64_t group, int64_t column) const {
-  if (excess_.empty()) return {};
-  const int64_t vector = group * divide_up(group_columns(), vector_lanes()) + column / vector_lanes();
-  return {excess_.data() + (vector == 0 ? 0 : excess_ends_[vector - 1]), excess_.data() + excess_ends_[vector]};
+const IntegerWeights::Stretch* IntegerWeights::stretches(int64_t group, int64_t column) const {
+  return stretches_.data() +
+         (group * divide_up(group_columns(), panel_width()) + column / panel_width()) * stretch_count();
 }
 
 int64_t IntegerWeights::padded_depth() const { return runs_ * round_up(run_length_, step_bytes()); }

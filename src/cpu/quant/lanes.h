@@ -125,8 +125,8 @@ WHIMBREL_INLINE IntVec shift_bytes(IntVec staged) {
 #endif
 
 // Adds to each lane of `sum` the dot product of that lane's parts: int16 by int16, or uint8 (a) by int8 (b). It wraps.
-// On NEON the bytes of a are signed too. On AVX2 without VNNI those of b must obey the limit that
-// IntegerWeights::Excess describes; elsewhere, bytes need `has_dot_products()` whatever `kVnni` says.
+// On NEON the bytes of a are signed too. On AVX2 without VNNI each two products must add up
+// within 16 bits; elsewhere, bytes need `has_dot_products()` whatever `kVnni` says.
 // The assembly pins the sums to their registers, as in `accumulate`, and lets one build serve CPUs without VNNI too.
 template <Dot kDot, bool kVnni = false>
 WHIMBREL_INLINE void accumulate_dot(IntVec& sum, IntVec a, IntVec b) {
