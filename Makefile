@@ -9,7 +9,7 @@ WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
-.PHONY: help setup build demo test test-full test-server test-clients bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
+.PHONY: help setup build wheel demo test test-full test-install test-windows test-server test-clients bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -30,6 +30,9 @@ configure:
 build: setup configure ## Build the library, the command, the Python package and the tests in build/release
 	cmake --build build/release -j $(JOBS)
 
+wheel: ## Build the sdist and self-contained Linux wheels in dist/; ARGS may name versions of Python
+	JOBS=$(JOBS) scripts/build-wheel.sh $(ARGS)
+
 demo: setup-demo configure ## Rank sentences with MiniLM, beside ONNX Runtime
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) examples/demo/demo.py
@@ -40,11 +43,17 @@ test: build ## Run the C++ and Python tests
 	@scripts/install-python.sh "$(SERVER_VENV)" server
 	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
-test-full: test test-server setup-bench ## Also check `pip install .`, the zoo's outputs at every CPU level, and real speech
+test-full: test test-server test-install test-windows setup-bench ## Also check installing, Windows, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
-	scripts/check-pip-install.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
 	$(PYTHON) -m pytest -rs tests/full/real_models.py tests/full/large_model.py tests/full/vulkan.py
+
+test-install: build wheel setup-demo ## Run MiniLM from the wheels, the sdist, git, `pip install .` and `cmake --install`
+	$(PYTHON) -m pytest tests/full/installing.py
+
+test-windows: ## Cross-compile the library with MinGW, and run its tests under Wine
+	@scripts/install-packages.sh windows
+	JOBS=$(JOBS) scripts/check-windows.sh
 
 test-server: build ## Run KServe's client, perf_analyzer and the examples for Ray
 	@scripts/install-packages.sh server

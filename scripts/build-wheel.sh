@@ -20,8 +20,10 @@ environment() {
 
 environment toolchain gxx_impl_linux-64=12.4 sysroot_linux-64=2.28 cmake=3 ninja pkgconf patchelf \
   openssl=3.5 zlib libboost-headers=1.82 glslang libvulkan-headers
-export PATH=$tools/toolchain/bin:$PATH PKG_CONFIG=$tools/toolchain/bin/pkgconf PKG_CONFIG_LIBDIR=$tools/dependencies/lib/pkgconfig
-export CMAKE_BUILD_PARALLEL_LEVEL=${JOBS:-$(nproc)}
+# As it comes, this compiler has every binary look for libraries in its own folder.
+sed -i 's/-rpath /-rpath-link /' "$tools"/toolchain/lib/gcc/*/*/specs
+export PATH=$tools/toolchain/bin:$PATH PKG_CONFIG=$tools/toolchain/bin/pkgconf
+export PKG_CONFIG_LIBDIR=$tools/dependencies/lib/pkgconfig CMAKE_BUILD_PARALLEL_LEVEL=${JOBS:-$(nproc)}
 scripts/build-dependencies.sh "$tools/dependencies" "$toolchain" command
 scripts/install-onnxruntime-headers.sh build/onnxruntime
 licences=$tools/dependencies/licences
@@ -39,7 +41,7 @@ for version in "$@"; do
   "$python" -m build --wheel --no-isolation --outdir "$tools/unrepaired" -Cbuild-dir="$tools/build" \
     -Ccmake.define.CMAKE_TOOLCHAIN_FILE="$toolchain" -Ccmake.define.WHIMBREL_VULKAN=ON \
     -Ccmake.define.WHIMBREL_ONNXRUNTIME="$([[ -d build/onnxruntime/include ]] && realpath build/onnxruntime)" \
-    -Ccmake.define.WHIMBREL_BUNDLED_LICENCES="$licences" -Cbuild.tool-args=-k0
+    -Ccmake.define.WHIMBREL_BUNDLED_LICENCES="$licences" -Ccmake.args=-Wno-dev -Cbuild.tool-args=-k0
   # This adds OpenSSL, and fails if a binary needs anything newer than the platform has.
   LD_LIBRARY_PATH=$tools/toolchain/lib "$python" -m auditwheel repair --plat manylinux_2_28_x86_64 --only-plat \
     --wheel-dir dist "$tools"/unrepaired/*.whl

@@ -12,5 +12,5 @@ endforeach()
 
 # The systems of that age have no libstdc++ for C++20, so each binary holds the parts that it uses, hidden.
 foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-static-libstdc++ -Wl,--exclude-libs,libstdc++.a -Wl,--as-needed")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-pthread -static-libstdc++ -Wl,--exclude-libs,libstdc++.a")
 endforeach()

@@ -41,11 +41,18 @@ constexpr std::array<CommonType, 12> kCommonTypes{{
     {ElementType::UInt64, Code::UInt, "LQ"},
 }};
 
+/// The GIL guards it. A static's own lock could deadlock, since an import may release the GIL.
+nb::handle numpy_array_type() {
+  static PyObject* type = nullptr;
+  if (type == nullptr) type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release().ptr();
+  return type;
+}
+
 /// The buffer of a NumPy array, if the engine can read it in place.
 class ArrayBuffer {
  public:
   explicit ArrayBuffer(nb::handle array) {
-    if (std::string_view(Py_TYPE(array.ptr())->tp_name) != "numpy.ndarray") return;
+    if (!array.type().is(numpy_array_type())) return;
     if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
       PyErr_Clear();
       return;

@@ -37,6 +37,20 @@ def test_a_c99_program_runs_a_model_on_a_session_and_on_a_pool(prefix, tmp_path)
     assert output_of(build_example("c", prefix, tmp_path, *strict) / "digits", DIGITS) == "session: 7\npool: 7\n"
 
 
+def test_pkg_config_gives_the_flags_for_a_program(prefix, tmp_path):
+    (packages,) = prefix.glob("lib*/pkgconfig")
+    flags = output_of("pkg-config", "--cflags", "--libs", "whimbrel", env=os.environ | {"PKG_CONFIG_PATH": packages})
+    output_of("cc", ROOT / "examples/c/digits.c", *flags.split(), f"-Wl,-rpath,{packages.parent}", "-o", tmp_path / "a")
+    assert output_of(tmp_path / "a", DIGITS) == "session: 7\npool: 7\n"
+
+
+def test_configuring_names_every_missing_package_at_once(tmp_path):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("fmt", "simdjson", "CLI11")]
+    for command, packages in [("ON", "libfmt-dev libcli11-dev libsimdjson-dev"), ("OFF", "libfmt-dev")]:
+        configure = "cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, f"-DWHIMBREL_COMMAND={command}", *hidden
+        assert f"sudo apt-get install {packages}\n" in subprocess.run(configure, capture_output=True, text=True).stderr
+
+
 def test_the_custom_kernels_run_in_both_languages(prefix, tmp_path):
     assert output_of(build_example("custom_kernel", prefix, tmp_path) / "soft_threshold").split() == ["-2", "0", "1"]
     environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
