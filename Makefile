@@ -45,6 +45,8 @@ test: build ## Run the C++ and Python tests
 
 test-full: test test-server test-install test-windows setup-bench ## Also check installing, Windows, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
+	scripts/check-aarch64.sh
+	scripts/check-avx512.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
 	$(PYTHON) -m pytest -rs tests/full/real_models.py tests/full/large_model.py tests/full/vulkan.py
 

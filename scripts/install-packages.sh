@@ -11,8 +11,9 @@ case "${1:-}" in
   server) packages=(libb64-0d wrk) ;;
   windows) packages=(cmake ninja-build python3 g++-mingw-w64-x86-64-posix wine wine64) ;;
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user googletest libfmt-dev) ;;
+  bochs) packages=(cpio xorriso) ;;
   lint) packages=(clang-format clang-tidy) ;;
-  *) echo "usage: $0 build|server|windows|aarch64|lint" >&2 && exit 2 ;;
+  *) echo "usage: $0 build|server|windows|aarch64|bochs|lint" >&2 && exit 2 ;;
 esac
 
 if ! command -v dpkg-query > /dev/null; then
