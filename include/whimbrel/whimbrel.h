@@ -100,6 +100,8 @@ typedef struct whimbrel_session_options {
   int32_t skip_sha256;
   int32_t low_memory;
   int32_t strict_limits;
+  /* "fp32" or "bf16". */
+  const char* precision;
 } whimbrel_session_options;
 
 typedef struct whimbrel_run_options {

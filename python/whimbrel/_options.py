@@ -46,6 +46,8 @@ class SessionOptions(OrtSessionSettings):
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     disabled_passes: list[str] = field(default_factory=list)
     """Passes to leave out, from `pass_names()`."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """With "bf16", products with constant matrices round both factors to bfloat16. It needs AVX512-BF16."""
     low_memory: bool = False
     """Turns off the transforms that enlarge weights to save arithmetic."""
     per_row_quantization: bool = False

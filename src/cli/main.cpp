@@ -87,6 +87,11 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
   command.add_option_function<std::string>("--optimization", set_optimization, "The passes to run (default: all)")
       ->check(CLI::IsMember({"none", "basic", "all"}));
   add_list(command, "--disable-pass", "NAME", session.disabled_passes, "Leave out a pass");
+  const auto set_precision = [&session](const std::string& name) {
+    session.precision = name == "bf16" ? Precision::BFloat16 : Precision::Float32;
+  };
+  command.add_option_function<std::string>("--precision", set_precision, "Of products with weights (default: fp32)")
+      ->check(CLI::IsMember({"fp32", "bf16"}));
   command.add_flag("--low-memory", session.low_memory, "Do not enlarge weights to save arithmetic");
   command.add_flag("--skip-padding", session.skip_padding, "Leave out the positions that a mask rules out");
   command.add_option("--seed", arguments.run.seed, "Makes random operators repeat")->check(at_least(0));

@@ -106,6 +106,7 @@ class Planner final : private Preparation {
   void release(int index) override { released_[index] = true; }
   const Facts& facts(int index) const override { return node_->input(index)->facts; }
   bool low_memory() const override { return options_.low_memory; }
+  bool allows_bfloat16() const override { return options_.allows_bfloat16; }
 
   std::shared_ptr<const Subgraph> subgraph(std::string_view attribute) override {
     const GraphPtr* graph = node_->attribute<GraphPtr>(attribute);

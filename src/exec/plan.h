@@ -53,6 +53,7 @@ struct PlanOptions {
   bool low_memory = false;
   // Null for the CPU alone.
   Placer* placer = nullptr;
+  bool allows_bfloat16 = false;
 };
 
 // Takes the weights out of the graph as it packs them, so the graph is of no use afterwards.

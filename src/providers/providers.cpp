@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/platform/library.h"
+#include "cpu/gemm/bfloat16.h"
 #include "passes/passes.h"
 #include "providers/options.h"
 #include "providers/vulkan/provider.h"
@@ -70,6 +71,11 @@ void settle_provider(SessionOptions& options) {
     fail(ErrorCode::InvalidArgument, "{} cannot run custom operators", options.provider);
   if (is_delegated(options) && options.per_row_quantization)
     fail(ErrorCode::InvalidArgument, "{} has no per_row_quantization", options.provider);
+  if (options.precision == Precision::BFloat16) {
+    if (options.provider != kCpuProvider)
+      fail(ErrorCode::ProviderUnavailable, "{} has no precision bf16; only {} has", options.provider, kCpuProvider);
+    cpu::require_bfloat16_products();
+  }
   // A device has one queue, which takes the nodes in order.
   if (options.provider == kVulkanProvider && options.inter_op_threads > 1) options.inter_op_threads = 1;
 }

@@ -15,6 +15,7 @@ struct ModelSettings {
   std::map<int64_t, std::string> sha256_by_version;
   std::map<std::string, std::string> external_sha256;
   bool strict = false;
+  std::string precision = "fp32";
   bool per_row_quantization = false;
   bool skip_padding = false;
   int64_t keep_versions = 1;

@@ -128,6 +128,7 @@ std::string describe_session(const ModelDescription& model, const SessionOptions
                {"private_thread_pool", options.private_thread_pool},
                {"dedicated_run_threads", options.dedicated_run_threads},
                {"optimization_level", kLevels.at(static_cast<size_t>(options.optimization))},
+               {"precision", options.precision == Precision::BFloat16 ? "bf16" : "fp32"},
                {"skip_padding", options.skip_padding},
                {"disabled_passes", options.disabled_passes},
                {"memory", memory},

@@ -66,7 +66,7 @@ SessionOptions LoadedModel::options_for_sharing(SessionOptions options) const {
 bool LoadedModel::suits(const SessionOptions& options) const {
   const auto shaping = [](const SessionOptions& o) {
     return std::tie(o.provider, o.device_id, o.provider_options, o.optimization, o.disabled_passes, o.low_memory,
-                    o.per_row_quantization, o.limits);
+                    o.precision, o.per_row_quantization, o.limits);
   };
   const auto same_name = [](const CustomOperator& a, const CustomOperator& b) {
     return a.domain == b.domain && a.type == b.type;
@@ -110,7 +110,8 @@ std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Model model, const Gr
   optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, passes_left_out(options_), false,
                     options_.per_row_quantization});
   auto program = std::make_shared<Program>();
-  program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory, make_placer(options_).get()});
+  program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory, make_placer(options_).get(),
+                                     options_.precision == Precision::BFloat16});
   return program;
 }
 

@@ -110,6 +110,21 @@ TEST(CApi, AnOlderStructGetsDefaultsAndANewerOneIsTakenOnlyIfItAsksForNothingNew
   EXPECT_NE(diagnose(offsetof(whimbrel_session_options, intra_op_threads)), "refused");
 }
 
+TEST(CApi, APrecisionIsGivenOrRefusedByName) {
+  const auto original = identity(ElementType::Float32);
+  const auto share = [&](const char* provider, const char* precision) {
+    const whimbrel_session_options options{.size = sizeof options, .provider = provider, .precision = precision};
+    whimbrel_session* shared = nullptr;
+    const whimbrel_status status = whimbrel_session_share(original.get(), &options, &shared);
+    whimbrel_session_free(shared);
+    return status;
+  };
+  EXPECT_EQ(share("cpu", "fp32"), WHIMBREL_OK);
+  EXPECT_EQ(share("cpu", "fp16"), WHIMBREL_INVALID_ARGUMENT);
+  EXPECT_EQ(share("vulkan", "bf16"), WHIMBREL_PROVIDER_UNAVAILABLE);
+  EXPECT_NE(std::string(whimbrel_last_error()).find("has no precision bf16"), std::string::npos);
+}
+
 // Echoes a request. "fail" loses the device in generation 0, and "hold" stays until it is cancelled.
 struct Echo {
   std::atomic<int> created{0};

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <utility>
 
+#include "cpu/gemm/bfloat16.h"
+#include "cpu/gemm/bfloat16_dot.h"
 #include "cpu/simd/activate.h"
 
 WHIMBREL_SIMD_BEGIN
@@ -38,8 +41,9 @@ WHIMBREL_INLINE void prefetch_to_l2(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// More vectors than a panel has continue in the panels that follow.
-template <int kRows, int kVectors>
+// More vectors than a panel has continue in the panels that follow. With `kPairs`, what passes for a float of either
+// factor is two bfloat16 numbers.
+template <bool kPairs, int kRows, int kVectors>
 WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* const (&a)[kRows], int64_t k,
                                    const float* b, int64_t panel_stride) {
   Vec weights[kVectors];
@@ -47,9 +51,15 @@ WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* co
   for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v / kTileVectors * panel_stride + v % kTileVectors * kLanes);
   WHIMBREL_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    const Vec value = splat(a[r][k]);
+    const Vec value = kPairs ? splat_pair(a[r] + k) : splat(a[r][k]);
     WHIMBREL_UNROLL
-    for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], value, weights[v]);
+    for (int v = 0; v < kVectors; ++v) {
+      if constexpr (kPairs) {
+        accumulate_pairs(sums[r][v], value, weights[v]);
+      } else {
+        accumulate(sums[r][v], value, weights[v]);
+      }
+    }
   }
 }
 
@@ -109,7 +119,7 @@ WHIMBREL_INLINE void prefetch_tile(const float* tile, int64_t stride) {
   }
 }
 
-template <int kRows, int kVectors>
+template <bool kPairs, int kRows, int kVectors>
 void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
   constexpr int64_t kStep = std::min(kVectors, kTileVectors) * kLanes;
   const int64_t depth = s.a.depth;
@@ -151,7 +161,7 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
             prefetch_to_l2(prefetch);
             prefetch += prefetch_step;
           }
-          if constexpr (!kNeon) multiply_step(sums, a, k + u, b + u * kStep, panel_stride);
+          if constexpr (!kNeon) multiply_step<kPairs>(sums, a, k + u, b + u * kStep, panel_stride);
         }
         if constexpr (kNeon) {
           Vec values[kRows];
@@ -160,7 +170,7 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
           multiply_lanes<0>(sums, values, b, panel_stride);
         }
       }
-      for (; k < depth; ++k, b += kStep) multiply_step(sums, a, k, b, panel_stride);
+      for (; k < depth; ++k, b += kStep) multiply_step<kPairs>(sums, a, k, b, panel_stride);
     }
     if (s.last_lanes == kLanes) {
       finish_tile(s, row, kLanes, sums);
@@ -177,12 +187,13 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
 
 using SweepFunction = void (*)(Sweep&, int64_t, int64_t);
 
-template <int... kIndex>
+template <bool kPairs, int... kIndex>
 constexpr std::array<SweepFunction, sizeof...(kIndex)> make_sweeps(std::integer_sequence<int, kIndex...> /*all*/) {
-  return {&sweep_tiles<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  return {&sweep_tiles<kPairs, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
 }
 
-constexpr auto kSweeps = make_sweeps(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+template <bool kPairs>
+constexpr auto kSweeps = make_sweeps<kPairs>(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
 
 // One or two rows take several panels at once: that gives the multiply-add units eight independent sums, and memory
 // several streams.
@@ -190,6 +201,7 @@ constexpr int kVectorsForOneRow = 8;
 constexpr int kVectorsForTwoRows = 2 * kTileVectors;
 
 // One pass over all the panels, for the rows of b from `first_row` on that `a` covers.
+template <bool kPairs>
 void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, const Epilogue& epilogue, bool last_pass) {
   // Tiles of nearly equal height: a last one of a row or two would leave the units waiting on each other.
   const int64_t tiles = divide_up(block.rows, kTileRows);
@@ -227,7 +239,8 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
     s.out = block.out + column;
     if (block.rows <= 2 && left >= few_rows_width) {
       s.last_lanes = kLanes;
-      (block.rows == 1 ? sweep_tiles<1, kVectorsForOneRow> : sweep_tiles<2, kVectorsForTwoRows>)(s, 0, 1);
+      (block.rows == 1 ? sweep_tiles<kPairs, 1, kVectorsForOneRow> : sweep_tiles<kPairs, 2, kVectorsForTwoRows>)(s, 0,
+                                                                                                                 1);
       column += few_rows_width;
       continue;
     }
@@ -241,19 +254,19 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
                                                 : panel_at(0, first_row + depth);
     if (block.upcoming == nullptr)
       s.prefetch = reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * 4);
-    const SweepFunction* sweeps = kSweeps.data() + (height - 1) * kTileVectors + vectors - 1;
+    const SweepFunction* sweeps = kSweeps<kPairs>.data() + (height - 1) * kTileVectors + vectors - 1;
     if (taller > 0) sweeps[kTileVectors](s, 0, taller);
     sweeps[0](s, taller * (height + 1), tiles - taller);
   }
 }
 
-}  // namespace
-
-void multiply_block(const Block& block) {
+template <bool kPairs>
+void multiply_in_passes(const Block& block) {
   if (block.rows == 0 || block.columns == 0) return;
   const LeftRows& whole = block.a;
   const int64_t limit = depth_limit();
-  if (whole.taps * whole.depth <= limit) return multiply_pass(block, whole, block.first_row, block.epilogue, true);
+  if (whole.taps * whole.depth <= limit)
+    return multiply_pass<kPairs>(block, whole, block.first_row, block.epilogue, true);
 
   // A deep product goes in passes of whole taps, or of equal parts of one tap. Later passes add to the output.
   const int64_t taps_step = divide_up(whole.taps, divide_up(whole.taps, std::max<int64_t>(limit / whole.depth, 1)));
@@ -272,10 +285,22 @@ void multiply_block(const Block& block) {
       }
       const bool last = tap + a.taps == whole.taps && k + a.depth == whole.depth;
       epilogue.activation = last ? block.epilogue.activation : Activation{};
-      multiply_pass(block, a, block.first_row + tap * whole.depth + k, epilogue, last);
+      multiply_pass<kPairs>(block, a, block.first_row + tap * whole.depth + k, epilogue, last);
       epilogue = {.residual = block.out, .residual_stride = block.out_stride};
     }
   }
+}
+
+}  // namespace
+
+void multiply_block(const Block& block) { multiply_in_passes<false>(block); }
+
+void multiply_pair_block([[maybe_unused]] const Block& block) {
+#if defined(WHIMBREL_SIMD_AVX512) || defined(WHIMBREL_SIMD_WIDE)
+  multiply_in_passes<true>(block);
+#else
+  std::abort();  // No Bfloat16Matrix can be made for this variant.
+#endif
 }
 
 WHIMBREL_SIMD_END
@@ -286,6 +311,10 @@ namespace whimbrel::cpu {
 WHIMBREL_SIMD_DECLARE(multiply_block, decltype(multiply_block))
 
 void multiply_block(const Block& block) { WHIMBREL_SIMD_PICK(multiply_block)(block); }
+
+WHIMBREL_SIMD_DECLARE(multiply_pair_block, decltype(multiply_pair_block))
+
+void multiply_pair_block(const Block& block) { WHIMBREL_SIMD_PICK(multiply_pair_block)(block); }
 
 }  // namespace whimbrel::cpu
 #endif

@@ -63,6 +63,7 @@ std::vector<Setting> settings_of(ModelSettings& model) {
       {"device", &model.device, "The provider's device", 0, 1024},
       {"sha256", &model.sha256, "Refuse a model with another digest"},
       {"strict", &model.strict, "Use the limits for untrusted files"},
+      {"precision", &model.precision, "Of products with weights: fp32 or bf16"},
       {"skip_padding", &model.skip_padding, "Leave out the positions that an attention mask rules out"},
       {"per_row_quantization", &model.per_row_quantization, "Keep a quantized model's rows independent in a batch"},
       {"keep_versions", &model.keep_versions, "How many of the newest versions are served", 1, 1024},

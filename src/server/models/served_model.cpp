@@ -15,9 +15,12 @@ constexpr size_t kMostBatchSizes = 1024;
 TimePoint now() { return std::chrono::steady_clock::now(); }
 
 SessionOptions session_options(const ModelSettings& settings, int threads) {
+  if (settings.precision != "fp32" && settings.precision != "bf16")
+    reject("precision is '{}', but must be fp32 or bf16", settings.precision);
   return {.provider = settings.provider,
           .device_id = static_cast<int>(settings.device),
           .intra_op_threads = threads,
+          .precision = settings.precision == "bf16" ? Precision::BFloat16 : Precision::Float32,
           .per_row_quantization = settings.per_row_quantization,
           .skip_padding = settings.skip_padding,
           .limits = settings.strict ? Limits::strict() : Limits(),
