@@ -130,7 +130,7 @@ void pool_as_floats(Graph& graph, Node& node) {
 }
 
 bool only_moves_elements(const Node* node) {
-  constexpr std::string_view kNames[] = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"};
+  constexpr std::string_view kNames[] = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "whimbrel.MaxPool"};
   return std::any_of(std::begin(kNames), std::end(kNames), [&](std::string_view name) { return is(node, name); });
 }
 
@@ -179,6 +179,13 @@ void fuse_qdq(Graph& graph, const Registry& operators) {
   for (Node& node : graph.nodes()) {
     if (is_narrow_weight(node)) release_narrow_weight(node);
   }
+}
+
+void pool_codes(Graph& graph, const Registry& /*operators*/) {
+  for_each_backwards(graph, [&](Node& node) {
+    if (is(&node, "QuantizeLinear") && made_by(node.input(0), "whimbrel.MaxPool") != nullptr)
+      fuse_into_quantize(graph, node);
+  });
 }
 
 }  // namespace whimbrel

@@ -43,6 +43,7 @@ constexpr std::array kPasses{
     Pass{"choose_layout", OptimizationLevel::All, choose_layout},
     Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},
     Pass{"merge_duplicates", OptimizationLevel::All, merge_duplicates},
+    Pass{"pool_codes", OptimizationLevel::All, pool_codes},
     Pass{"fuse_separable", OptimizationLevel::All, fuse_separable},
     Pass{"fuse_elementwise", OptimizationLevel::All, open_instance_norms},
     Pass{"fuse_reductions", OptimizationLevel::All, fuse_reductions},

@@ -49,6 +49,8 @@ void skip_unread_rows(Graph& graph, const Registry& operators);
 void skip_padded_rows(Graph& graph, const Registry& operators);
 void fuse_conv(Graph& graph, const Registry& operators);
 void choose_layout(Graph& graph, const Registry& operators);
+// A channels-last MaxPool between DequantizeLinear and its inverse takes the codes themselves.
+void pool_codes(Graph& graph, const Registry& operators);
 void fuse_separable(Graph& graph, const Registry& operators);
 void open_instance_norms(Graph& graph, const Registry& operators);
 void fuse_reductions(Graph& graph, const Registry& operators);

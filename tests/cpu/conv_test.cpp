@@ -6,6 +6,7 @@
 #include <random>
 #include <string>
 
+#include "base/cpu_info.h"
 #include "kernel_check.h"
 
 namespace whimbrel::cpu {
@@ -146,6 +147,12 @@ TEST(Conv, TransposedMatchesANaiveLoop) {
                                 {{34, 4, 2, {1, 1, 4}, {1, 1, 2}, kOnes, true}, {1, 1, 9}}});
 }
 
+TEST(Conv, ATransposedOneThatOutgrowsTheCacheMatchesANaiveLoop) {
+  const auto floats = static_cast<int64_t>(cache_sizes().l2) / 2;
+  check_convolutions("direct", {{{4, 3, 1, {1, 1, 5}, {1, 1, 4}, kOnes, true}, {1, 1, floats / 15}, {0, 0, 1}},
+                                {{2, 2, 1, {1, 3, 2}, {1, 2, 2}, kOnes, true}, {1, floats / 900, 101}, {0, 1, 0}}});
+}
+
 TEST(Conv, DepthwiseMatchesANaiveLoop) {
   std::vector<Case> cases = {{{19, 19, 19, k3x3, kOnes, {1, 2, 3}}, {1, 9, 21}, {0, 2, 3}, {0, 2, 3}},
                              {{5, 15, 5, k3x3}, {1, 6, 10}, kPad1, kPad1},
@@ -177,6 +184,9 @@ TEST(Conv, WinogradMatchesANaiveLoop) {
                              {spec(24, 32, k3x3, kOnes, kImage), {3, 5, 6}, kOnes, kOnes},
                              {spec(70, 130, k3x3, kOnes, {1, 2, 2}), {1, 5, 3}, kPad1, kPad1},
                              {spec(33, 32, {1, 1, 7}, kOnes, kImage), {1, 4, 17}, {0, 1, 3}, {0, 0, 3}},
+                             {spec(33, 32, {1, 7, 1}, kOnes, kImage), {1, 17, 4}, {0, 3, 1}, {0, 3, 0}},
+                             {spec(24, 20, {1, 11, 1}, {1, 2, 3}, kImage), {2, 40, 3}, {1, 9, 0}, {0, 10, 1}},
+                             {spec(40, 48, {1, 5, 1}, kOnes, {1, 500, 1}), {1, 300, 1}},
                              {spec(18, 20, {1, 1, 11}, {1, 1, 3}, kSignal), {1, 1, 700}, {0, 0, 15}, {0, 0, 15}}};
   for (const int64_t taps : {3, 4, 5, 6, 7, 9, 11, 16}) {
     for (const int64_t dilation : {1, 5}) {

@@ -62,3 +62,10 @@ def test_operators_match_onnxruntime_between_convolutions(op, inputs, attributes
     feeds = {"x": normal(2, 19, 30, 31)}
     constants = {"w": normal(19, 19, 1, 1), "scale": normal(19), "bias": normal(19, seed=1)}
     assert_matches_ort(model(nodes, feeds, "y", constants), feeds)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_max_pooling_keeps_the_order_of_bytes(dtype):
+    x = np.random.default_rng(0).integers(0, 256, (3, 25, 6, 7), np.uint8).view(dtype)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (2, 3), (2, 3))
+    np.testing.assert_array_equal(run_op("MaxPool", x, kernel_shape=[2, 3]), windows.max((4, 5)), strict=True)

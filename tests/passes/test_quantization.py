@@ -149,3 +149,15 @@ def test_a_qdq_convolution_with_an_integer_bias_gives_the_very_codes_of_qlinear_
     direct = g.QLinearConv("x", x_scale, zero, w, scales, np.zeros(64, np.int8), y_scale, zero, bias)
     actual = run(f.model({"x": x}, f.QuantizeLinear(sums, y_scale, zero)), {"x": x})
     assert_close(actual, run_ort(g.model({"x": x}, direct), {"x": x}))
+
+
+@pytest.mark.parametrize("dtype", [U8, I8])
+@pytest.mark.parametrize("out_scale", [0.05, 0.07])
+def test_max_pooling_takes_codes_that_keep_their_format(dtype, out_scale):
+    f, feeds, zero = Formula(), {"x": codes(dtype, 2, 5, 9, 8)}, dtype(3)
+    x, w = f.DequantizeLinear("x", 0.02, zero), f.DequantizeLinear(weights(75, 5, 1, 1), 0.01)
+    value = f.DequantizeLinear(f.QuantizeLinear(f.Conv(x, w), 0.05, zero), 0.05, zero)
+    value = f.QuantizeLinear(f.MaxPool(value, kernel_shape=[3, 2], strides=[2, 2], pads=[1] * 4), out_scale, zero)
+    proto = f.model(free_shapes(feeds), value)
+    assert_same_codes(proto, feeds)
+    assert ("DequantizeLinear" in operators_run(proto, feeds)) == (out_scale != 0.05)

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/cpu_info.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/phase.h"
 #include "cpu/gemm/block.h"
@@ -61,7 +62,8 @@ class Direct final : public ConvMethod {
   }
 
   void run(const ConvCall& call, Compute& compute) const override {
-    for_each_phase(spec_, call.shape, [&](const Phase& phase) { run_phase(call, phase, compute); });
+    if (spec_.transposed && run_bands(call, compute)) return;
+    run_phases(call, compute);
   }
 
   int64_t bytes() const override { return static_cast<int64_t>(weights_.size()); }
@@ -101,6 +103,38 @@ class Direct final : public ConvMethod {
         }
       }
     }
+  }
+
+  // Every phase of a transposed convolution reads all of the input, and writes all over the output. Where those outgrow
+  // L2 and the weights do not, a band of the output goes through all phases before the next.
+  bool run_bands(const ConvCall& call, Compute& compute) const {
+    const ConvShape& shape = call.shape;
+    const auto cached = static_cast<int64_t>(cache_sizes().l2 / sizeof(float));
+    const int axis = shape.output[0] > 1 ? 0 : shape.output[1] > 1 ? 1 : 2;
+    const int64_t lines = shape.output[axis];
+    const int64_t in_floats = volume(shape.input) * spec_.in_channels;
+    const int64_t out_floats = volume(shape.output) * spec_.out_channels;
+    if (in_floats + out_floats <= 2 * cached || group_floats_ * spec_.groups > cached / 2) return false;
+    const int64_t band = round_up(divide_up(lines, divide_up(in_floats + out_floats, cached / 4)), spec_.strides[axis]);
+    const int64_t bands = divide_up(lines, band);
+    if (shape.batch * bands < 4 * compute.threads()) return false;
+    compute.parallel_for(shape.batch * bands, [&](int64_t index, int /*worker*/) {
+      const int64_t image = index / bands;
+      const int64_t first = index % bands * band;
+      const int64_t offset = image * out_floats + first * (out_floats / lines);
+      ConvCall part{shape, call.in + image * in_floats, call.out + offset, call.epilogue};
+      if (part.epilogue.residual != nullptr) part.epilogue.residual += offset;
+      part.shape.batch = 1;
+      part.shape.output[axis] = std::min(band, lines - first);
+      part.shape.pads[axis] += first;
+      Compute serial = compute.serial();
+      run_phases(part, serial);
+    });
+    return true;
+  }
+
+  void run_phases(const ConvCall& call, Compute& compute) const {
+    for_each_phase(spec_, call.shape, [&](const Phase& phase) { run_phase(call, phase, compute); });
   }
 
   void run_phase(const ConvCall& call, const Phase& phase, Compute& compute) const {

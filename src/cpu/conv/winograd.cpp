@@ -26,6 +26,8 @@ struct TileAxis {
   int64_t in_size;
   int64_t out_size;
   int64_t tiles;
+  int64_t in_step;  // From one position to the next, in pixels.
+  int64_t out_step;
 
   int64_t start(int64_t tile) const {
     return dilation == 1 ? tile * outputs : tile / dilation * outputs * dilation + tile % dilation;
@@ -54,6 +56,15 @@ struct PointMatrices {
 // An odd number of cache lines apart, the matrices fall into different cache sets.
 int64_t matrix_stride(int64_t rows, int64_t columns) { return round_up(rows * columns, 32) + 16; }
 
+// A filter of one column is transformed along the height. Its plan sees the two axes exchanged.
+bool is_upright(const ConvSpec& spec) { return spec.kernel[2] == 1; }
+
+ConvSpec lying_down(ConvSpec spec) {
+  if (!is_upright(spec)) return spec;
+  for (Spatial* sizes : {&spec.kernel, &spec.dilations, &spec.expected_output}) std::swap((*sizes)[1], (*sizes)[2]);
+  return spec;
+}
+
 class WinogradRun {
  public:
   WinogradRun(const ConvSpec& spec, const WinogradPlan& plan, const float* weights, const ConvCall& call)
@@ -61,8 +72,8 @@ class WinogradRun {
         plan_(plan),
         weights_(weights),
         call_(call),
-        down_(tile_axis(1, plan.form.axes == 2, 0)),
-        along_(tile_axis(2, true, plan.segments - 1)),
+        down_(tile_axis(is_upright(spec) ? 2 : 1, plan.form.axes == 2, 0)),
+        along_(tile_axis(is_upright(spec) ? 1 : 2, true, plan.segments - 1)),
         tiles_(call.shape.batch * call.shape.output[0] * down_.tiles * along_.tiles),
         overlap_((plan.segments - 1) * along_.dilation),
         row_floats_(round_up(spec.in_channels, vector_lanes())),
@@ -95,7 +106,9 @@ class WinogradRun {
             shape.pads[axis],
             shape.input[axis],
             shape.output[axis],
-            (divide_up(shape.output[axis], outputs * dilation) + extra) * dilation};
+            (divide_up(shape.output[axis], outputs * dilation) + extra) * dilation,
+            axis == 2 ? 1 : shape.input[2],
+            axis == 2 ? 1 : shape.output[2]};
   }
 
   // The first tile of a block; blocks are whole register tiles, and as equal as that allows.
@@ -164,8 +177,8 @@ class WinogradRun {
     const int64_t channels = spec_.in_channels;
     InputTile tile{call_.in,
                    0,
-                   down_.dilation * along_.in_size * channels,
-                   along_.dilation * channels,
+                   down_.dilation * down_.in_step * channels,
+                   along_.dilation * along_.in_step * channels,
                    0,
                    0,
                    channels,
@@ -175,8 +188,8 @@ class WinogradRun {
     for_each_tile(begin, end, [&](int64_t row, int64_t plane, int64_t y, int64_t x) {
       const int64_t batch = shape.output[0] == 1 ? plane : plane / shape.output[0];
       const int64_t z = plane - batch * shape.output[0] - shape.pads[0];
-      const int64_t line = (batch * shape.input[0] + z) * down_.in_size + y - down_.pad;
-      tile.origin = (line * along_.in_size + x - along_.pad) * channels;
+      const int64_t first = (batch * shape.input[0] + z) * down_.in_size * along_.in_size;
+      tile.origin = (first + (y - down_.pad) * down_.in_step + (x - along_.pad) * along_.in_step) * channels;
       tile.rows_inside = batch < shape.batch && z >= 0 && z < shape.input[0] ? down_.inputs_inside(y) : 0;
       tile.columns_inside = along_.inputs_inside(x);
       tile.points = inputs.data + row * row_floats_;
@@ -238,8 +251,8 @@ class WinogradRun {
                     products.stride,
                     channels,
                     nullptr,
-                    down_.dilation * along_.out_size * pixel,
-                    along_.dilation * pixel,
+                    down_.dilation * down_.out_step * pixel,
+                    along_.dilation * along_.out_step * pixel,
                     0,
                     0,
                     call_.epilogue};
@@ -248,7 +261,8 @@ class WinogradRun {
       tile.rows = down_.outputs_inside(y);
       tile.columns = along_.outputs_inside(x);
       if (tile.rows == 0 || tile.columns == 0) return;
-      const int64_t offset = ((plane * down_.out_size + y) * along_.out_size + x) * pixel + first;
+      const int64_t offset =
+          (plane * down_.out_size * along_.out_size + y * down_.out_step + x * along_.out_step) * pixel + first;
       tile.points = products.data + row * chunk_floats_;
       tile.out = call_.out + offset;
       if (call_.epilogue.residual != nullptr) tile.epilogue.residual = call_.epilogue.residual + offset;
@@ -282,7 +296,7 @@ class Winograd final : public ConvMethod {
     const int64_t taps = volume(spec.kernel);
     const int64_t channels = spec.in_channels;
     const int64_t depth = plan.segments * channels;
-    const std::vector<float> transform = filter_transform(plan, spec);
+    const std::vector<float> transform = filter_transform(plan, lying_down(spec));
     std::vector<float> panel(taps * channels * panel_width());
     for (int64_t column = 0; column < spec.out_channels; column += panel_width()) {
       const int64_t columns = std::min(panel_width(), spec.out_channels - column);
@@ -328,7 +342,7 @@ class Winograd final : public ConvMethod {
 }  // namespace
 
 std::unique_ptr<ConvMethod> make_winograd(const ConvSpec& spec, const Filters& filters) {
-  const std::optional<WinogradPlan> plan = plan_winograd(spec);
+  const std::optional<WinogradPlan> plan = plan_winograd(lying_down(spec));
   return plan ? std::make_unique<Winograd>(spec, *plan, filters) : nullptr;
 }
 

@@ -8,6 +8,7 @@
 #include "cpu/gemm/bfloat16.h"
 #include "cpu/gemm/bfloat16_dot.h"
 #include "cpu/simd/activate.h"
+#include "cpu/simd/prefetch.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {
@@ -16,7 +17,7 @@ constexpr int kTileVectors = tile_vectors_of(kVariant);
 constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 constexpr int64_t kLineBytes = 64;
 constexpr int kUnroll = 4;
-constexpr int kPrefetchesPerRound = kLanes == 16 ? 6 : 2;  // Enough for three tiles, or two, to cover a panel.
+constexpr int kStreams = kLanes == 16 ? 6 : 4;  // Enough for three tiles, or one, to cover a panel.
 
 // A run of tiles down one panel. Bias, residual and output start at the panel's first column.
 struct Sweep {
@@ -33,13 +34,8 @@ struct Sweep {
   SplitActivation split;
   const Activation* activation;
   // The tiles share out the prefetching of the next panel, so that memory and arithmetic overlap.
-  uintptr_t prefetch;
-  uintptr_t prefetch_step;
+  Prefetcher<kStreams> prefetcher;
 };
-
-WHIMBREL_INLINE void prefetch_to_l2(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-}
 
 // More vectors than a panel has continue in the panels that follow. With `kPairs`, what passes for a float of either
 // factor is two bfloat16 numbers.
@@ -124,8 +120,7 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
   constexpr int64_t kStep = std::min(kVectors, kTileVectors) * kLanes;
   const int64_t depth = s.a.depth;
   const int64_t panel_stride = s.panel_stride;
-  const uintptr_t prefetch_step = s.prefetch_step;
-  uintptr_t prefetch = s.prefetch;
+  Prefetcher<kStreams> prefetcher = s.prefetcher;
   float bias[kVectors * kLanes];
   WHIMBREL_UNROLL
   for (int v = 0; v < kVectors; ++v) {
@@ -154,15 +149,9 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
       }
       int64_t k = 0;
       for (; k < (depth & -kUnroll); k += kUnroll, b += kUnroll * kStep) {
+        if constexpr (kVectors <= kTileVectors) prefetcher.fetch();
         WHIMBREL_UNROLL
-        for (int u = 0; u < kUnroll; ++u) {
-          WHIMBREL_UNROLL
-          for (int i = u; i < kPrefetchesPerRound && kVectors <= kTileVectors; i += kUnroll) {
-            prefetch_to_l2(prefetch);
-            prefetch += prefetch_step;
-          }
-          if constexpr (!kNeon) multiply_step<kPairs>(sums, a, k + u, b + u * kStep, panel_stride);
-        }
+        for (int u = 0; u < kUnroll && !kNeon; ++u) multiply_step<kPairs>(sums, a, k + u, b + u * kStep, panel_stride);
         if constexpr (kNeon) {
           Vec values[kRows];
           WHIMBREL_UNROLL
@@ -182,7 +171,7 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
       activate_rows(*s.activation, out, out, kRows, (kVectors - 1) * kLanes + s.last_lanes, s.out_stride);
     }
   }
-  s.prefetch = prefetch;
+  s.prefetcher = prefetcher;
 }
 
 using SweepFunction = void (*)(Sweep&, int64_t, int64_t);
@@ -197,8 +186,13 @@ constexpr auto kSweeps = make_sweeps<kPairs>(std::make_integer_sequence<int, kTi
 
 // One or two rows take several panels at once: that gives the multiply-add units eight independent sums, and memory
 // several streams.
-constexpr int kVectorsForOneRow = 8;
-constexpr int kVectorsForTwoRows = 2 * kTileVectors;
+template <bool kPairs>
+std::pair<SweepFunction, int64_t> sweep_of_few_rows(int64_t rows, int64_t columns) {
+  if (rows == 1 && columns >= 4 * kPanelWidth) return {sweep_tiles<kPairs, 1, 4 * kTileVectors>, 4 * kPanelWidth};
+  if (rows > 2 || columns < 2 * kPanelWidth) return {};
+  return {rows == 1 ? sweep_tiles<kPairs, 1, 2 * kTileVectors> : sweep_tiles<kPairs, 2, 2 * kTileVectors>,
+          2 * kPanelWidth};
+}
 
 // One pass over all the panels, for the rows of b from `first_row` on that `a` covers.
 template <bool kPairs>
@@ -213,8 +207,6 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
     const int64_t width = left > 0 ? std::min(kPanelWidth, round_up(left, kLanes)) : kPanelWidth;
     return column * block.panel_depth + row * width;
   };
-  // A single tile cannot fetch a whole panel. It takes the start, line by line, and the CPU follows on from there.
-  const int64_t step = std::min(kLineBytes, divide_up(kUnroll * kPanelWidth * 4, tiles * kPrefetchesPerRound));
 
   Sweep s{};
   s.a = a;
@@ -224,24 +216,23 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
 
   s.split = split_activation(epilogue.activation);
   s.activation = &epilogue.activation;
-  s.prefetch_step = static_cast<uintptr_t>(step);
+  const int64_t rounds = tiles * a.taps * (a.depth / kUnroll);
   if (block.upcoming != nullptr) {
-    const int64_t prefetches = tiles * divide_up(block.columns, kPanelWidth) * (depth / kUnroll) * kPrefetchesPerRound;
-    s.prefetch = reinterpret_cast<uintptr_t>(block.upcoming);
-    s.prefetch_step = std::min(kLineBytes, divide_up(block.upcoming_floats * 4, std::max<int64_t>(prefetches, 1)));
+    s.prefetcher = {block.upcoming_floats * 4, divide_up(block.columns, kPanelWidth) * rounds};
+    s.prefetcher.aim(reinterpret_cast<uintptr_t>(block.upcoming));
+  } else {
+    s.prefetcher = {depth * kPanelWidth * 4, rounds};
   }
-  const int64_t few_rows_width = (block.rows == 1 ? kVectorsForOneRow : kVectorsForTwoRows) * kLanes;
   for (int64_t column = 0; column < block.columns;) {
     const int64_t left = block.columns - column;
     s.b = block.panels + panel_at(column, first_row);
     s.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
     s.residual = epilogue.residual != nullptr ? epilogue.residual + column : nullptr;
     s.out = block.out + column;
-    if (block.rows <= 2 && left >= few_rows_width) {
+    if (const auto [sweep, taken] = sweep_of_few_rows<kPairs>(block.rows, left); sweep != nullptr) {
       s.last_lanes = kLanes;
-      (block.rows == 1 ? sweep_tiles<kPairs, 1, kVectorsForOneRow> : sweep_tiles<kPairs, 2, kVectorsForTwoRows>)(s, 0,
-                                                                                                                 1);
-      column += few_rows_width;
+      sweep(s, 0, 1);
+      column += taken;
       continue;
     }
     const int64_t width = std::min(left, kPanelWidth);
@@ -253,7 +244,7 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
                          : last_pass            ? panel_at(column, block.first_row)
                                                 : panel_at(0, first_row + depth);
     if (block.upcoming == nullptr)
-      s.prefetch = reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * 4);
+      s.prefetcher.aim(reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * 4));
     const SweepFunction* sweeps = kSweeps<kPairs>.data() + (height - 1) * kTileVectors + vectors - 1;
     if (taller > 0) sweeps[kTileVectors](s, 0, taller);
     sweeps[0](s, taller * (height + 1), tiles - taller);

@@ -60,7 +60,7 @@ Blocking::Blocking(int64_t rows, int64_t panels, int64_t depth, int64_t row_floa
   by_panels_ = columns > rows;
   if (!by_panels_) row_blocks_ = std::max(row_blocks_, std::min(wanted, tiles / (resident ? 2 : 8)));
   // One or two rows are fastest on several panels at a time.
-  if (rows <= 2) panel_step_ = std::max<int64_t>(64 / panel_width(), 2);
+  if (rows <= 2) panel_step_ = rows == 1 ? 4 : 2;
   panel_ranges_ = std::min(divide_up(panels, panel_step_), std::max(panel_ranges_, divide_up(wanted, row_blocks_)));
   row_blocks_ = std::max(row_blocks_, std::min(divide_up(wanted / 2, panel_ranges_), tiles / 2));
 }

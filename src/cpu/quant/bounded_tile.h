@@ -141,14 +141,12 @@ WHIMBREL_INLINE void multiply_stretches(IntegerTile& tile, int64_t offset, int64
     WHIMBREL_UNROLL
     for (int v = 0; v < kVectors; ++v) sums[r][v] = kStep == ByteStep::Narrow ? start[v] : tile.sums[r][v];
   }
-  uintptr_t prefetch = tile.prefetch;
-  for (; offset + 4 < end; offset += 8, panel += 2 * kStepBytes, prefetch += tile.prefetch_step) {
-    __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  for (; offset + 4 < end; offset += 8, panel += 2 * kStepBytes) {
+    tile.prefetcher.fetch();
     byte_step<kStep>(sums, windows, offset, panel);
     byte_step<kStep>(sums, windows, offset + 4, panel + kStepBytes);
   }
   if (offset < end) byte_step<kStep>(sums, windows, offset, panel);
-  tile.prefetch = prefetch;
   WHIMBREL_UNROLL
   for (int i = 0; i < kRows * kVectors; ++i) {
     IntVec& total = tile.sums[i / kVectors][i % kVectors];

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "cpu/quant/lanes.h"
+#include "cpu/quant/code_writer.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {
@@ -101,24 +101,21 @@ void combine_span(const CodeArithmetic& arithmetic, const void* a, const void* b
   if (!how.multiplies && how.out.scale > 0 && std::abs(a_factor) + std::abs(b_factor) < 1024) {
     // In units of the output's codes, a sum is two multiply-adds.
     const auto zero = static_cast<float>(how.out.unsigned_zero());
-    const Vec low = splat(std::clamp(how.low / how.out.scale, -zero, 255 - zero));
-    const Vec high = splat(std::clamp(how.high / how.out.scale, -zero, 255 - zero));
+    const CodeWriter writer(how.out, std::clamp(how.low / how.out.scale, -zero, 255 - zero),
+                            std::clamp(how.high / how.out.scale, -zero, 255 - zero));
     const Vec offset = splat(-a_factor * static_cast<float>(how.a.unsigned_zero()) -
                              b_factor * static_cast<float>(how.b.unsigned_zero()));
     const auto add = [=](bool flips) __attribute__((always_inline)) {
-      for_vectors(
-          count, [=](int64_t i, int64_t available) __attribute__((always_inline)) {
+      writer.write_all(
+          static_cast<uint8_t*>(out), count, [=](int64_t i, int64_t available) __attribute__((always_inline)) {
             const auto read = [=](const void* codes, CodeFormat format) __attribute__((always_inline)) {
               return to_float(load_bytes_up_to(static_cast<const uint8_t*>(codes) + i, available) ^
                               (flips ? format.flip() : 0));
             };
-            const Vec sum = fma(read(a, how.a), splat(a_factor), fma(read(b, how.b), splat(b_factor), offset));
-            store_narrow(static_cast<uint8_t*>(out) + i,
-                         round_to_int(clamp(sum, low, high), how.out.unsigned_zero()) ^ (flips ? how.out.flip() : 0),
-                         available);
+            return fma(read(a, how.a), splat(a_factor), fma(read(b, how.b), splat(b_factor), offset));
           });
     };
-    return how.a.is_signed || how.b.is_signed || how.out.is_signed ? add(true) : add(false);
+    return how.a.is_signed || how.b.is_signed ? add(true) : add(false);
   }
   encode_all(
       out, count, how.out, [=](int64_t i, int64_t available) __attribute__((always_inline)) {

@@ -26,6 +26,8 @@ class PanelSweep {
         deep_(weights_.depth() > kSafeDepth) {
     for (int64_t r = 0; r < block.rows && needs_row_sums_; ++r)
       row_sums_[r] = sum_of_row(r) - weights_.depth() * zero_in_tile(r);
+    const int64_t rounds = weights_.padded_depth() / (2 * static_cast<int64_t>(weights_.dot()));
+    tile_.prefetcher = {kIntegerPanel * weights_.padded_depth(), divide_up(block.rows, kTileRows) * rounds};
     measure_block();
   }
 
@@ -36,9 +38,7 @@ class PanelSweep {
     load_columns();
     const int8_t* panel = weights_.panels(block_.group) + column * weights_.padded_depth();
     const int64_t window_offset = weights_.is_depthwise() ? column * activation_bytes(Dot::Words) : 0;
-    const int64_t bytes_per_prefetch = 2 * static_cast<int64_t>(weights_.dot()) * kIntegerPanel / (kIntegerVectors / 2);
-    tile_.prefetch = reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * weights_.padded_depth();
-    tile_.prefetch_step = divide_up(bytes_per_prefetch, divide_up(block_.rows, kTileRows));
+    tile_.prefetcher.aim(reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * weights_.padded_depth());
     measure_panel(column, panel);
     const TileFunction whole = tile_of(kTileRows);
     for (int64_t row = 0; row < block_.rows; row += kTileRows) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cpu/quant/code_writer.h"
 #include "cpu/quant/integer_tiles.h"
 #include "cpu/simd/activate.h"
 
@@ -58,8 +59,11 @@ class PanelFinisher {
 
   // A panel's columns of the output and the residual are too far apart, row to row, for the CPU to foresee.
   WHIMBREL_INLINE void prefetch(int64_t row, int64_t rows) const {
-    if (to_codes_) return;
     for (int64_t r = 0, offset = offset_of(row); r < rows; ++r, offset += stride_) {
+      if (to_codes_) {
+        __builtin_prefetch(static_cast<const uint8_t*>(product_.out) + offset);
+        continue;
+      }
       WHIMBREL_UNROLL
       for (int64_t column = 0; column < kIntegerPanel; column += kLineBytes / 4) {
         __builtin_prefetch(static_cast<const float*>(product_.out) + offset + column);
@@ -104,13 +108,15 @@ class PanelFinisher {
     }
     if (rescales_to_codes_) {
       uint8_t* out = static_cast<uint8_t*>(product_.out) + offset;
-      const CodeFormat format = out_format_;
-      return for_each_vector(
-          rows, columns, [&](int64_t r, int64_t v, int64_t available) __attribute__((always_inline)) {
-            const Vec value = min(max(to_float(sums[r][v]) * scale_[v] + bias_[v], low), high);
-            store_narrow(out + r * stride + v * kLanes, round_to_int(value, format.unsigned_zero()) ^ format.flip(),
-                         available);
-          });
+      const CodeWriter writer(out_format_, low_, high_);
+      for (int64_t r = 0; r < rows; ++r) {
+        writer.write_all(
+            out + r * stride, columns, [&](int64_t column, int64_t /*available*/) __attribute__((always_inline)) {
+              const int64_t v = column / kLanes;
+              return to_float(sums[r][v]) * scale_[v] + bias_[v];
+            });
+      }
+      return;
     }
     float* out = to_codes_ ? floats_ : static_cast<float*>(product_.out) + offset;
     const int64_t out_stride = to_codes_ ? kIntegerPanel : stride;

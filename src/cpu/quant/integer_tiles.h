@@ -7,6 +7,7 @@
 #include "cpu/gemm/block.h"
 #include "cpu/quant/integer_block.h"
 #include "cpu/quant/lanes.h"
+#include "cpu/simd/prefetch.h"
 
 WHIMBREL_SIMD_BEGIN
 
@@ -35,8 +36,7 @@ struct IntegerTile {
   const int8_t* panel;
   TileBounds bounds;
   // The tiles of a panel share out the prefetching of the next one.
-  uintptr_t prefetch;
-  uintptr_t prefetch_step;
+  Prefetcher<kIntegerVectors> prefetcher;
   IntVec start[kIntegerVectors];
   IntVec weight_zeros[kIntegerVectors];  // Read by the depthwise tile alone.
   IntVec sums[kTileRows][kIntegerVectors];
@@ -93,7 +93,6 @@ WHIMBREL_INLINE void depthwise_step(IntVec (&sums)[kRows][kVectors], const uint8
 template <int kStep, bool kVnni, int kRows, int kVectors>
 const int8_t* multiply_tile(IntegerTile& tile) {
   constexpr int64_t kStepBytes = kStep * kVectors * kLanes;
-  constexpr int kPrefetches = kVectors < 2 ? 1 : kVectors / 2;
   IntVec sums[kRows][kVectors];
   const uint8_t* windows[kRows];
   WHIMBREL_UNROLL
@@ -103,8 +102,7 @@ const int8_t* multiply_tile(IntegerTile& tile) {
     for (int v = 0; v < kVectors; ++v) sums[r][v] = tile.start[v];
   }
   const int8_t* panel = tile.panel;
-  uintptr_t prefetch = tile.prefetch;
-  const uintptr_t prefetch_step = tile.prefetch_step;
+  auto prefetcher = tile.prefetcher;
   for (const Run& run : tile.runs) {
     int64_t offset = run.offset;
     if constexpr (kStep == 1) {
@@ -121,9 +119,7 @@ const int8_t* multiply_tile(IntegerTile& tile) {
         }
       }
       for (; offset + 4 < end; offset += 8, panel += 2 * kStepBytes) {
-        WHIMBREL_UNROLL
-        for (int i = 0; i < kPrefetches; ++i, prefetch += prefetch_step)
-          __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+        prefetcher.fetch();
         dot_step<Dot{kStep}, kVnni>(sums, windows, offset, panel);
         dot_step<Dot{kStep}, kVnni>(sums, windows, offset + 4, panel + kStepBytes);
       }
@@ -133,7 +129,7 @@ const int8_t* multiply_tile(IntegerTile& tile) {
       }
     }
   }
-  tile.prefetch = prefetch;
+  tile.prefetcher = prefetcher;
   WHIMBREL_UNROLL
   for (int i = 0; i < kRows * kVectors; ++i) tile.sums[i / kVectors][i % kVectors] = sums[i / kVectors][i % kVectors];
   return panel;

@@ -27,19 +27,29 @@ WHIMBREL_INLINE V power_of_two(const V& rounded) {
   return steps([](Vec v) { return reinterpret_cast<Vec>(reinterpret_cast<UintVec>(v) << 23); }, rounded);
 }
 
-// 2^x for x in [-127, 127].
+// 2^r for r in [-1/2, 1/2].
 template <typename V>
-WHIMBREL_INLINE V exp2_in_range(V x) {
-  const V rounded = x + kExponentRounder;
-  const V r = x - (rounded - kExponentRounder);  // In [-1/2, 1/2].
-  return polynomial(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F) *
-         power_of_two(rounded);
+WHIMBREL_INLINE V exp2_of_remainder(V r) {
+  return polynomial(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
 }
 
-// 2^x for x <= 127. Results below the smallest normal number are 0.
+// 2^x for x in [-126, 127].
+template <typename V>
+WHIMBREL_INLINE V exp2_in_range(V x) {
+#if defined(WHIMBREL_SIMD_AVX512)
+  const V r = steps([](Vec v) -> Vec { return _mm512_reduce_ps(v, _MM_FROUND_NO_EXC); }, x);
+  return steps([](Vec power, Vec n) -> Vec { return _mm512_maskz_scalef_ps(0xFFFF, power, n); }, exp2_of_remainder(r),
+               x - r);
+#else
+  const V rounded = x + kExponentRounder;
+  return exp2_of_remainder(x - (rounded - kExponentRounder)) * power_of_two(rounded);
+#endif
+}
+
+// 2^x for x <= 127, in a kernel that flushes denormal numbers.
 template <typename V>
 WHIMBREL_INLINE V exp2_bounded(V x) {
-  return exp2_in_range(max(splat(-127), x));
+  return exp2_in_range(kVariant == Variant::Avx512 ? x : max(splat(-127), x));
 }
 
 // e^(x - n ln 2) for the integer n nearest to x / ln 2. The first part of ln 2 is short, so its product is exact.

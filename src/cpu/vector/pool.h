@@ -46,4 +46,8 @@ enum class PoolKind : uint8_t { Max, Average, AverageWithPadding };
 void pool_channels_last(PoolKind kind, const PoolAxes& axes, const float* in, float* out, int64_t samples,
                         int64_t channels, const Compute& compute);
 
+// The same for the largest of one-byte codes.
+void max_pool_codes(const PoolAxes& axes, const void* in, void* out, bool is_signed, int64_t samples, int64_t channels,
+                    const Compute& compute);
+
 }  // namespace whimbrel::cpu

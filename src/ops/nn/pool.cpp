@@ -16,6 +16,8 @@ enum class Kind { Max, Average, Norm };
 enum class Layout { ChannelsFirst, ChannelsLast };
 enum class AutoPad { None, SameUpper, SameLower, Valid };
 
+bool is_code(ElementType type) { return type == ElementType::UInt8 || type == ElementType::Int8; }
+
 class Pool final : public Operator {
  public:
   Pool(Attributes& attributes, Kind kind, Layout layout, bool global)
@@ -68,9 +70,9 @@ class Pool final : public Operator {
                          kind_ == Kind::Max ? 1 : reduced_count(in.shape(), axes));
     }
     const cpu::PoolAxes axes = geometry(in.shape());
-    if (first_ == 1 || (in.type() == ElementType::Float32 && kind_ != Kind::Norm && !io.has_output(1))) {
-      return run_vectorised(io, axes);
-    }
+    const bool has_kernel =
+        in.type() == ElementType::Float32 ? kind_ != Kind::Norm : is_code(in.type()) && kind_ == Kind::Max;
+    if (first_ == 1 || (has_kernel && !io.has_output(1))) return run_vectorised(io, axes);
     if (!is_floating(in.type()) && bit_width(in.type()) != 8) unsupported_type(in.type());
     const Tensor wide = as_type(io, in, ElementType::Float64);
     Tensor result = io.temporary(ElementType::Float64, io.output_shape(0));
@@ -122,17 +124,21 @@ class Pool final : public Operator {
     const Tensor& in = io.input(0);
     Tensor& out = io.output(0);
     const Compute& compute = io.compute();
-    if (first_ == 1) {
-      return cpu::pool_channels_last(kind, axes, in.data<float>(), out.data<float>(), in.shape()[0], in.shape().back(),
-                                     compute);
-    }
+    const auto pool = [&](const Tensor& from, Tensor& to, int64_t samples, int64_t channels) {
+      if (!is_code(in.type()))
+        return cpu::pool_channels_last(kind, axes, from.data<float>(), to.data<float>(), samples, channels, compute);
+      cpu::max_pool_codes(axes, from.raw_data(), to.raw_data(), in.type() == ElementType::Int8, samples, channels,
+                          compute);
+    };
+    if (first_ == 1) return pool(in, out, in.shape()[0], in.shape().back());
     // All planes of all samples become the channels of one.
     const int64_t planes = in.shape()[0] * in.shape()[1];
-    const Scratch<float> from = compute.scratch<float>(in.size());
-    const Scratch<float> to = compute.scratch<float>(out.size());
-    cpu::transpose(in.raw_data(), from.data(), {planes, in.size() / planes}, {1, 0}, sizeof(float), compute);
-    cpu::pool_channels_last(kind, axes, from.data(), to.data(), 1, planes, compute);
-    cpu::transpose(to.data(), out.raw_data(), {out.size() / planes, planes}, {1, 0}, sizeof(float), compute);
+    const size_t width = element_size(in.type());
+    Tensor from = io.temporary(in.type(), {in.size()});
+    Tensor to = io.temporary(in.type(), {out.size()});
+    cpu::transpose(in.raw_data(), from.raw_data(), {planes, in.size() / planes}, {1, 0}, width, compute);
+    pool(from, to, 1, planes);
+    cpu::transpose(to.raw_data(), out.raw_data(), {out.size() / planes, planes}, {1, 0}, width, compute);
   }
 
   // One element of a channels-first output. For Max, `index` becomes the position of its input.
