@@ -11,7 +11,6 @@ import pytest
 from bench.zoo.kokoro_check import AUDIO, MARGINS, log_mel
 from clients import client_files
 from graphs import assert_close
-from small_models import BUILD
 
 PROGRAMS = Path(__file__).with_name("programs.py")
 SECONDS = os.environ.get("CLIENT_SECONDS", "2")
@@ -20,7 +19,7 @@ SECONDS = os.environ.get("CLIENT_SECONDS", "2")
 def run_program(launcher, name, folder):
     """Its results, and for each run of a model: the engine, whether ONNX Runtime was loaded, and in which process."""
     folder.mkdir()
-    environment = os.environ | {"PYTHONPATH": str(BUILD / "python"), "CLIENT_FILES": str(client_files.FOLDER)}
+    environment = os.environ | {"CLIENT_FILES": str(client_files.FOLDER)}
     command = [sys.executable, *launcher, PROGRAMS, name, folder, SECONDS]
     process = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=900)
     assert process.returncode == 0, f"on {folder.name}:\n{process.stdout}{process.stderr}"

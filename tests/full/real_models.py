@@ -19,7 +19,7 @@ import whimbrel
 from bench.zoo import decoders, quantized, speech
 from bench.zoo.model import Model
 from graphs import assert_close, free_shapes, model, normal, run, run_ort
-from small_models import BUILD, ROOT
+from small_models import ROOT
 
 TEXT = "The quick brown fox jumps over the lazy dog. We will meet at the station in the morning."
 
@@ -78,10 +78,7 @@ def transcribe():
 
 
 def spoken(path, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
-    subprocess.run(
-        [sys.executable, ROOT / "examples/speak/speak.py", *arguments, "-o", path], env=environment, check=True
-    )
+    subprocess.run([sys.executable, ROOT / "examples/speak/speak.py", *arguments, "-o", path], check=True)
     return path
 
 

@@ -17,7 +17,7 @@ from cli.conftest import Command
 from graphs import Formula, assert_close, free_shapes, graph, model, node, normal, run, single
 from on_vulkan import CPU, HAS_LAYERS, SHIM, VULKAN, Shim, last_run, on_vulkan, run_watched, validated  # noqa: F401
 from server.harness import Server, adder, body, put
-from small_models import BUILD, DIGITS
+from small_models import DIGITS
 
 OUT_OF_DEVICE_MEMORY, INITIALIZATION_FAILED, DEVICE_LOST = -2, -3, -4
 X = {"x": normal(5, 32)}
@@ -352,7 +352,7 @@ assert "libvulkan" not in open("/proc/self/maps").read()
 assert whimbrel.get_available_providers()[:2] == ["{CPU}", "{VULKAN}"]
 assert "libvulkan" in open("/proc/self/maps").read()
 """
-    subprocess.run([sys.executable, "-c", script], env={**os.environ, "PYTHONPATH": BUILD / "python"}, check=True)
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

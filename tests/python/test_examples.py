@@ -53,8 +53,7 @@ def test_configuring_names_every_missing_package_at_once(tmp_path):
 
 def test_the_custom_kernels_run_in_both_languages(prefix, tmp_path):
     assert output_of(build_example("custom_kernel", prefix, tmp_path) / "soft_threshold").split() == ["-2", "0", "1"]
-    environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
-    assert output_of(sys.executable, ROOT / "examples/custom_kernel/repeat.py", env=environment) == "2.0 3.0 5.0\n"
+    assert output_of(sys.executable, ROOT / "examples/custom_kernel/repeat.py") == "2.0 3.0 5.0\n"
 
 
 def test_the_page_of_operators_is_up_to_date():

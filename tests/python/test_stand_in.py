@@ -121,7 +121,7 @@ print("done")
 
 
 def test_a_wheel_holds_the_whole_stand_in(tmp_path):
-    settings = {"wheel.cmake": "false", "build-dir": str(tmp_path / "build")}
+    settings = {"wheel.cmake": "false", "wheel.py-api": "py3", "build-dir": str(tmp_path / "build")}
     program = f"from scikit_build_core.build import build_wheel; build_wheel({str(tmp_path)!r}, {settings})"
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True)
     files = [

@@ -11,15 +11,11 @@ import pytest
 
 import graphs
 import whimbrel
-from small_models import BUILD, LOOKUP_RESULT, TABLE, lookup, lookup_feeds
+from server.harness import until
+from small_models import LOOKUP_RESULT, TABLE, lookup, lookup_feeds
 from whimbrel import FailureKind, InstancePool, MicroBatcher, TensorBatcher
 
 NEVER = 3600
-
-
-def until(holds):
-    while not holds():
-        time.sleep(0)
 
 
 async def gather(host, requests):
@@ -240,8 +236,7 @@ batcher = whimbrel.MicroBatcher(list)
 pool = whimbrel.InstancePool(None, lambda instance, request, options: batcher.run(request), factory=lambda *_: 0)
 print(pool.run(7))
 """
-    environment = {"PYTHONPATH": str(BUILD / "python")}
-    result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "7\n", "")
 
 
@@ -273,6 +268,5 @@ for host in hosts:
     except whimbrel.Closed as error:
         print("forked" in str(error))
 """
-    environment = {"PYTHONPATH": str(BUILD / "python")}
-    output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True, timeout=60)
+    output = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60)
     assert output.split() == ["True", "True", "0", "7", "7"]

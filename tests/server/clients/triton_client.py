@@ -16,6 +16,7 @@ import tritonclient.http.aio as over_http_aio
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
+from manual.pages import on_ports_of, written_in
 from server.harness import COMMAND, DATATYPES, FOREVER, PATIENCE, Server, put, until
 
 ONE = np.ones((1, 1), np.float32)
@@ -258,3 +259,9 @@ def test_a_second_server_cannot_share_the_grpc_port(server, repository):
     command = [COMMAND, "serve", repository / "spin.onnx", "--http-port=0", "--grpc-port", server.grpc.split(":")[1]]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert (result.returncode, "gRPC cannot listen" in result.stderr) == (1, True)
+
+
+def test_the_manuals_example_runs(server, capsys):
+    (snippet,) = [snippet for snippet in written_in("python") if "tritonclient" in snippet.code]
+    exec(on_ports_of(server, snippet.code), {})
+    assert capsys.readouterr().out == "[[3. 3.]]\n"
