@@ -7,9 +7,12 @@ HAS_ONNXRUNTIME = [ -d "$(ONNXRUNTIME)/include" ]
 JOBS ?= $(shell nproc)
 WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
+TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
+# The release build has no command for these, and clang-tidy would borrow one from any other file.
+UNBUILT := $(wildcard examples/*/*.cpp) src/providers/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-install test-windows test-server test-clients bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
+.PHONY: help setup build wheel demo test test-full test-install test-windows test-server test-clients fuzz bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -67,6 +70,10 @@ test-clients: setup-demo configure ## Run libraries that import onnxruntime on b
 	@scripts/install-python.sh "$(CLIENTS_VENV)" clients
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings tests/clients/drop_in.py $(ARGS)
 
+fuzz: build ## Run libFuzzer on the parsers and on changed models, SECONDS_EACH (default 1200) each; ARGS name targets
+	@scripts/install-packages.sh fuzz
+	PYTHON="$(PYTHON)" scripts/fuzz.sh $(ARGS)
+
 bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and OpenVINO; ARGS=--help lists options
 	cmake --build build/release -j $(JOBS) --target python machine
 	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md --chart build/bench.png $(ARGS)
@@ -92,8 +99,9 @@ lint: setup configure ## Check formatting, layering and types, and run clang-tid
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	$(PYTHON) scripts/check_layers.py
-	$(SOURCES) '*.cpp' $$($(HAS_ONNXRUNTIME) || echo :!src/providers/cuda :!*/onnxruntime_shim.cpp) | \
-	  xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
+	$(TIDY) $(UNBUILT) -- -std=c++20 -Iinclude -Isrc -Itests
+	$(SOURCES) '*.cpp' $(UNBUILT:%=:!%) $$($(HAS_ONNXRUNTIME) || echo :!src/providers/cuda :!*/onnxruntime_shim.cpp) | \
+	  xargs -P $(JOBS) -n 1 $(TIDY) -p build/release
 
 format: setup ## Format all C++ and Python
 	@scripts/install-packages.sh lint

@@ -13,7 +13,8 @@ case "${1:-}" in
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user googletest libfmt-dev) ;;
   bochs) packages=(cpio xorriso) ;;
   lint) packages=(clang-format clang-tidy) ;;
-  *) echo "usage: $0 build|server|windows|aarch64|bochs|lint" >&2 && exit 2 ;;
+  fuzz) packages=(clang libclang-rt-dev llvm) ;;
+  *) echo "usage: $0 build|server|windows|aarch64|bochs|lint|fuzz" >&2 && exit 2 ;;
 esac
 
 if ! command -v dpkg-query > /dev/null; then

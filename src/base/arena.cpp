@@ -6,13 +6,7 @@
 #include "base/element_type.h"
 #include "base/fail.h"
 #include "base/platform/memory.h"
-
-#if defined(__SANITIZE_ADDRESS__)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(data, size) static_cast<void>(0)
-#define ASAN_UNPOISON_MEMORY_REGION(data, size) static_cast<void>(0)
-#endif
+#include "base/poison.h"
 
 namespace whimbrel {
 namespace {
@@ -25,7 +19,8 @@ constexpr size_t kHeader = kAlignment;
 constexpr int kMostPatience = 64;
 constexpr size_t kOversizedFrom = size_t{16} << 20;
 
-size_t block_size(size_t bytes) { return align_up(std::max<size_t>(bytes, 1)); }
+// The sanitizer needs a gap to see a step from one block into the next.
+size_t block_size(size_t bytes) { return align_up(std::max<size_t>(bytes, 1)) + (kPoisons ? kAlignment : 0); }
 
 // Tells an arena's tensors from others. The block goes back when its control block does.
 struct InArena {

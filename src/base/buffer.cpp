@@ -7,6 +7,7 @@
 #include "base/element_type.h"
 #include "base/fail.h"
 #include "base/platform/memory.h"
+#include "base/poison.h"
 
 namespace whimbrel {
 namespace {
@@ -19,6 +20,7 @@ class HeapAllocator final : public Allocator {
     auto* block = static_cast<std::byte*>(::operator new(bytes + alignment));
     std::byte* data = block + (alignment - reinterpret_cast<uintptr_t>(block) % alignment);
     std::memcpy(data - sizeof(block), &block, sizeof(block));
+    ASAN_POISON_MEMORY_REGION(data + bytes, block + alignment - data);
     return data;
   }
 

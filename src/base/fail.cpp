@@ -2,6 +2,12 @@
 
 #include <array>
 
+// Clang mangles the name of this function of fmt 9 otherwise than GCC, which has built the system's copy.
+#if defined(__clang__) && FMT_VERSION / 10000 == 9
+#include <fmt/format.h>
+template void fmt::detail::vformat_to<char>(buffer<char>&, string_view, format_args, locale_ref);
+#endif
+
 namespace whimbrel {
 namespace {
 

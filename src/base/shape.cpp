@@ -16,6 +16,10 @@ int64_t element_count(const Shape& shape) {
       fail(ErrorCode::LimitExceeded, "shape {} has more elements than memory can address", shape);
     }
   }
+  // Memory bounds the sizes of any other tensor. This leaves room to multiply them by an attribute's number.
+  constexpr int64_t kWidestEmpty = int64_t{1} << 32;
+  if (empty && count > kWidestEmpty)
+    fail(ErrorCode::LimitExceeded, "shape {} is too large, even for an empty tensor", shape);
   return empty ? 0 : count;
 }
 

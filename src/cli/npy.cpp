@@ -15,6 +15,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+// As in NumPy.
+constexpr size_t kMostAxes = 64;
 
 constexpr std::array<std::pair<std::string_view, ElementType>, 14> kTypes{{
     {"b1", ElementType::Bool},
@@ -65,7 +67,10 @@ Integer take_size(std::string_view& text) {
 
 Shape parse_shape(std::string_view text) {
   Shape shape;
-  for (skip(text, "( "); !text.starts_with(')'); skip(text, "L, ")) shape.push_back(take_size<int64_t>(text));
+  for (skip(text, "( "); !text.starts_with(')'); skip(text, "L, ")) {
+    if (shape.size() == kMostAxes) reject("the .npy header has more than {} dimensions", kMostAxes);
+    shape.push_back(take_size<int64_t>(text));
+  }
   return shape;
 }
 

@@ -23,6 +23,10 @@ struct TypeAttribute {
   ValueKind kind = ValueKind::None;
   ElementType type = ElementType::Undefined;
 
+  // GCC 12 takes a variant of plain types, strings and containers to be never empty, and crashes when a copy of one
+  // runs out of memory. One alternative that is none of those prevents it.
+  ~TypeAttribute() {}
+
   bool operator==(const TypeAttribute&) const = default;
 };
 

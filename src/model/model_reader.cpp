@@ -118,6 +118,7 @@ class ModelReader {
           metadata.description = message.text();
           break;
         case 7:
+          if (has_graph) fail(ErrorCode::InvalidModel, "the model has two graphs; two files may have been joined");
           model_.graph = read_graph(message.message(), 0);
           has_graph = true;
           break;

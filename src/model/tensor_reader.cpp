@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/element_type.h"
+#include "base/extent.h"
 #include "model/attribute.h"
 
 namespace whimbrel {
@@ -73,14 +74,8 @@ TensorFields read_fields(Message message) {
 }
 
 Shape checked_shape(const Ints& dims, const Limits& limits) {
-  if (dims.size() > limits.max_rank) {
-    fail(ErrorCode::LimitExceeded, "rank {} passes the limit of {} (max_rank)", dims.size(), limits.max_rank);
-  }
   Shape shape(dims.begin(), dims.end());
-  if (element_count(shape) > limits.max_tensor_elements) {
-    fail(ErrorCode::LimitExceeded, "shape {} passes the limit of {} elements (max_tensor_elements)", shape,
-         limits.max_tensor_elements);
-  }
+  check_extent(shape, limits);
   return shape;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/element_type.h"
+#include "base/extent.h"
 #include "ops/characters.h"
 #include "ops/operator.h"
 
@@ -28,7 +29,11 @@ void Call::execute(const Operator& op, bool infer) {
   if (!infer) return op.run(*this);
   op.infer(*this);
   bool has_work = false;
-  for (int i = 0; i < outputs(); ++i) has_work = has_work || (has_output(i) && !inferred_empty(i));
+  for (int i = 0; i < outputs(); ++i) {
+    if (!has_output(i)) continue;
+    if (outputs_[i].kind == ValueKind::None) fail(ErrorCode::InvalidModel, "the operator has no output {}", i);
+    has_work = has_work || !inferred_empty(i);
+  }
   if (has_work) op.run(*this);
   for (int i = 0; i < outputs(); ++i) {
     if (!has_output(i) || site_.outputs[i].value->kind() != ValueKind::None) continue;
@@ -117,15 +122,6 @@ Tensor Call::temporary(ElementType type, Shape shape) const {
   return counted_in(compute().arena(), allocate_tensor(type, std::move(shape), context_.allocator));
 }
 
-void Call::check_limits(const Shape& shape) const {
-  if (shape.size() > limits().max_rank) {
-    fail(ErrorCode::LimitExceeded, "a tensor of rank {} passes the limit of {} (max_rank)", shape.size(),
-         limits().max_rank);
-  }
-  if (limits().max_tensor_elements != Limits::kNone && element_count(shape) > limits().max_tensor_elements) {
-    fail(ErrorCode::LimitExceeded, "a tensor of shape {} passes the limit of {} elements (max_tensor_elements)", shape,
-         limits().max_tensor_elements);
-  }
-}
+void Call::check_limits(const Shape& shape) const { check_extent(shape, limits()); }
 
 }  // namespace whimbrel

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/builder.h"
+#include "passes/doubt.h"
 #include "passes/inline_branch.h"
 #include "passes/quantized_edges.h"
 #include "passes/shape_arithmetic.h"
@@ -168,12 +169,15 @@ void Analysis::infer(Graph& graph, Node& node, const Operator* op, bool strict) 
     const bool certain = cause.code() == ErrorCode::InvalidModel || cause.code() == ErrorCode::UnsupportedOperator;
     if ((strict && certain) || inference.inside_subgraph()) throw;
     for (Facts& facts : outputs) facts.shape.reset();
+    node.set(kDoubtful, 1);
   }
   inference.enter_remaining_subgraphs();
 
+  const bool is_ours = op != nullptr && !node.op.starts_with(kCustomPrefix);
   for (size_t i = 0; i < outputs.size(); ++i) {
     Edge* edge = node.output(i);
     std::optional<Dims>& shape = outputs[i].shape;
+    if (is_ours && i > 0 && edge != nullptr && outputs[i].kind == ValueKind::None) node.set(kDoubtful, 1);
     // What is known of a value from before a pass rewrote its node still holds, and keeps its symbols.
     if (edge == nullptr || edge->facts.shape) continue;
     if (shape && shape->size() > limits_.max_rank) shape.reset();

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "passes/doubt.h"
+
 namespace whimbrel {
 
 bool is(const Node* node, std::string_view op) {
   if (node == nullptr || node->op != op || !node->refusal.empty() || node->output() == nullptr) return false;
+  if (node->find(kDoubtful) != nullptr) return false;
   return node->opset >= 7 || node->find("broadcast") == nullptr;
 }
 

@@ -27,6 +27,10 @@ class Key {
     add(values.size());
     for (const T& value : values) add(value);
   }
+  void add(const TypeAttribute& value) {
+    add(value.kind);
+    add(value.type);
+  }
   void add(const GraphPtr& graph) { add(reinterpret_cast<uintptr_t>(graph.get())); }
   void add(const ConstantPtr& constant) {
     const bool by_content = constant->size() <= kLargestMergedConstant && constant->type() != ElementType::String;

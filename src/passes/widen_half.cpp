@@ -16,8 +16,10 @@ bool holds_half(const Edge* edge) {
 
 // The float32 value that a half one was narrowed from, if any.
 Edge* wide_source(const Edge* edge) {
-  if (!holds_half(edge) || edge->producer == nullptr || edge->producer->find(kAddedCast) == nullptr) return nullptr;
-  Edge* source = edge->producer->input(0);
+  const Node* cast = holds_half(edge) ? edge->producer : nullptr;
+  // A file may give any of its nodes the mark.
+  if (cast == nullptr || cast->op != "Cast" || cast->find(kAddedCast) == nullptr) return nullptr;
+  Edge* source = cast->input(0);
   return source != nullptr && source->facts.type == ElementType::Float32 ? source : nullptr;
 }
 

@@ -4,6 +4,7 @@
 #include "model/build_graph.h"
 #include "model/model_reader.h"
 #include "passes/analysis.h"
+#include "session/shortage.h"
 #include "session/source.h"
 #include "whimbrel/model_info.h"
 
@@ -69,11 +70,13 @@ ModelInfo inspect(const Model& model, const InspectOptions& options) {
 }  // namespace
 
 ModelInfo inspect_model(const std::filesystem::path& path, const InspectOptions& options) {
-  const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped, .compute_sha256 = false};
-  Source source(path);
-  ModelInfo info;
-  source.naming_errors([&] { info = inspect(source.load(loading).model, options); });
-  return info;
+  return reporting_shortage([&] {
+    const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped, .compute_sha256 = false};
+    Source source(path);
+    ModelInfo info;
+    source.naming_errors([&] { info = inspect(source.load(loading).model, options); });
+    return info;
+  });
 }
 
 Tensor read_tensor_proto(const std::filesystem::path& path) {
@@ -84,6 +87,8 @@ Tensor read_tensor_proto(const std::filesystem::path& path) {
   } catch (const Error& cause) {
     fail(cause.code() == ErrorCode::InvalidModel ? ErrorCode::InvalidArgument : cause.code(), "{}: {}", path.string(),
          cause.what());
+  } catch (const std::bad_alloc&) {
+    report_shortage();
   }
 }
 

@@ -4,6 +4,7 @@
 #include "model/build_graph.h"
 #include "model/model_reader.h"
 #include "session/graph_edit.h"
+#include "session/shortage.h"
 #include "session/source.h"
 
 namespace whimbrel {
@@ -83,16 +84,18 @@ class Saver {
 }  // namespace
 
 IoTrace save_model(const fs::path& source, const fs::path& target, const SaveOptions& options) {
-  const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped};
-  IoTrace trace;
-  Source(source).naming_errors([&] {
-    ModelFiles files(source.string(), loading);
-    const Model model = read_model(files);
-    build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.
-    GraphEdit edit = options.optimize ? optimizing_edit(model, options.limits) : ordering_edit(model);
-    trace = Saver(files, std::move(edit), options.io).save(target.string(), options.external_data);
+  return reporting_shortage([&] {
+    const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped};
+    IoTrace trace;
+    Source(source).naming_errors([&] {
+      ModelFiles files(source.string(), loading);
+      const Model model = read_model(files);
+      build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.
+      GraphEdit edit = options.optimize ? optimizing_edit(model, options.limits) : ordering_edit(model);
+      trace = Saver(files, std::move(edit), options.io).save(target.string(), options.external_data);
+    });
+    return trace;
   });
-  return trace;
 }
 
 }  // namespace whimbrel

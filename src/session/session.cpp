@@ -6,6 +6,7 @@
 #include "session/diagnostics.h"
 #include "session/options.h"
 #include "session/runner.h"
+#include "session/shortage.h"
 
 namespace whimbrel {
 namespace {
@@ -103,18 +104,20 @@ class Session::State {
 Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::filesystem::path& path, const SessionOptions& options)
-    : Session(State::load(Source(path), options)) {}
+    : Session(reporting_shortage([&] { return State::load(Source(path), options); })) {}
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options,
                             std::shared_ptr<const void> owner) {
-  return Session(State::load(Source(bytes, std::move(owner)), options));
+  return Session(reporting_shortage([&] { return State::load(Source(bytes, std::move(owner)), options); }));
 }
 
 Session Session::share(const SessionOptions& options) const {
-  const std::shared_ptr<LoadedModel> model = state_->open_runner()->model();
-  SessionOptions settled = model->options_for_sharing(resolve(options));
-  auto shared = model->suits(settled) ? model : std::make_shared<LoadedModel>(*model, settled);
-  return Session(std::make_shared<State>(std::move(shared), std::move(settled)));
+  return reporting_shortage([&] {
+    const std::shared_ptr<LoadedModel> model = state_->open_runner()->model();
+    SessionOptions settled = model->options_for_sharing(resolve(options));
+    auto shared = model->suits(settled) ? model : std::make_shared<LoadedModel>(*model, settled);
+    return Session(std::make_shared<State>(std::move(shared), std::move(settled)));
+  });
 }
 
 const std::vector<ValueInfo>& Session::inputs() const { return state_->description().signature.inputs(); }
@@ -128,22 +131,26 @@ int Session::intra_op_threads() const { return state_->options().intra_op_thread
 
 std::vector<Value> Session::run(const Inputs& inputs, const std::vector<std::string>& names,
                                 const RunOptions& options) const {
-  return state_->run(inputs, names, options, nullptr);
+  return reporting_shortage([&] { return state_->run(inputs, names, options, nullptr); });
 }
 
 void Session::run_into(const Inputs& inputs, const OutputBuffers& outputs, const RunOptions& options) const {
-  if (outputs.empty()) fail(ErrorCode::InvalidArgument, "run_into needs at least one output buffer");
-  Strings names;
-  for (const auto& output : outputs) names.push_back(output.first);
-  state_->run(inputs, names, options, &outputs);
+  reporting_shortage([&] {
+    if (outputs.empty()) fail(ErrorCode::InvalidArgument, "run_into needs at least one output buffer");
+    Strings names;
+    for (const auto& output : outputs) names.push_back(output.first);
+    state_->run(inputs, names, options, &outputs);
+  });
 }
 
 std::map<std::string, Value> Session::run_keeping_all(const Inputs& inputs, const RunOptions& options) const {
-  const Strings& names = state_->description().signature.inner_names();
-  std::vector<Value> values = run(inputs, names, options);
-  std::map<std::string, Value> results;
-  for (size_t i = 0; i < names.size(); ++i) results.emplace(names[i], std::move(values[i]));
-  return results;
+  return reporting_shortage([&] {
+    const Strings& names = state_->description().signature.inner_names();
+    std::vector<Value> values = run(inputs, names, options);
+    std::map<std::string, Value> results;
+    for (size_t i = 0; i < names.size(); ++i) results.emplace(names[i], std::move(values[i]));
+    return results;
+  });
 }
 
 std::string Session::diagnostics() const {

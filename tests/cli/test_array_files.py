@@ -68,6 +68,7 @@ DAMAGED = {
     "false shape": (npy(BLOCK).replace(b"(2, 3, 4), }        ", b"(9999999999, 3, 4),}"), "cut short"),
     "negative shape": (npy(BLOCK).replace(b"(2, 3", b"(2,-3"), "bad size"),
     "version": (npy(BLOCK).replace(b"NUMPY\x01", b"NUMPY\x09"), "version 9"),
+    "rank": (b"\x93NUMPY\1\0\xa2\0{'descr': '<i8', 'shape': (" + b"1," * 66 + b")} ", "more than 64 dimensions"),
     "objects": (npy(np.array([{}])), "pickled"),
     "records": (npy(np.zeros(1, [("a", "i4")])), "records"),
     "dates": (npy(np.zeros(1, "M8[s]")), "M8"),

@@ -5,6 +5,7 @@
 #include "ops/control/scalars.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
+#include "ops/tensor/move.h"
 
 namespace whimbrel {
 namespace {
@@ -241,7 +242,9 @@ class Scan final : public Operator {
   static Tensor padded(const Call& io, const Tensor& steps, int64_t length) {
     Shape missing = steps.shape();
     missing[0] = length - missing[0];
-    return concatenate(io, std::vector<Value>{steps, Tensor(steps.type(), missing)}, 0);
+    Tensor zeros = io.temporary(steps.type(), missing);
+    fill_zeros(zeros);
+    return concatenate(io, std::vector<Value>{steps, zeros}, 0);
   }
 
   bool batched_;

@@ -1,0 +1,15 @@
+// Reads a model's settings: a TOML file after a "t", and a config.pbtxt after any other first byte.
+#include "fuzz/target.h"
+#include "server/config/files.h"
+
+namespace whimbrel::fuzz {
+
+void consume(std::string_view input) {
+  const std::string_view text = input.substr(input.empty() ? 0 : 1);
+  server::ModelSettings settings;
+  input.starts_with('t') ? server::apply_toml(text, "m", settings) : server::apply_pbtxt(text, settings);
+}
+
+std::string mutate(std::string input, Random& random) { return mutate_bytes(std::move(input), random); }
+
+}  // namespace whimbrel::fuzz
