@@ -73,7 +73,7 @@ def _error(row: Row, ours: Worker, reference: Worker) -> float:
 
 def measure(row: Row, threads: int, engines: Sequence[str], levels: Sequence[str], budget: float) -> Result:
     """Times `engines` for about `budget` seconds in all, and checks Whimbrel as it stands and at each of `levels`."""
-    result = Result(row.name, threads, row.tolerance, in_means=not row.skips_padding)
+    result = Result(row.name, threads, row.tolerance, in_means=not (row.skips_padding or row.held_out))
     with tempfile.TemporaryDirectory(prefix="whimbrel-bench-") as scratch, ExitStack() as stack:
 
         def start(name: str, engine: str, level: str | None = None) -> dict[str, Worker]:
@@ -88,7 +88,7 @@ def measure(row: Row, threads: int, engines: Sequence[str], levels: Sequence[str
         _interleave(timed, budget, MINIMUM_ROUNDS if budget else 1, result.failures)
         for name, worker in timed.items():
             result.timings[name] = Timing(
-                worker.version, worker.median_seconds() * 1e3, worker.load_seconds * 1e3, worker.peak_bytes() / 2**20
+                worker.version, worker.median_seconds() * 1e3, worker.load_seconds * 1e3, worker.peak_mib()
             )
 
         reference = timed.get(REFERENCE)

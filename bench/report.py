@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from bench import zoo
 from bench.engines import OURS
 from bench.measure import Result
 
@@ -19,11 +20,12 @@ def _cpu() -> str:
     return f"{names[0] if names else platform.machine()}, {len(os.sched_getaffinity(0))} logical CPUs"
 
 
-def _speedups(results: Sequence[Result], peer: str) -> dict[int, list[float]]:
+def _speedups(results: Sequence[Result], *peers: str) -> dict[int, list[float]]:
+    """Over the fastest of the peers in each row, by thread count."""
     by_threads: dict[int, list[float]] = {}
     for result in results:
-        if result.in_means and (speedup := result.speedup(peer)):
-            by_threads.setdefault(result.threads, []).append(speedup)
+        if result.in_means and (speedups := [speedup for peer in peers if (speedup := result.speedup(peer))]):
+            by_threads.setdefault(result.threads, []).append(min(speedups))
     return by_threads
 
 
@@ -63,12 +65,15 @@ class Table:
     def summary(self, results: Sequence[Result]) -> str:
         versions = {name: timing.version for result in results for name, timing in result.timings.items()}
         lines = [f"{_cpu()}; {', '.join(f'{name} {version}' for name, version in versions.items())}."]
-        for peer in self._peers:
-            for threads, speedups in _speedups(results, peer).items():
-                lines.append(
-                    f"Against {peer}, threads = {threads}: geometric mean {statistics.geometric_mean(speedups):.2f}x, "
-                    f"lowest {min(speedups):.2f}x, over {len(speedups)} rows."
-                )
+        rivals = {peer: [peer] for peer in self._peers} | ({"the faster": self._peers} if self._peers[1:] else {})
+        for family, patterns in zoo.FAMILIES.items():
+            names = {row.name for row in zoo.select(patterns.split())}
+            for rival, peers in rivals.items():
+                for threads, speedups in _speedups([one for one in results if one.row in names], *peers).items():
+                    lines.append(
+                        f"Against {rival}, threads = {threads}, {len(speedups)} rows ({family}): "
+                        f"geometric mean {statistics.geometric_mean(speedups):.2f}x, lowest {min(speedups):.2f}x."
+                    )
         for build in dict.fromkeys(build for result in results for build in result.errors):
             worst = max(result.errors.get(build, 0.0) / result.tolerance for result in results)
             lines.append(

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import pickle
-import re
 import signal
 import statistics
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.engines import ENGINES
+from bench.process import memory_mib
 from bench.zoo import ROWS
 from bench.zoo.row import Arrays
 
@@ -93,9 +93,8 @@ class Worker:
         """The time of the whole workload: the sum of each step's median."""
         return sum(map(statistics.median, self._samples.values()))
 
-    def peak_bytes(self) -> int:
-        kibibytes = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._pid}/status").read_text())[0]
-        return int(kibibytes) * 1024
+    def peak_mib(self) -> float:
+        return memory_mib("VmHWM", self._pid)
 
     def outputs(self) -> Iterator[Arrays]:
         """What each step of the first pass gave."""

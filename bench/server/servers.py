@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -13,6 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from bench.process import memory_mib
 
 ROOT = Path(__file__).resolve().parents[2]
 CORES = len(os.sched_getaffinity(0))
@@ -34,7 +35,7 @@ class Running:
             return json.load(reply) if reply.status == 200 else None
 
     def resident_mib(self) -> float:
-        return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) / 1024
+        return memory_mib("VmRSS", self.pid)
 
 
 @contextlib.contextmanager

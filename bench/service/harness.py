@@ -3,7 +3,6 @@
 import importlib
 import multiprocessing
 import os
-import re
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.engines import OURS, REFERENCE
+from bench.process import memory_mib
 
 BOTH = (OURS, REFERENCE)
 T = TypeVar("T")
@@ -42,16 +42,12 @@ def open_session(engine: str, source: Path | bytes, threads: int = 0, **our_sett
     return module.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
-def _status_mib(key: str) -> float:
-    return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def resident_mib() -> float:
-    return _status_mib("VmRSS")
+    return memory_mib("VmRSS")
 
 
 def peak_mib() -> float:
-    return _status_mib("VmHWM")
+    return memory_mib("VmHWM")
 
 
 def percentile(samples: Sequence[float], share: float) -> float:

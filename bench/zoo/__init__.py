@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from bench.zoo import decoders, encoders, packaged, quantized, speech, text, vision
+from bench.zoo import decoders, encoders, held_out, packaged, quantized, speech, text, vision
 from bench.zoo.row import Row
 
 ROWS: list[Row] = [
@@ -13,7 +13,18 @@ ROWS: list[Row] = [
     *decoders.ROWS,
     *quantized.ROWS,
     *speech.ROWS,
+    *held_out.ROWS,
 ]
+
+FAMILIES = {
+    "all": "*",
+    "FP32 transformer encoders": (
+        "minilm bert-base vit-b16 reranker e5-* t5-small deberta-v3 gemma modernbert whisper-encoder"
+    ),
+    "FP32 convolutional vision": "resnet-50 mobilenet-v2 ocr-* detr",
+    "INT8 transformers and vision": "minilm-int8 resnet-50-int8",
+}
+"""The rows of each mean, as patterns for `select`."""
 
 
 def select(patterns: list[str]) -> list[Row]:

@@ -43,6 +43,7 @@ class Row:
     tolerance: float = 1e-4
     skips_padding: bool = False
     """Whimbrel then runs with `skip_padding`, and the row stays out of the means."""
+    held_out: bool = False
     sums_integers: bool = False
     """Then the outputs are held to those of ONNX Runtime with exact sums."""
 
