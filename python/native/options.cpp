@@ -146,6 +146,8 @@ RunOptions run_options_from_python(nb::handle options) {
                     .skip_padding = flag(options, "skip_padding"),
                     .verbose = flag(options, "verbose"),
                     .stop_token = nb::cast<const Stop&>(options.attr("_stop")).token};
+  if (!nb::isinstance<nb::iterable>(options.attr("row_lengths")))
+    throw Error(ErrorCode::InvalidArgument, "row_lengths must be a sequence of integers");
   for (const nb::handle length : options.attr("row_lengths")) {
     if (!nb::try_cast(length, result.row_lengths.emplace_back()))
       throw Error(ErrorCode::InvalidArgument, "row_lengths must hold integers");

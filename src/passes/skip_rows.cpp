@@ -75,7 +75,7 @@ bool narrow_to(Graph& graph, const Node& selection, const Registry& operators) {
                       .node("whimbrel.SlicedRows", {nodes[0]->input(0)},
                             {{"start", positions->first}, {"end", positions->second}}, 1);
   RowRegion region = open_region(graph, chooser);
-  // A node that stays outside works by position too, so it does no harm that it reads zeros elsewhere.
+  // A node that stays outside works by position too, so it does no harm that it reads other values elsewhere.
   for (Node* node : nodes) region.add_by_position(*node);
   return true;
 }

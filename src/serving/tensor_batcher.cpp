@@ -132,8 +132,15 @@ class BatchRunner {
       longest = std::max(longest, request->length);
       shortest = std::min(shortest, request->length);
     }
-    for (size_t i = 0; shortest < longest && i < requests.size(); ++i)
-      run.row_lengths.insert(run.row_lengths.end(), requests[i]->rows, requests[i]->length);
+    // The engine knows the padded sequence by its length alone, so no other may be as long.
+    const auto is_as_long = [&](const auto& input) {
+      const Shape& shape = input.second.tensor().shape();
+      return shape.size() > 1 && shape[1] == longest;
+    };
+    for (size_t i = 0; shortest < longest && i < requests.size(); ++i) {
+      const int64_t length = std::ranges::any_of(requests[i]->inputs, is_as_long) ? longest : requests[i]->length;
+      run.row_lengths.insert(run.row_lengths.end(), requests[i]->rows, length);
+    }
     const Inputs inputs = requests.size() == 1 ? requests[0]->inputs : stack(requests, rows, longest);
     const std::vector<Value> outputs = options_.execute ? options_.execute(inputs, run) : session_.run(inputs, {}, run);
     for (size_t i = 0; i < outputs.size(); ++i) {

@@ -67,3 +67,8 @@ def test_two_files_joined_are_refused():
     proto, _ = single("Neg", normal(2))
     with pytest.raises(whimbrel.InvalidModel, match="two graphs"):
         whimbrel.InferenceSession(proto.SerializeToString() * 2)
+
+
+def test_a_complex_number_is_refused_where_a_count_is_read():
+    with pytest.raises(whimbrel.InvalidModel, match="complex64 cannot be converted"):
+        run(*single("Trilu", normal(2, 2), np.array(1, np.complex64)))

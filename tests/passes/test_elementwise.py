@@ -150,3 +150,17 @@ def test_a_chain_and_its_reduction_are_one_node(op, shape, other, axes, keep):
     result = run(proto, feeds, intra_op_num_threads=1)
     assert_close(result, run(proto, feeds, optimize=False))
     np.testing.assert_array_equal(run(proto, feeds, intra_op_num_threads=3), result)
+
+
+def test_a_chain_with_large_angles_gives_the_same_bits_at_every_thread_count():
+    f, feeds = Formula(), {"x": normal(300, 1001), "w": normal(1001) * 2e4}
+    proto = f.model(feeds, f.Pow(f.Sin(f.Mul("x", "w")), 2.0))
+    assert len({run(proto, feeds, intra_op_num_threads=threads)[0].tobytes() for threads in (1, 2, 4)}) == 1
+
+
+@pytest.mark.parametrize("terms", [3, 8, 19])
+def test_a_wide_reduction_never_holds_its_whole_operand(terms):
+    f, feeds = Formula(), {"a": normal(2, terms, 1), "b": normal(1, 50_001)}
+    proto = f.model(feeds, f.ReduceSum(f.Tanh(f.Mul("a", "b")), [1]))
+    limits = whimbrel.Limits(max_live_bytes=2 * 50_001 * 4 * (5 if terms > 8 else 2))
+    assert_close(run(proto, feeds, limits=limits, intra_op_num_threads=1), run(proto, feeds, False))

@@ -47,6 +47,18 @@ def rows_multiplied(proto, feeds, **settings):
     return [int(np.prod(event.input_shapes[0][:-1])) for event in products]
 
 
+def repeating_the_last(values, lengths):
+    return [np.stack([item[np.minimum(np.arange(len(item)), n - 1)] for item, n in zip(values, lengths, strict=True)])]
+
+
+def in_batches_of_two(proto, requests):
+    async def main():
+        async with whimbrel.TensorBatcher(session(proto), max_rows=2, max_wait=3600, max_padding=None) as batcher:
+            return await asyncio.gather(*map(batcher.run_async, requests))
+
+    return asyncio.run(main())
+
+
 def first(f, x):
     return f.Gather(x, 0, axis=1)
 
@@ -58,7 +70,7 @@ def test_skip_padding_computes_the_real_positions_alone(spelling, lengths):
     assert_matches_ort(proto, feeds)
     assert rows_multiplied(proto, feeds) == [9 * len(lengths)] * 6
     assert rows_multiplied(proto, feeds, skip_padding=True) == [sum(lengths)] * 6
-    expected = [run_ort(proto, feeds)[0] * feeds["mask"][..., None]]
+    expected = repeating_the_last(run_ort(proto, feeds)[0], lengths)
     assert_close(run(proto, feeds, skip_padding=True), expected)
     assert_close(session(proto).run(None, feeds, whimbrel.RunOptions(skip_padding=True)), expected)
 
@@ -69,8 +81,8 @@ def test_skip_padding_computes_the_real_positions_alone(spelling, lengths):
 )
 def test_row_lengths_leave_out_only_what_is_masked_and_past_them(row_lengths, computed):
     proto, feeds = build(), padded(9, 2, 5)
-    expected = run_ort(proto, feeds)[0] * padded(*computed)["mask"][..., None]
-    assert_close(session(proto).run(None, feeds, whimbrel.RunOptions(row_lengths=row_lengths)), [expected])
+    expected = repeating_the_last(run_ort(proto, feeds)[0], computed)
+    assert_close(session(proto).run(None, feeds, whimbrel.RunOptions(row_lengths=row_lengths)), expected)
 
 
 @pytest.mark.parametrize(
@@ -121,13 +133,34 @@ def test_the_tensor_batcher_keeps_the_padding_that_a_caller_brings():
         padded(2),
         padded(6, length=6),
     ]
-
-    async def main():
-        async with whimbrel.TensorBatcher(session(proto), max_rows=2, max_wait=3600, max_padding=None) as batcher:
-            return await asyncio.gather(*map(batcher.run_async, requests))
-
-    for feeds, result in zip(requests, asyncio.run(main()), strict=True):
+    for feeds, result in zip(requests, in_batches_of_two(proto, requests), strict=True):
         assert_close(result, run_ort(proto, feeds))
+
+
+def test_a_batched_model_may_divide_by_a_norm_before_it_masks():
+    proto = build(
+        lambda f, x: f.ReduceSum(
+            f.Mul(f.Div(f.ReduceMax(x, [2], keepdims=0), f.ReduceL2(x, [2], keepdims=0)), "mask"), [1]
+        )
+    )
+    requests = [padded(n, length=n) for n in (2, 3, 9, 4)]
+    for feeds, result in zip(requests, in_batches_of_two(proto, requests), strict=True):
+        assert_close(result, run_ort(proto, feeds))
+
+
+def test_a_sequence_that_is_only_as_long_as_the_padded_one_is_computed_whole():
+    f = Formula(18)
+    inputs = {"a": (np.float32, [None, None]), "x": (np.float32, [None, 9, WIDTH]), "mask": (np.float32, [None, 9])}
+    proto = f.model(inputs, encoder(f), f.Relu("a"))
+    requests = [padded(2) | {"a": normal(1, n)} for n in (2, 3, 9, 4)]
+    for feeds, result in zip(requests, in_batches_of_two(proto, requests), strict=True):
+        assert_close(result, run_ort(proto, feeds))
+
+
+@pytest.mark.parametrize("row_lengths", [None, 3, ["3"]])
+def test_row_lengths_must_be_integers(row_lengths):
+    with pytest.raises(whimbrel.InvalidArgument, match="row_lengths"):
+        session(build()).run(None, padded(9), whimbrel.RunOptions(row_lengths=row_lengths))
 
 
 def test_the_tensor_batcher_leaves_out_its_own_padding_through_a_pool():

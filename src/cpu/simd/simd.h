@@ -42,7 +42,7 @@ WHIMBREL_INLINE Vec load(const void* from) {
 
 WHIMBREL_INLINE void store(float* to, Vec v) {
   // Unlike memcpy, a typed store tells the compiler that it changes no pointer or size.
-  using Unaligned = float __attribute__((vector_size(sizeof(Vec)), aligned(1)));
+  typedef float Unaligned __attribute__((vector_size(sizeof(Vec)), aligned(1)));  // Clang ignores it after `using`.
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 

@@ -147,7 +147,9 @@ void Chain::run(std::span<const Tensor* const> inputs, Tensor& out, const Comput
   const detail::InlineVector<Loop> loops = loops_over(out.shape(), inputs);
   auto* const result = out.data<float>();
   compute.parallel_ranges(out.size(), kStreamGrain, [&](int64_t begin, int64_t end, int) {
-    Cursor(*this, inputs, loops).compute(begin, end - begin, result + begin);
+    // A sine picks its method by tile, so tiles must start at the same places at every thread count.
+    for (Cursor cursor(*this, inputs, loops); begin < end; begin += kStreamGrain)
+      cursor.compute(begin, std::min(kStreamGrain, end - begin), result + begin);
   });
 }
 
@@ -159,26 +161,36 @@ void Chain::reduce(std::span<const Tensor* const> inputs, const Shape& shape, Re
   const float divisor = mean ? static_cast<float>(length) : 1;
   if (element_count(shape) == 0) return cpu::reduce(kind, out, out, outer, length, inner, divisor, compute);
 
-  // A block is several whole folds, or one piece of a long one. The pieces' results are folded afterwards.
+  // A block is several whole folds, or one piece of a long one, in strips if it is wide. The pieces' results are folded
+  // afterwards.
   const int64_t terms = std::min(length, std::max(kLeastTerms, kBlockFloats / inner));
   const int64_t pieces = divide_up(length, terms);
   const int64_t folds = pieces == 1 ? std::min(outer, rows_per_grain(length * inner, kBlockFloats)) : 1;
-  const int64_t block_floats = folds * terms * inner;
+  const int64_t strips = divide_up(terms * inner, 2 * kBlockFloats);
+  const int64_t width = std::min(inner, round_up(divide_up(inner, strips), 16));
+  const int64_t block_floats = folds * terms * width;
   const auto partial = compute.scratch<float>(pieces > 1 ? outer * pieces * inner : 0);
   const detail::InlineVector<Loop> loops = loops_over(shape, inputs);
+  const int64_t across = divide_up(inner, width);
   compute.parallel_ranges(
-      divide_up(outer, folds) * pieces, rows_per_grain(block_floats), [&](int64_t index, int64_t stop, int) {
+      divide_up(outer, folds) * pieces * across, rows_per_grain(block_floats), [&](int64_t index, int64_t stop, int) {
         const Compute serial = compute.serial();
         const auto block = serial.scratch<float>(block_floats);
         Cursor cursor(*this, inputs, loops);
         for (; index < stop; ++index) {
-          const int64_t fold = index / pieces * folds;
-          const int64_t term = index % pieces * terms;
+          const int64_t piece = index / across;
+          const int64_t column = index % across * width;
+          const int64_t fold = piece / pieces * folds;
+          const int64_t term = piece % pieces * terms;
           const int64_t own_folds = std::min(folds, outer - fold);
           const int64_t own_terms = std::min(terms, length - term);
-          cursor.compute((fold * length + term) * inner, own_folds * own_terms * inner, block.data());
-          cpu::reduce(kind, block.data(), pieces > 1 ? partial.data() + index * inner : out + fold * inner, own_folds,
-                      own_terms, inner, pieces > 1 ? 1 : divisor, serial);
+          const int64_t own_width = std::min(width, inner - column);
+          const int64_t start = (fold * length + term) * inner + column;
+          if (across == 1) cursor.compute(start, own_folds * own_terms * inner, block.data());
+          for (int64_t i = 0; across > 1 && i < own_terms; ++i)
+            cursor.compute(start + i * inner, own_width, block.data() + i * own_width);
+          cpu::reduce(kind, block.data(), (pieces > 1 ? partial.data() + piece * inner : out + fold * inner) + column,
+                      own_folds, own_terms, own_width, pieces > 1 ? 1 : divisor, serial);
         }
       });
   if (pieces > 1)

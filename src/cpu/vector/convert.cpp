@@ -156,6 +156,14 @@ struct Conversion {
   }
 };
 
+void refuse_complex(ElementType from, ElementType to) {
+  for (const ElementType type : {from, to}) {
+    if (type == ElementType::Complex64 || type == ElementType::Complex128) {
+      fail(ErrorCode::InvalidModel, "type {} cannot be converted to {}", from, to);
+    }
+  }
+}
+
 }  // namespace
 
 void convert(const void* source, ElementType from, void* target, ElementType to, int64_t count, const Compute& compute,
@@ -169,17 +177,14 @@ void convert(const void* source, ElementType from, void* target, ElementType to,
     std::memcpy(target, source, storage_bytes(to, count));
     return;
   }
-  for (const ElementType type : {from, to}) {
-    if (type == ElementType::Complex64 || type == ElementType::Complex128) {
-      fail(ErrorCode::InvalidModel, "type {} cannot be converted to {}", from, to);
-    }
-  }
+  refuse_complex(from, to);
   const Conversion conversion{static_cast<const char*>(source), from, static_cast<char*>(target), to, rounding};
   compute.parallel_ranges(count, kStreamGrain, [&](int64_t begin, int64_t end, int) { conversion.run(begin, end); });
   clear_padding(target, count, bit_width(to));
 }
 
 void convert_serially(const void* source, ElementType from, void* target, ElementType to, int64_t count) {
+  refuse_complex(from, to);
   Conversion{static_cast<const char*>(source), from, static_cast<char*>(target), to, {}}.run(0, count);
   clear_padding(target, count, bit_width(to));
 }

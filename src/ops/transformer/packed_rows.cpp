@@ -113,7 +113,8 @@ class UnpaddedRows final : public RowChoice {
   bool padding_is_unread_;
 };
 
-// From the plain form to the packed one, or back with zeros for what was left out.
+// From the plain form to the packed one, or back. What was left out repeats the nearest row: a model may divide by a
+// row's norm before it applies its mask, which zeros would not survive.
 class MoveRows final : public Operator {
  public:
   MoveRows(Attributes& /*attributes*/, bool packs) : packs_(packs) {}
@@ -141,9 +142,11 @@ class MoveRows final : public Operator {
       const int64_t start = ranges.start(item) * row;
       const int64_t bytes = ranges.count(item) * row;
       if (packs_) return static_cast<void>(std::memcpy(to + offsets[item] * row, from + plain + start, bytes));
-      std::memset(to + plain, 0, start);
-      std::memcpy(to + plain + start, from + offsets[item] * row, bytes);
-      std::memset(to + plain + start + bytes, 0, ranges.length() * row - start - bytes);
+      const std::byte* own = from + offsets[item] * row;
+      for (int64_t at = 0; at < start; at += row) std::memcpy(to + plain + at, own, row);
+      std::memcpy(to + plain + start, own, bytes);
+      for (int64_t at = start + bytes; at < ranges.length() * row; at += row)
+        std::memcpy(to + plain + at, own + bytes - row, row);
     });
   }
 
