@@ -236,6 +236,7 @@ std::vector<Attribute> reduction_attributes(const Node& node) {
   const auto* kind = std::ranges::find(kKinds, node.op, &Line::first);
   if (kind == kKinds.end() || !is(&node, node.op)) return {};
   const int rank = node.input(0)->rank();
+  if (rank < 0) return {};
   Ints axes = ints_argument(node, "axes", 1).value_or(Ints());
   for (int64_t& axis : axes) axis += axis < 0 ? rank : 0;
   std::ranges::sort(axes);

@@ -72,3 +72,14 @@ def test_two_files_joined_are_refused():
 def test_a_complex_number_is_refused_where_a_count_is_read():
     with pytest.raises(whimbrel.InvalidModel, match="complex64 cannot be converted"):
         run(*single("Trilu", normal(2, 2), np.array(1, np.complex64)))
+
+
+def test_an_operand_of_another_type_is_not_read_as_floats():
+    arrays = normal(2, 5, 8), normal(8, 24), normal(24), np.ones((2, 5), np.int32), None, np.ones((1, 2, 5, 5), bool)
+    with pytest.raises(whimbrel.InvalidModel, match="bool"):
+        run(*single("com.microsoft.Attention", *arrays, num_heads=2))
+
+
+def test_empty_weights_do_not_split_into_groups():
+    with pytest.raises(whimbrel.InvalidModel, match="does not split"):
+        run(*single("ConvTranspose", empty(1, 0, 3, 3), empty(0, 1, 3, 3), group=2**40))

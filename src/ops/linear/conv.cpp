@@ -53,8 +53,9 @@ class Conv final : public Operator {
     }
     if (io.input(0).type() != ElementType::Float32) unsupported_type(io.input(0).type());
 
-    const cpu::PackedConv conv = packed_ ? *packed_ : pack_for_one_run(io);
     tail_.run(io, channels_last_ ? channels_last(output) : output, [&](float* out, const cpu::Epilogue& epilogue) {
+      // Empty weights may have any number of groups, which only the output's limits bound.
+      const cpu::PackedConv conv = packed_ ? *packed_ : pack_for_one_run(io);
       if (channels_last_) return conv.run(sizes, io.input<float>(0), out, epilogue, io.compute());
       run_channels_first(io, conv, sizes, output, out, epilogue);
     });

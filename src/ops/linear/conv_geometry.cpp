@@ -62,7 +62,8 @@ void ConvGeometry::check_weights(const Dims& weights) const {
            weights);
     }
   }
-  if (weights[0].is_number() && weights[0].number() % groups_ != 0) {
+  if (weights[0].is_number() &&
+      (weights[0].number() % groups_ != 0 || groups_ > std::max<int64_t>(weights[0].number(), 1))) {
     fail(ErrorCode::InvalidModel, "the weights' shape {} does not split into {} groups", weights, groups_);
   }
 }
