@@ -85,6 +85,7 @@ class User:
         inputs = [harness.tensor(array.tolist(), "INT64", name) for name, array in FEEDS.items()]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(harness, "COMMAND", command)
+            patch.delenv("PYTHONPATH")
             with harness.Server(self.folder / "minilm.onnx") as server:
                 self.check(server.infer("minilm", {"inputs": inputs}).data)
 
