@@ -27,6 +27,10 @@ else()
   set(origin $ORIGIN)
 endif()
 if(WIN32)
+  # A stop token's usual semaphore keeps its waiters in a table of each module's own, so a program could not wake the
+  # library. Both must be compiled with the other kind.
+  set(public_flags -D_GLIBCXX_USE_POSIX_SEMAPHORE=1)
+  add_compile_options(${public_flags})
   add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _WIN32_WINNT=0x0A00)
   # GCC does not align the stack for wide vectors here, but spills them as if it did. Templates overflow the usual
   # object format's count of sections.

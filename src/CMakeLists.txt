@@ -45,6 +45,7 @@ add_library(whimbrel::whimbrel ALIAS whimbrel)
 target_link_libraries(whimbrel PRIVATE whimbrel_providers)
 target_include_directories(whimbrel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(whimbrel PUBLIC cxx_std_20)
+target_compile_options(whimbrel INTERFACE ${public_flags})
 if(NOT APPLE AND NOT WIN32)
   target_link_options(whimbrel PRIVATE LINKER:--no-undefined
                                        LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)

@@ -28,7 +28,7 @@ enum class OptimizationLevel {
 };
 
 enum class Precision {
-  Float32,   ///< Every operator computes in the precision of its types.
+  Float32,   ///< Nothing is rounded further than the model says. Half types compute in float32.
   BFloat16,  ///< Products with constant float32 weights round both factors to bfloat16, and sum in float32.
 };
 

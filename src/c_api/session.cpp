@@ -119,7 +119,8 @@ whimbrel_status whimbrel_session_open(const char* path, const whimbrel_session_o
                                       whimbrel_session** session) {
   return guarded([&] {
     whimbrel_session*& made = result(session, "session");
-    made = new whimbrel_session{Session(required(path, "path"), read_options(options))};
+    const std::string_view utf8 = required(path, "path");
+    made = new whimbrel_session{Session(std::u8string(utf8.begin(), utf8.end()), read_options(options))};
   });
 }
 

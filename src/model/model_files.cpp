@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/path.h"
 
 namespace whimbrel {
 namespace {
@@ -52,7 +53,7 @@ std::shared_ptr<FileImage> ModelFiles::open(const std::string& path, const std::
   if (path.find('\0') != std::string::npos) fail(ErrorCode::InvalidModel, "the path holds a null character");
   auto image = std::make_shared<FileImage>(path, transfer_);
   std::error_code ignored;
-  stamps_.emplace(fs::canonical(path, ignored).string(), image->stamp());
+  stamps_.emplace(fs::canonical(to_path(path), ignored).string(), image->stamp());
   count(image->bytes().size());
   fetch(*image, expected_digest);
   return image;
@@ -62,13 +63,13 @@ std::shared_ptr<FileImage> ModelFiles::open_external(const std::string& location
   if (!path_)
     fail(ErrorCode::InvalidModel, "its data is in the file '{}', so the model must be loaded by path", location);
   std::error_code error;
-  const fs::path folder = fs::absolute(*path_, error).parent_path();
-  const fs::path wanted = folder / location;
+  const fs::path folder = fs::absolute(to_path(*path_), error).parent_path();
+  const fs::path wanted = folder / to_path(location);
   try {
     const fs::path real = fs::weakly_canonical(wanted, error);
     if (error) fail(ErrorCode::InvalidModel, "{}", error.message());
     if (!is_inside(real, fs::canonical(folder, error)) &&
-        !is_inside(real, fs::canonical(*path_, error).parent_path())) {
+        !is_inside(real, fs::canonical(to_path(*path_), error).parent_path())) {
       fail(ErrorCode::InvalidModel, "it is outside the model's folder");
     }
     const auto& pins = options_.expected_external_sha256;
@@ -88,7 +89,7 @@ FileBytes ModelFiles::external(const std::string& location, int64_t offset, int6
   const auto size = static_cast<int64_t>(image->bytes().size());
   if (offset > size || length > size - offset) {
     fail(ErrorCode::InvalidModel, "external data '{}' has {} bytes, but {} are needed from offset {}",
-         (fs::path(*path_).parent_path() / location).string(), size, length, offset);
+         (to_path(*path_).parent_path() / to_path(location)).string(), size, length, offset);
   }
   const std::span part = image->bytes().subspan(offset, length);
   image->note_tensor(part);

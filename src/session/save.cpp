@@ -1,5 +1,6 @@
 #include <climits>
 
+#include "base/path.h"
 #include "base/platform/new_file.h"
 #include "model/build_graph.h"
 #include "model/model_reader.h"
@@ -42,8 +43,8 @@ class Saver {
     file.flush();
   }
 
-  WrittenModel write_for(const fs::path& data_path) const {
-    WrittenModel written = write_model(files_, edit_, data_path.filename().string());
+  WrittenModel write_for(const std::string& data_path) const {
+    WrittenModel written = write_model(files_, edit_, to_path(data_path).filename().string());
     if (written.model.size() > kLargestModel)
       fail(ErrorCode::LimitExceeded, "even without its weights the model is over 2 GiB");
     return written;
@@ -61,7 +62,7 @@ class Saver {
     write(written.external_data, data);
 
     std::error_code ignored;
-    if (!fs::exists(data_path, ignored)) {
+    if (!fs::exists(to_path(data_path), ignored)) {
       data.publish(data_path);
       return model.publish(target);
     }
@@ -73,7 +74,7 @@ class Saver {
     if (!data.can_have_two_names()) return;
     data.publish(data_path);
     model.publish(target);
-    fs::remove(interim_path, ignored);
+    fs::remove(to_path(interim_path), ignored);
   }
 
   ModelFiles& files_;

@@ -8,7 +8,9 @@
 #include <string>
 #include <system_error>
 
-// The engine keeps paths in UTF-8 strings, and only this library converts those to and from a path as such.
+#include "base/path.h"
+
+// The engine keeps paths in UTF-8 strings, and only this library's path::string() gives that.
 #if !defined(__GLIBCXX__)
 #error "On Windows, Whimbrel needs libstdc++"
 #endif
@@ -18,7 +20,7 @@ namespace whimbrel::platform {
 // ReadFile and WriteFile count in 32 bits.
 constexpr size_t kLargestTransfer = size_t{1} << 30;
 
-inline std::wstring wide(const std::string& path) { return std::filesystem::path(path).make_preferred().wstring(); }
+inline std::wstring wide(const std::string& path) { return to_path(path).make_preferred().wstring(); }
 
 inline std::string describe(DWORD error) { return std::system_category().message(static_cast<int>(error)); }
 
