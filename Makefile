@@ -46,7 +46,7 @@ test: build ## Run the C++ and Python tests
 	@scripts/install-python.sh "$(SERVER_VENV)" server
 	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
-test-full: test test-server test-install test-windows setup-bench ## Also check installing, Windows, the zoo's outputs at every CPU level, and real speech
+test-full: test test-server test-install test-windows fuzz setup-bench ## Also fuzz, and check installing, Windows, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-aarch64.sh
 	scripts/check-avx512.sh
