@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "cpu/quant/block_product.h"
 #include "cpu/quant/integer_product.h"
@@ -302,6 +303,23 @@ TEST(BlockProduct, EqualsTheDequantizedProduct) {
       check_block_product(rows, 4, block, true);
     }
   }
+}
+
+TEST(Codes, ASumIsTheSameCodeOnEveryVariant) {
+  std::vector<uint8_t> a(1 << 16);
+  std::vector<uint8_t> b(a.size());
+  for (size_t i = 0; i < a.size(); ++i) std::tie(a[i], b[i]) = std::pair(i % 256, i / 256);
+  // These scales put many sums next to a tie.
+  const CodeArithmetic sum{{0.03F, 7}, {0.07F, 131}, {0.1F, 90}};
+  std::set<std::vector<uint8_t>> results;
+  for (const Variant variant : tested_variants()) {
+    const ScopedVariant scope(variant);
+    std::vector<uint8_t> out(a.size());
+    combine_codes(sum, a.data(), b.data(), out.data(), std::ssize(out));
+    EXPECT_EQ(out[141 * 256 + 27], 103);
+    results.insert(out);
+  }
+  EXPECT_EQ(results.size(), 1);
 }
 
 }  // namespace

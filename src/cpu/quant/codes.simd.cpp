@@ -46,6 +46,15 @@ WHIMBREL_INLINE Vec decode(const void* codes, int64_t index, int64_t available, 
   return to_float(load_centred(codes, index, available, format)) * format.scale;
 }
 
+// code * factor + rest, rounded once on every CPU: later layers multiply a code that a second rounding has moved.
+WHIMBREL_INLINE Vec scale_and_add(Vec code, float factor, Vec rest) {
+  if constexpr (kVariant == Variant::Avx2 || kVariant == Variant::Avx512 || kNeon)
+    return fma(code, splat(factor), rest);
+  using Doubles = double __attribute__((vector_size(kLanes * sizeof(double))));
+  return __builtin_convertvector(
+      __builtin_convertvector(code, Doubles) * double{factor} + __builtin_convertvector(rest, Doubles), Vec);
+}
+
 // Stores the codes of value(index, available).
 template <typename Value>
 WHIMBREL_INLINE void encode_all(void* codes, int64_t count, CodeFormat format, Value value) {
@@ -112,7 +121,7 @@ void combine_span(const CodeArithmetic& arithmetic, const void* a, const void* b
               return to_float(load_bytes_up_to(static_cast<const uint8_t*>(codes) + i, available) ^
                               (flips ? format.flip() : 0));
             };
-            return fma(read(a, how.a), splat(a_factor), fma(read(b, how.b), splat(b_factor), offset));
+            return scale_and_add(read(a, how.a), a_factor, scale_and_add(read(b, how.b), b_factor, offset));
           });
     };
     return how.a.is_signed || how.b.is_signed ? add(true) : add(false);
