@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import os
+import random
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -22,9 +23,15 @@ def isolated(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def interleaved(function: Callable[..., float], cases: Sequence[Sequence[Any]], rounds: int) -> list[float]:
-    """The median for each list of arguments. They take turns, each time in a fresh process."""
-    samples = [[isolated(function, *case) for case in cases] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*samples, strict=True)]
+    """The median for each list of arguments. They take turns, each time in a fresh process.
+
+    The order is shuffled, so that no case always follows the same other one.
+    """
+    samples: list[list[float]] = [[] for _ in cases]
+    for seed in range(rounds):
+        for index in random.Random(seed).sample(range(len(cases)), len(cases)):
+            samples[index].append(isolated(function, *cases[index]))
+    return list(map(statistics.median, samples))
 
 
 def engine_module(engine: str) -> Any:
