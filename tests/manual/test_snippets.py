@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 
 import numpy as np
 import onnx
 import pytest
 
+from commands import output_of
 from manual.pages import SNIPPETS, on_ports_of, written_in
 from on_vulkan import has_vulkan
 from server.harness import Server, adder, put
@@ -55,13 +55,6 @@ def each_in(language):
     return pytest.mark.parametrize("snippet", written_in(language), ids=lambda snippet: snippet.name)
 
 
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", folder], check=True)
-    return folder
-
-
 @pytest.fixture(autouse=True)
 def desk(tmp_path, prefix, monkeypatch):
     for entry in ROOT.iterdir():
@@ -98,12 +91,6 @@ def desk(tmp_path, prefix, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def succeed(*command):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
-    return result.stdout
-
-
 def need_devices_of(snippet):
     if "vulkan" in snippet.code.lower() and "apt-get" not in snippet.code and not has_vulkan():
         assert not os.environ.get("WHIMBREL_REQUIRE_VULKAN"), "there is no Vulkan device"
@@ -119,7 +106,7 @@ def test_python(snippet):
     if "tritonclient" in snippet.code:
         pytest.skip("tests/server/clients/triton_client.py runs it, where that package is installed")
     need_devices_of(snippet)
-    succeed("python", "-c", snippet.code)
+    output_of("python", "-c", snippet.code)
 
 
 @each_in("sh")
@@ -136,7 +123,7 @@ def test_commands(snippet):
             for pattern, rehearsal in REHEARSALS.items():
                 line = re.sub(pattern, rehearsal, line)
             line = line.replace("/opt/onnxruntime", str(ROOT / "build/onnxruntime"))
-            printed = succeed("bash", "-ec", on_ports_of(server, line) if server else line)
+            printed = output_of("bash", "-ec", on_ports_of(server, line) if server else line)
             assert not line.startswith("curl") or '"outputs"' in printed
 
 
@@ -146,16 +133,16 @@ def test_cpp_compiles(snippet, tmp_path):
     includes = "".join(re.findall(r"^#include.*\n", snippet.code, re.MULTILINE))
     body = snippet.code.removeprefix(includes)
     (tmp_path / "fragment.cpp").write_text(f"{head}{includes}void fragment({parameters}) {{\n{body}}}\n")
-    succeed("c++", "-std=c++20", "-fsyntax-only", "-Iinclude", "-Isrc", "fragment.cpp")
+    output_of("c++", "-std=c++20", "-fsyntax-only", "-Iinclude", "-Isrc", "fragment.cpp")
 
 
 @each_in("cmake")
 def test_cmake_builds_a_program(snippet, prefix, tmp_path):
     head = "cmake_minimum_required(VERSION 3.22)\nproject(app CXX)\nadd_executable(app ../app.cpp)\n"
     put(tmp_path / "app/CMakeLists.txt", (head + snippet.code).encode())
-    succeed("cmake", "-G", "Ninja", "-S", "app", "-B", "build/app", f"-DCMAKE_PREFIX_PATH={prefix}")
-    succeed("cmake", "--build", "build/app")
-    assert succeed("build/app/app", DIGITS).startswith("digit 7 ")
+    output_of("cmake", "-G", "Ninja", "-S", "app", "-B", "build/app", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", "build/app")
+    assert output_of("build/app/app", DIGITS).startswith("digit 7 ")
 
 
 @each_in("toml")

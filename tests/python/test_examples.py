@@ -2,22 +2,8 @@ import os
 import subprocess
 import sys
 
-import pytest
-
+from commands import output_of
 from small_models import BUILD, DIGITS, ROOT
-
-
-def output_of(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    output_of("cmake", "--install", BUILD, "--prefix", folder)
-    return folder
 
 
 def build_example(name, prefix, build, *settings):

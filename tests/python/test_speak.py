@@ -81,10 +81,9 @@ def test_a_failure_is_explained_and_leaves_the_old_file(files, tmp_path, argumen
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_the_cpp_example_speaks_from_token_ids(files, tmp_path):
-    prefix, build, output = tmp_path / "prefix", tmp_path / "build", tmp_path / "out.wav"
+def test_the_cpp_example_speaks_from_token_ids(files, prefix, tmp_path):
+    build, output = tmp_path / "build", tmp_path / "out.wav"
     for step in (
-        ["--install", BUILD, "--prefix", prefix],
         ["-G", "Ninja", "-S", EXAMPLE, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}"],
         ["--build", build],
     ):

@@ -162,8 +162,10 @@ void select_loop(const uint8_t* condition, const void* left, const void* right, 
 void binary(BinaryOp op, const Tensor& a, const Tensor& b, Tensor& out, const Compute& compute) {
   if (op == BinaryOp::Greater) return binary(BinaryOp::Less, b, a, out, compute);
   if (op == BinaryOp::GreaterOrEqual) return binary(BinaryOp::LessOrEqual, b, a, out, compute);
-  if (const ElementType other = is_comparison(op) || a.type() != b.type() ? b.type() : out.type(); a.type() != other)
-    fail(ErrorCode::InvalidModel, "the operands have types {} and {}, but must agree", a.type(), other);
+  for (const ElementType other : {b.type(), is_comparison(op) ? a.type() : out.type()}) {
+    if (other != a.type())
+      fail(ErrorCode::InvalidModel, "the operands have types {} and {}, but must agree", a.type(), other);
+  }
   const BinaryKernel kernel = find_kernel(op, a.type());
   const auto run = [&](const WalkBlock& block) { kernel(a.raw_data(), b.raw_data(), out.raw_data(), block); };
   const int64_t count = out.size();

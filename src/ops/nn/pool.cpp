@@ -5,6 +5,7 @@
 
 #include "cpu/vector/transpose.h"
 #include "ops/math/reduce.h"
+#include "ops/quant/parameters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -15,8 +16,6 @@ namespace {
 enum class Kind { Max, Average, Norm };
 enum class Layout { ChannelsFirst, ChannelsLast };
 enum class AutoPad { None, SameUpper, SameLower, Valid };
-
-bool is_code(ElementType type) { return type == ElementType::UInt8 || type == ElementType::Int8; }
 
 class Pool final : public Operator {
  public:
@@ -71,7 +70,7 @@ class Pool final : public Operator {
     }
     const cpu::PoolAxes axes = geometry(in.shape());
     const bool has_kernel =
-        in.type() == ElementType::Float32 ? kind_ != Kind::Norm : is_code(in.type()) && kind_ == Kind::Max;
+        in.type() == ElementType::Float32 ? kind_ != Kind::Norm : is_byte(in.type()) && kind_ == Kind::Max;
     if (first_ == 1 || (has_kernel && !io.has_output(1))) return run_vectorised(io, axes);
     if (!is_floating(in.type()) && bit_width(in.type()) != 8) unsupported_type(in.type());
     const Tensor wide = as_type(io, in, ElementType::Float64);
@@ -125,7 +124,7 @@ class Pool final : public Operator {
     Tensor& out = io.output(0);
     const Compute& compute = io.compute();
     const auto pool = [&](const Tensor& from, Tensor& to, int64_t samples, int64_t channels) {
-      if (!is_code(in.type()))
+      if (!is_byte(in.type()))
         return cpu::pool_channels_last(kind, axes, from.data<float>(), to.data<float>(), samples, channels, compute);
       cpu::max_pool_codes(axes, from.raw_data(), to.raw_data(), in.type() == ElementType::Int8, samples, channels,
                           compute);
