@@ -22,6 +22,10 @@ using Inputs = std::vector<std::pair<std::string, Value>>;
 /// The caller's own tensors for a run's results, by name.
 using OutputBuffers = std::vector<std::pair<std::string, Tensor>>;
 
+namespace detail {
+class SessionOutline;
+}
+
 /// A model that is ready to run. Any threads may call it at once. Copies are the same session.
 class WHIMBREL_API Session {
  public:
@@ -66,6 +70,7 @@ class WHIMBREL_API Session {
   bool closed() const;
 
  private:
+  friend class detail::SessionOutline;
   class State;
   explicit Session(std::shared_ptr<State> state);
 

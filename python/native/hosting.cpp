@@ -108,6 +108,14 @@ class Host {
 };
 
 using BatcherHost = Host<detail::Batcher>;
+
+struct TensorHost final : BatcherHost {
+  TensorHost(const detail::TensorBatching& tensors, const BatcherOptions& options)
+      : BatcherHost(outputs_of, detail::Batcher::Function(tensors), options), batching(tensors) {}
+
+  detail::TensorBatching batching;
+};
+
 using PoolHost = Host<detail::Pool>;
 
 BatcherOptions batcher_options(nb::handle options) {
@@ -131,9 +139,9 @@ BatcherHost* object_batcher(nb::handle function, nb::handle options) {
   return new BatcherHost(object_of, detail::Batcher::Function(run), batcher_options(options));
 }
 
-BatcherHost* tensor_batcher(const Session& session, nb::handle options, const nb::dict& pad_values,
-                            nb::handle execute) {
-  TensorBatcherOptions settings{batcher_options(options)};
+TensorHost* tensor_batcher(const Session& session, nb::handle options, const nb::dict& pad_values, nb::handle execute) {
+  TensorBatcherOptions settings{.batching = batcher_options(options),
+                                .at_least = static_cast<BatchMode>(field<int>(options, "at_least", "a mode"))};
   for (const auto& [name, value] : pad_values) settings.pad_values[text_from_python(name)] = nb::cast<double>(value);
   if (!execute.is_none()) {
     settings.execute = [call = share(execute)](const Inputs& inputs, const RunOptions& run) {
@@ -147,7 +155,7 @@ BatcherHost* tensor_batcher(const Session& session, nb::handle options, const nb
       });
     };
   }
-  return new BatcherHost(outputs_of, detail::tensor_batch_function(session, settings), settings.batching);
+  return new TensorHost({session, settings}, settings.batching);
 }
 
 PoolHost* open_pool(nb::handle factory, nb::handle destroy, nb::handle executor, nb::handle classifier,
@@ -192,7 +200,6 @@ void bind_hosting(nb::module_& module) {
   const auto any = [] { return nb::arg().none(); };
   nb::class_<BatcherHost>(module, "Batcher")
       .def_static("of_objects", object_batcher)
-      .def_static("of_tensors", tensor_batcher, nb::arg(), nb::arg(), nb::arg(), any())
       .def(
           "enter",
           [](BatcherHost& self, nb::handle item, int64_t length, nb::handle group, nb::handle options, int when_full,
@@ -201,15 +208,20 @@ void bind_hosting(nb::module_& module) {
                               done);
           },
           any(), nb::arg(), nb::arg(), any(), nb::arg(), any())
-      .def(
-          "enter_tensors",
-          [](BatcherHost& self, const Session& session, const nb::list& feeds, nb::handle options, int when_full,
-             nb::handle done) {
-            return self.enter(detail::tensor_batch_item(session, inputs_from_python(feeds)), options, when_full, done);
-          },
-          nb::arg(), nb::arg(), any(), nb::arg(), any())
       .def("queued", [](BatcherHost& self) { return self.core().queued(); })
       .def("close", &BatcherHost::close);
+
+  nb::class_<TensorHost>(module, "TensorBatcher")
+      .def_static("open", tensor_batcher, nb::arg(), nb::arg(), nb::arg(), any())
+      .def(
+          "enter",
+          [](TensorHost& self, const nb::list& feeds, nb::handle options, int when_full, nb::handle done) {
+            // The tensors own their arrays, so cancelling needs no copy.
+            return self.enter(self.batching.item(inputs_from_python(feeds), {}), options, when_full, done);
+          },
+          nb::arg(), any(), nb::arg(), any())
+      .def("diagnostics", [](TensorHost& self) { return text_to_python(to_json(self.batching.diagnostics())); })
+      .def("close", [](TensorHost& self) { self.close(); });
 
   nb::class_<PoolHost>(module, "Pool")
       .def_static("open", open_pool)

@@ -2,12 +2,12 @@
 
 import inspect
 import itertools
-import warnings
+import json
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from whimbrel import _native
 from whimbrel._errors import InvalidArgument
@@ -19,6 +19,7 @@ from whimbrel._values import from_engine, to_engine
 BatchFunction = (
     Callable[[list[Request]], Iterable[Response]] | Callable[[list[Request], RunOptions], Iterable[Response]]
 )
+_MODES = ("apart", "stack", "pad")
 
 
 def _takes_options(function: Callable[..., Any]) -> bool:
@@ -87,10 +88,11 @@ class MicroBatcher(Host[Request, Response]):
 
 
 class TensorBatcher(Host[Mapping[str, Any], list[Any]]):
-    """Pads, stacks, runs, splits and unpads requests for a session. A request is a feed, and its result all outputs.
+    """Joins requests for a session into batches. A request is a feed, and its result is what `run` would give for it.
 
-    Every input and output has the batch as its first axis. An input whose second axis is free in the model is padded
-    along it, with its entry in `pad_values` or else 0, so the model must ignore padding, as with an attention mask.
+    Requests are stacked along their first axis, and padded along a free second one with their entry in `pad_values` or
+    else 0, as far as the model's graph proves that this changes no answer. `at_least="stack"` or `"pad"` asks for more,
+    and any `pad_values` asks for padding: that is refused if the graph proves it wrong, and otherwise spot-checked.
     `execute(feeds, run_options)`, such as a pool's `run`, takes the place of the session's. The other options are
     those of `MicroBatcher`. A request that makes the model fail does not fail its neighbours.
     """
@@ -106,10 +108,10 @@ class TensorBatcher(Host[Mapping[str, Any], list[Any]]):
         max_padding: float | None = 0.1,
         pad_values: Mapping[str, float] | None = None,
         execute: Callable[[dict[str, Any], RunOptions], Iterable[Any]] | None = None,
+        at_least: Literal["apart", "stack", "pad"] = "apart",
     ) -> None:
-        if session.mixes_rows:
-            message = "the model is dynamically quantized, so a batched result depends on its neighbours"
-            warnings.warn(f"{message}; see per_row_quantization", stacklevel=2)
+        if at_least not in _MODES:
+            raise InvalidArgument(f"at_least is {at_least!r}, but must be one of {', '.join(_MODES)}")
 
         def run_batch(feeds: dict[str, Any], stop: _native.StopSource, row_lengths: list[int]) -> list[Any] | str:
             assert execute is not None
@@ -121,17 +123,19 @@ class TensorBatcher(Host[Mapping[str, Any], list[Any]]):
             return [to_engine(output, None) for output in outputs]
 
         limits = {"max_rows": max_rows, "max_tokens": max_tokens, "max_wait": max_wait, "max_padding": max_padding}
-        options = SimpleNamespace(queue_capacity=queue_capacity, **limits)
+        options = SimpleNamespace(queue_capacity=queue_capacity, at_least=_MODES.index(at_least), **limits)
         self._session = session
-        self._core = _native.Batcher.of_tensors(
+        self._core = _native.TensorBatcher.open(
             session._session, options, dict(pad_values or {}), execute and run_batch
         )
         super().__init__(self._core.close)
 
     def _enter(self, request: Mapping[str, Any], options: RunOptions | None, when_full: int, done: Done | None) -> Any:
-        return self._core.enter_tensors(
-            self._session._session, self._session._convert(request), options, when_full, done
-        )
+        return self._core.enter(self._session._convert(request), options, when_full, done)
+
+    def diagnostics(self) -> dict[str, Any]:
+        """The `mode`, whether it is `proven`, the `node` and `reason` that decided it, and counts of the runs."""
+        return dict(json.loads(self._core.diagnostics()))
 
     def _result(self, plain: Any) -> list[Any]:
         return [from_engine(output) for output in plain]

@@ -18,6 +18,7 @@ class Builder {
   Edge* add(std::string op, const std::vector<Edge*>& inputs, std::vector<Attribute> attributes = {});
 
   Edge* constant(Tensor tensor);
+  Edge* constant(ConstantPtr constant) { return graph_.add_constant(std::move(constant)); }
   // A one-dimensional int64 constant.
   Edge* ints(const Ints& values);
   // A scalar of the same type as `like`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/buffer.h"
+#include "base/fail.h"
 #include "model/file_image.h"
 
 namespace whimbrel {
@@ -21,11 +22,20 @@ bool is_aligned(const Tensor& tensor) {
 Constant::Constant(ElementType type, Shape shape, const std::byte* bytes, std::shared_ptr<FileImage> image)
     : tensor_(Tensor::view(type, std::move(shape), bytes)), image_(std::move(image)) {}
 
+ConstantPtr Constant::hollow(ElementType type, Shape shape) {
+  // A view must point somewhere, and nothing reads this one.
+  static constexpr std::max_align_t kNothing{};
+  const auto constant = std::make_shared<Constant>(Tensor::view(type, std::move(shape), &kNothing));
+  constant->is_hollow_ = true;
+  return constant;
+}
+
 Constant::~Constant() {
   if (image_) image_->release(bytes_of(tensor_));
 }
 
 const Tensor& Constant::tensor() {
+  if (is_hollow_) fail(ErrorCode::UnsupportedOperator, "the tensor's elements have not been read");
   if (!image_) return tensor_;
   if (image_->stays_mapped() && is_aligned(tensor_)) {
     tensor_ = Tensor::view(type(), shape(), unaligned_data(), image_);

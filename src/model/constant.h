@@ -24,6 +24,13 @@ class Constant {
   Constant& operator=(const Constant&) = delete;
   ~Constant();
 
+  // A type and a shape without elements, for a model that is only described.
+  static std::shared_ptr<Constant> hollow(ElementType type, Shape shape);
+  bool is_hollow() const { return is_hollow_; }
+  // A small one is copied as it is read, since its pages are resident from parsing anyway.
+  static constexpr size_t kLargeFromBytes = 4096;
+  bool is_small() const { return !is_hollow_ && tensor_.byte_size() < kLargeFromBytes; }
+
   ElementType type() const { return tensor_.type(); }
   const Shape& shape() const { return tensor_.shape(); }
   int64_t size() const { return tensor_.size(); }
@@ -49,6 +56,7 @@ class Constant {
   Tensor tensor_;
   // Set while the tensor is still inside it.
   std::shared_ptr<FileImage> image_;
+  bool is_hollow_ = false;
   std::vector<std::pair<std::string, std::weak_ptr<const void>>> derived_;
 };
 

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 namespace whimbrel {
@@ -29,6 +30,8 @@ struct Symbols::Table {
   std::vector<std::string> names;
   std::map<Polynomial, Dim::Expression> expressions;
   std::map<std::pair<const Dim::Expression*, int64_t>, Dim> quotients;
+  // By the symbol of a quotient.
+  std::map<int, Dim> dividends;
 
   Dim intern(Polynomial terms) {
     std::erase_if(terms, [](const auto& term) { return term.second == 0; });
@@ -129,7 +132,10 @@ Dim Dim::divide(Dim a, Dim b) {
   // A symbol stands for a size, so a quotient that may be negative cannot be one.
   if (!b.is_number() || b.number_ < 0 || !never_negative(a)) return unknown();
   const auto [entry, is_new] = table->quotients.try_emplace({a.expression_, b.number_});
-  if (is_new) entry->second = table->fresh(fmt::format("floor(({})/{})", a, b));
+  if (is_new) {
+    table->dividends.emplace(table->names.size(), a);
+    entry->second = table->fresh(fmt::format("floor(({})/{})", a, b));
+  }
   return entry->second;
 }
 
@@ -137,6 +143,25 @@ bool never_negative(Dim dim) {
   if (dim.is_unknown()) return false;
   const Polynomial terms = terms_of(dim);
   return std::all_of(terms.begin(), terms.end(), [](const auto& term) { return term.second >= 0; });
+}
+
+bool mentions(Dim dim, Dim symbol) {
+  if (dim.is_number() || dim.is_unknown()) return false;
+  const int wanted = symbol.identity()->terms->begin()->first.front();
+  const std::map<int, Dim>& dividends = dim.identity()->table->dividends;
+  // Quotients may nest deeply, and share their dividends.
+  std::set<int> seen;
+  for (std::vector<Dim> open{dim}; !open.empty();) {
+    const Polynomial& terms = *open.back().identity()->terms;
+    open.pop_back();
+    for (const auto& term : terms) {
+      for (const int factor : term.first) {
+        if (factor == wanted) return true;
+        if (dividends.contains(factor) && seen.insert(factor).second) open.push_back(dividends.at(factor));
+      }
+    }
+  }
+  return false;
 }
 
 Dim product(const Dim* first, const Dim* last) {

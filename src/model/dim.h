@@ -85,6 +85,9 @@ inline bool differ(Dim a, Dim b) { return a.is_number() && b.is_number() && a.nu
 // Whether a symbolic dimension is a sum of products of sizes, and so is never negative.
 bool never_negative(Dim dim);
 
+// Whether a dimension depends on a symbol that Symbols::fresh() gave.
+bool mentions(Dim dim, Dim symbol);
+
 Dim product(const Dim* first, const Dim* last);
 inline Dim product(const Dims& dims) { return product(dims.begin(), dims.end()); }
 

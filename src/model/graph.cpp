@@ -56,7 +56,7 @@ void Graph::make_constant(Edge* edge, ConstantPtr constant) {
     std::replace(producer->outputs_.begin(), producer->outputs_.end(), edge, static_cast<Edge*>(nullptr));
   }
   edge->facts = {ValueKind::Tensor, constant->type(), to_dims(constant->shape())};
-  edge->constant = std::move(constant);
+  if (!constant->is_hollow()) edge->constant = std::move(constant);
 }
 
 void Graph::add_output(Edge* edge) {

@@ -14,9 +14,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores numbers in little-endian order");
 
-// Smaller tensors are copied at once: their pages are resident from parsing anyway.
-constexpr size_t kBorrowFrom = 4096;
-
 struct TensorFields {
   std::string name;
   Ints dims;
@@ -106,7 +103,7 @@ FileBytes external_bytes(const TensorFields& fields, size_t needed, ModelFiles& 
 
 ConstantPtr from_bytes(ElementType type, const Shape& shape, const FileBytes& source) {
   expect_amount(source.bytes.size(), storage_bytes(type, element_count(shape)), "bytes", type, shape);
-  if (source.image && source.bytes.size() >= kBorrowFrom && type != ElementType::Bool) {
+  if (source.image && source.bytes.size() >= Constant::kLargeFromBytes && type != ElementType::Bool) {
     return std::make_shared<Constant>(type, shape, source.bytes.data(), source.image);
   }
   Tensor tensor = allocate_tensor(type, shape, page_allocator());
@@ -143,6 +140,8 @@ ConstantPtr to_constant(TensorFields& fields, ModelFiles& files) {
   }
   const Shape shape = checked_shape(fields.dims, files.limits());
   const int64_t count = element_count(shape);
+  const bool is_weight = fields.is_external || storage_bytes(type, count) >= Constant::kLargeFromBytes;
+  if (files.metadata_only() && is_weight) return Constant::hollow(type, shape);
   if (type == ElementType::String) {
     expect_amount(fields.strings.size(), count, "strings", type, shape);
     return std::make_shared<Constant>(Tensor::from(shape, fields.strings));
@@ -192,7 +191,6 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
 
 NamedConstant read_tensor(Bytes proto, ModelFiles& files) {
   TensorFields fields = read_fields(Message(proto));
-  if (files.metadata_only()) return {fields.name, std::make_shared<Constant>(Tensor())};
   try {
     return {fields.name, to_constant(fields, files)};
   } catch (const Error& cause) {
@@ -219,10 +217,10 @@ NamedConstant read_sparse_tensor(Bytes proto, ModelFiles& files, int64_t& budget
         message.skip();
     }
   }
-  if (files.metadata_only() && values.second) return values;
   try {
     if (!values.second || !indices) fail(ErrorCode::InvalidModel, "it is sparse, but lacks values or indices");
     const Shape shape = checked_shape(dims, files.limits());
+    if (files.metadata_only()) return {values.first, Constant::hollow(values.second->type(), shape)};
     budget -= static_cast<int64_t>(storage_bytes(values.second->type(), element_count(shape)));
     if (budget < 0) fail(ErrorCode::LimitExceeded, "its dense shape {} passes the limit (max_model_bytes)", shape);
     return {values.first, std::make_shared<Constant>(densify(values.second->tensor(), indices->tensor(), shape))};

@@ -65,6 +65,7 @@ template std::optional<Ints> Attributes::find(std::string_view);
 template std::optional<Floats> Attributes::find(std::string_view);
 template std::optional<Strings> Attributes::find(std::string_view);
 template std::optional<Tensor> Attributes::find(std::string_view);
+template std::optional<ConstantPtr> Attributes::find(std::string_view);
 template std::optional<ElementType> Attributes::find(std::string_view);
 template std::optional<TypeAttribute> Attributes::find(std::string_view);
 

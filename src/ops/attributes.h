@@ -14,7 +14,7 @@ class Node;
 // A node as its operator's constructor sees it. An attribute of the wrong type, a missing one, and one that the
 // constructor does not read are InvalidModel.
 //
-// T is int64_t, bool, float, std::string, Ints, Floats, Strings, Tensor, ElementType or TypeAttribute.
+// T is int64_t, bool, float, std::string, Ints, Floats, Strings, Tensor, ConstantPtr, ElementType or TypeAttribute.
 class Attributes {
  public:
   explicit Attributes(const Node& node);

@@ -186,6 +186,7 @@ void Analysis::infer(Graph& graph, Node& node, const Operator* op, bool strict) 
     }
     if (outputs[i].kind != ValueKind::None) edge->facts = std::move(outputs[i]);
   }
+  if (refine) refine(node);
 }
 
 void Analysis::fold(Graph& graph, Node& node, const Operator& op, const OperatorEntry& entry) {

@@ -24,6 +24,9 @@ class Analysis {
   // a branch that is never taken may be wrong for the shapes at hand.
   void update(Graph& graph) { walk(graph, false); }
 
+  // If set, it may add to the facts of each node's outputs, before later nodes see them.
+  std::function<void(Node&)> refine;
+
  private:
   void walk(Graph& graph, bool strict);
   void visit(Graph& graph, Node& node, bool strict);

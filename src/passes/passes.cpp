@@ -50,19 +50,18 @@ constexpr std::array kPasses{
     Pass{"fuse_elementwise", OptimizationLevel::All, fuse_elementwise},
 };
 
-// Inner graphs come first, so that the outer one sees which captures they still read.
+bool contains(const std::vector<std::string>& names, std::string_view name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+}  // namespace
+
 void for_each_graph(Graph& graph, FunctionRef<void(Graph&)> visit) {
   for (const Node& node : graph.nodes()) {
     for (Graph* inner : node.subgraphs()) for_each_graph(*inner, visit);
   }
   visit(graph);
 }
-
-bool contains(const std::vector<std::string>& names, std::string_view name) {
-  return std::find(names.begin(), names.end(), name) != names.end();
-}
-
-}  // namespace
 
 std::vector<std::string> optional_pass_names() {
   std::vector<std::string> names{std::string(kFolding)};

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "model/graph.h"
 #include "ops/registry.h"
 #include "whimbrel/options.h"
@@ -22,6 +23,9 @@ struct PassOptions {
 // Checks every node, works out the facts, and makes the graph and its subgraphs faster. At any level it also expands
 // the operators that are written as others, and widens half precision.
 void optimize(Graph& graph, const PassOptions& options);
+
+// Inner graphs come first, so that the outer one sees which captures they still read.
+void for_each_graph(Graph& graph, FunctionRef<void(Graph&)> visit);
 
 // In running order.
 std::vector<std::string> optional_pass_names();

@@ -4,6 +4,7 @@
 #include "model/builder.h"
 #include "ops/linear/fused_attention.h"
 #include "passes/edges.h"
+#include "passes/padding_readers.h"
 #include "passes/passes.h"
 #include "passes/row_region.h"
 
@@ -15,34 +16,11 @@ using namespace fused_attention;
 // Each region costs a walk over the graph.
 constexpr int kMostRegions = 4;
 
-std::unordered_set<const Node*> nodes_before(const Graph& graph, const Node& end) {
+// Tells the values that are computed before a node.
+IsReady ready_before(const Graph& graph, const Node& end) {
   std::unordered_set<const Node*> nodes{nullptr};
   for (auto node = graph.nodes().begin(); &*node != &end; ++node) nodes.insert(&*node);
-  return nodes;
-}
-
-RowRegion open_region(Graph& graph, Node& chooser) {
-  return {graph, chooser,
-          [earlier = nodes_before(graph, chooser)](const Edge* edge) { return earlier.contains(edge->producer); }};
-}
-
-// The start and end of the positions that a Gather or Slice takes.
-std::optional<std::pair<int64_t, int64_t>> selected_positions(const Node& node) {
-  if ((!is(&node, "Gather") && !is(&node, "Slice")) || node.input(0)->rank() < 3) return std::nullopt;
-  const auto is_positions = [&](int64_t axis) { return axis == 1 || axis == 1 - node.input(0)->rank(); };
-  if (node.op == "Gather") {
-    const std::optional<Ints> index = constant_ints(node.input(1));
-    if (!index || index->size() != 1 || !is_positions(node.attribute<int64_t>("axis", 0))) return std::nullopt;
-    return std::pair{index->front(),
-                     index->front() == -1 || index->front() == INT64_MAX ? INT64_MAX : index->front() + 1};
-  }
-  const std::optional<Ints> starts = ints_argument(node, "starts", 1);
-  const std::optional<Ints> ends = ints_argument(node, "ends", 2);
-  const std::optional<Ints> axes = ints_argument(node, "axes", 3);
-  if (!starts || !ends || !axes || starts->size() != 1 || ends->size() != 1 || axes->size() != 1) return std::nullopt;
-  if (!is_positions(axes->front()) || (node.input(4) != nullptr && constant_ints(node.input(4)) != Ints{1}))
-    return std::nullopt;
-  return std::pair{starts->front(), ends->front()};
+  return [nodes = std::move(nodes)](const Edge* edge) { return nodes.contains(edge->producer); };
 }
 
 // The nodes, in running order, whose results reach nothing but the selection.
@@ -74,7 +52,7 @@ bool narrow_to(Graph& graph, const Node& selection, const Registry& operators) {
   Node& chooser = Builder(graph, *nodes[0])
                       .node("whimbrel.SlicedRows", {nodes[0]->input(0)},
                             {{"start", positions->first}, {"end", positions->second}}, 1);
-  RowRegion region = open_region(graph, chooser);
+  RowRegion region(graph, chooser, ready_before(graph, chooser));
   // A node that stays outside works by position too, so it does no harm that it reads other values elsewhere.
   for (Node* node : nodes) region.add_by_position(*node);
   return true;
@@ -111,12 +89,16 @@ Edge* projected_value(const Node& attention, const Registry& operators) {
   return source;
 }
 
-bool reads_first_position_only(const Node& reader) {
-  if (reader.op == "Shape" || reader.is_unread()) return true;
-  const Node* chooser = reader.op == "whimbrel.PackRows" ? reader.input(1)->producer : &reader;
-  if (chooser->op == "whimbrel.SlicedRows")
-    return chooser->attribute<int64_t>("start", -1) == 0 && chooser->attribute<int64_t>("end", -1) == 1;
-  return selected_positions(reader) == std::pair<int64_t, int64_t>{0, 1};
+// The chooser leaves out only positions that no real one reads, and that every guard hides.
+void limit_to_unread(Graph& graph, Node& chooser, const PaddingReach& reach) {
+  chooser.set("padding_is_read", reach.is_read);
+  chooser.set("padding_is_returned", reach.is_returned);
+  Floats values;
+  for (const PaddingGuard& guard : reach.guards) {
+    graph.set_input(chooser, chooser.inputs().size(), guard.mask);
+    values.push_back(guard.value);
+  }
+  chooser.set("guard_values", values);
 }
 
 void skip_padding_from(Graph& graph, Node& first, Edge* source, const Registry& operators) {
@@ -126,9 +108,19 @@ void skip_padding_from(Graph& graph, Node& first, Edge* source, const Registry& 
   Node& chooser = Builder(graph, *node)
                       .node("whimbrel.UnpaddedRows", {mask_of(first), source},
                             {*first.find("fill"), *first.find("invert_keep")}, 1);
-  RowRegion region = open_region(graph, chooser);
+  const IsReady is_ready = ready_before(graph, chooser);
+  RowRegion region(graph, chooser, is_ready);
   const auto is_inside = [&](const Edge* edge) { return edge == source || region.makes(edge); };
+  // After the last attention, a mask that hides the padding stays outside, where it finds the positions that it hides.
+  auto attentions_left = std::count_if(node, graph.nodes().end(), can_take_packed_rows);
+  const auto hides_padding = [&](const Node& reader) {
+    for (int i = 0; attentions_left == 0 && i < reader.explicit_inputs(); ++i) {
+      if (is_inside(reader.input(i)) && guard_of(reader, i, is_ready)) return true;
+    }
+    return false;
+  };
   for (; node != graph.nodes().end(); ++node) {
+    attentions_left -= can_take_packed_rows(*node) ? 1 : 0;
     if (std::none_of(node->inputs().begin(), node->inputs().end(), is_inside)) continue;
     if (is(&*node, "Reshape")) {
       region.add_reshape(*node);
@@ -138,15 +130,11 @@ void skip_padding_from(Graph& graph, Node& first, Edge* source, const Registry& 
       if (!region.makes(node->input(0)) || !region.makes(node->input(1)) || !region.makes(node->input(2))) continue;
       graph.set_input(*node, kRanges, region.ranges());
       region.add_aware(*node, 3);
-    } else if (works_by_position(*node, operators)) {
+    } else if (works_by_position(*node, operators) && !hides_padding(*node)) {
       region.add_by_position(*node);
     }
   }
-  const auto hides_padding = [](const Edge* edge) {
-    return edge->output_uses == 0 && std::all_of(edge->uses.begin(), edge->uses.end(),
-                                                 [](Use use) { return reads_first_position_only(*use.node); });
-  };
-  chooser.set("padding_is_unread", std::ranges::all_of(region.results(), hides_padding));
+  limit_to_unread(graph, chooser, trace_padding(graph, region.results(), operators, is_ready));
 }
 
 }  // namespace

@@ -77,9 +77,11 @@ std::string model_configuration(const ServedModel& model) {
                                        : type,
                        sizes_of(value, model.batches() ? 1 : 0), value.optional);
   };
+  const BatchingDiagnostics decision = model.batching().value_or(BatchingDiagnostics());
   const std::string batching = fmt::format(
-      R"(,"dynamic_batching":{{"max_queue_delay_microseconds":{:.0f},"default_queue_policy":{{"max_queue_size":{}}}}})",
-      settings.max_wait_ms * 1000, settings.queue_capacity);
+      R"(,"dynamic_batching":{{"max_queue_delay_microseconds":{:.0f},"default_queue_policy":{{"max_queue_size":{}}}}},)"
+      R"("parameters":{{"batching":{{"string_value":"{}"}},"batching_reason":{{"string_value":{}}}}})",
+      settings.max_wait_ms * 1000, settings.queue_capacity, to_string(decision.mode), json_string(decision.reason));
   return fmt::format(
       R"({{"name":{},"platform":"{}","backend":"whimbrel","version_policy":{{"latest":{{"num_versions":{}}}}},)"
       R"("max_batch_size":{},"input":{},"output":{},"instance_group":[{{"kind":"KIND_{}","count":{}}}]{}}})",

@@ -1,256 +1,325 @@
 #include "whimbrel/tensor_batcher.h"
 
 #include <algorithm>
-#include <cstdio>
+#include <array>
+#include <mutex>
+#include <nlohmann/json.hpp>
 
-#include "base/fail.h"
-#include "cpu/vector/convert.h"
-#include "ops/tensor/move.h"
+#include "serving/batch_policy.h"
+#include "serving/batch_tensors.h"
 
 namespace whimbrel {
 namespace {
 
-struct Request {
-  // In order of name.
-  Inputs inputs;
+using detail::Outcome;
+using Requests = std::vector<const TensorRequest*>;
+using Values = std::vector<Value>;
+
+// Where nothing is proven, so many batches are compared with their requests alone, and then one in so many.
+constexpr int64_t kFirstChecks = 8;
+constexpr int64_t kBatchesPerCheck = 64;
+constexpr size_t kMostKnownShapes = 4096;
+
+// The sizes of a batch.
+struct Extent {
   int64_t rows = 0;
-  // Along the padded axis.
-  int64_t length = 1;
+  int64_t shortest = INT64_MAX;
+  int64_t longest = 0;
+
+  explicit Extent(const Requests& requests) {
+    for (const TensorRequest* request : requests) {
+      rows += request->rows;
+      shortest = std::min(shortest, request->length);
+      longest = std::max(longest, request->length);
+    }
+  }
+  bool is_padded() const { return shortest < longest; }
 };
 
-bool is_ragged(const Session& session, const std::string& name, const Tensor& tensor) {
-  const auto declared = std::find_if(session.inputs().begin(), session.inputs().end(),
-                                     [&](const ValueInfo& input) { return input.name == name; });
-  if (declared == session.inputs().end() || tensor.rank() < 2) return false;
-  return !declared->shape || (declared->shape->size() >= 2 && (*declared->shape)[1].size < 0);
+// The engine knows the padded sequence by its length alone, so no other may be as long.
+std::vector<int64_t> row_lengths(const Requests& requests, int64_t longest) {
+  const auto is_as_long = [&](const auto& input) {
+    const Shape& shape = input.second.tensor().shape();
+    return shape.size() > 1 && shape[1] == longest;
+  };
+  std::vector<int64_t> lengths;
+  for (const TensorRequest* request : requests)
+    lengths.insert(lengths.end(), request->rows,
+                   std::ranges::any_of(request->inputs, is_as_long) ? longest : request->length);
+  return lengths;
 }
 
-// Copies a box of `sizes` between the given rows of two tensors.
-void copy_rows(const Tensor& source, int64_t from, Tensor& target, int64_t to, const Shape& sizes,
-               const Compute& compute) {
-  if (element_count(sizes) == 0) return;
-  const Shape source_steps = cpu::dense_strides(source.shape());
-  const Shape target_steps = cpu::dense_strides(target.shape());
-  Mover(source, target)
-      .copy_box(sizes, from * source_steps[0], source_steps, to * target_steps[0], target_steps, compute);
+// A caller that cancels does not wait for its batch, and may then free what it has lent.
+Value owned(const Value& value) {
+  if (value.kind() == ValueKind::Tensor) return value.tensor().owner() ? value : Value(value.tensor().clone());
+  if (value.kind() == ValueKind::Map)
+    return Value::map(owned(value.map_keys()).tensor(), owned(value.map_values()).tensor());
+  if (value.kind() == ValueKind::None) return value;
+  Values items;
+  std::ranges::transform(value.items(), std::back_inserter(items), owned);
+  return Value::sequence(std::move(items));
 }
 
-// Which axes of the outputs follow the inputs' length. Declared shapes are often wrong, so it learns that from the
-// first two lengths, and holds every later run to it. An axis may change only now and then, as behind a stride, so
-// nothing is assumed of a length below all that have run.
-class OutputShapes {
+Outcome outcome_of(Values values) { return {std::make_shared<Values>(std::move(values))}; }
+
+}  // namespace
+
+class detail::TensorBatching::State {
  public:
-  bool can_unpad(int64_t length) const { return state_ == State::Known && length >= shortest_; }
+  State(const Session& session, const TensorBatcherOptions& options)
+      : session_(session), options_(options), policy_(session, options), diagnostics_(policy_.decision()) {}
 
-  void observe(const std::vector<Value>& outputs, int64_t length) {
-    shortest_ = std::min(shortest_, length);
-    if (state_ == State::Unseen) {
-      for (const Value& output : outputs) first_shapes_.push_back(output.tensor().shape());
-      first_length_ = length;
-      state_ = State::SeenOnce;
-    } else if (state_ != State::CannotUnpad && length != first_length_) {
-      const bool was_known = std::exchange(state_, State::Known) == State::Known;
-      const std::vector<Shape> earlier = std::exchange(ragged_axes_, {});
-      for (size_t i = 0; i < outputs.size(); ++i) compare(first_shapes_.at(i), outputs[i].tensor().shape(), length);
-      if (was_known && ragged_axes_ != earlier) state_ = State::CannotUnpad;
+  BatchItem item(Inputs inputs, const RequestOptions& options) const {
+    if (options.stop_token.stop_possible() || options.deadline || options.interrupted) {
+      for (auto& input : inputs) input.second = owned(input.second);
     }
+    const auto request = std::make_shared<TensorRequest>(policy_.classify(std::move(inputs)));
+    if (diagnostics().mode == BatchMode::Apart) request->mode = BatchMode::Apart;
+    // One that runs alone is a full batch, and so waits for no other.
+    if (request->mode == BatchMode::Apart) return {request, 1, {}, options_.batching.max_rows};
+    return {request, request->length, request->family, request->rows};
   }
 
-  Shape unpadded(size_t output, Shape shape, int64_t length) const {
-    for (const int64_t axis : ragged_axes_.at(output)) {
-      if (axis < shape.size()) shape[axis] = std::min(shape[axis], length);
-    }
-    return shape;
-  }
-
- private:
-  enum class State { Unseen, SeenOnce, Known, CannotUnpad };
-
-  void compare(const Shape& first, const Shape& second, int64_t length) {
-    Shape& axes = ragged_axes_.emplace_back();
-    if (first.size() != second.size()) state_ = State::CannotUnpad;
-    for (size_t axis = 1; state_ == State::Known && axis < first.size(); ++axis) {
-      if (first[axis] == second[axis]) continue;
-      if (first[axis] != first_length_ || second[axis] != length) state_ = State::CannotUnpad;
-      axes.push_back(static_cast<int64_t>(axis));
-    }
-  }
-
-  State state_ = State::Unseen;
-  std::vector<Shape> first_shapes_;
-  int64_t first_length_ = 0;
-  int64_t shortest_ = INT64_MAX;
-  std::vector<Shape> ragged_axes_;
-};
-
-// It runs on the dispatcher alone.
-class BatchRunner {
- public:
-  BatchRunner(Session session, TensorBatcherOptions options)
-      : session_(std::move(session)), options_(std::move(options)) {
-    for (const auto& pad : options_.pad_values) {
-      const auto named = [&](const ValueInfo& input) { return input.name == pad.first; };
-      if (std::any_of(session_.inputs().begin(), session_.inputs().end(), named)) continue;
-      fail(ErrorCode::InvalidArgument, "pad_values names '{}', which is no input of the model", pad.first);
-    }
-  }
-
-  std::vector<detail::Outcome> operator()(const std::vector<detail::Payload>& items, const std::stop_token& stop) {
-    std::vector<const Request*> requests;
-    for (const detail::Payload& item : items) requests.push_back(static_cast<const Request*>(item.get()));
-    const auto same_length = [&](const Request* request) { return request->length == requests[0]->length; };
-    const auto can_unpad = [&](const Request* request) { return shapes_.can_unpad(request->length); };
-    if (requests.size() > 1 &&
-        (std::ranges::all_of(requests, can_unpad) || std::ranges::all_of(requests, same_length))) {
-      try {
-        if (std::vector<detail::Outcome> outcomes = run_together(requests, stop); !outcomes.empty()) return outcomes;
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::InvalidArgument && error.code() != ErrorCode::LimitExceeded) throw;
-        // One request may be at fault, and running them apart tells which.
-      }
-    }
-    std::vector<detail::Outcome> outcomes;
-    for (const Request* request : requests) {
-      try {
-        outcomes.push_back(run_together({request}, stop)[0]);
-      } catch (...) {
-        outcomes.push_back({nullptr, std::current_exception()});
-      }
+  std::vector<Outcome> run(const std::vector<Payload>& items, const std::stop_token& stop) {
+    // By the length, with -1 for those that are padded to each other's.
+    std::map<int64_t, std::vector<size_t>> runs;
+    const auto request_at = [&](size_t place) { return static_cast<const TensorRequest*>(items[place].get()); };
+    for (size_t place = 0; place < items.size(); ++place)
+      runs[request_at(place)->mode == BatchMode::Pad ? -1 : request_at(place)->length].push_back(place);
+    std::vector<Outcome> outcomes(items.size());
+    for (const auto& [length, places] : runs) {
+      Requests requests;
+      std::ranges::transform(places, std::back_inserter(requests), request_at);
+      std::vector<Outcome> own = run_together(requests, stop);
+      for (size_t i = 0; i < places.size(); ++i) outcomes[places[i]] = std::move(own[i]);
     }
     return outcomes;
   }
 
- private:
-  // Empty if the outputs show that they cannot be unpadded.
-  std::vector<detail::Outcome> run_together(const std::vector<const Request*>& requests, const std::stop_token& stop) {
-    RunOptions run{.stop_token = stop};
-    int64_t rows = 0;
-    int64_t longest = 0;
-    int64_t shortest = INT64_MAX;
-    for (const Request* request : requests) {
-      rows += request->rows;
-      longest = std::max(longest, request->length);
-      shortest = std::min(shortest, request->length);
-    }
-    // The engine knows the padded sequence by its length alone, so no other may be as long.
-    const auto is_as_long = [&](const auto& input) {
-      const Shape& shape = input.second.tensor().shape();
-      return shape.size() > 1 && shape[1] == longest;
-    };
-    for (size_t i = 0; shortest < longest && i < requests.size(); ++i) {
-      const int64_t length = std::ranges::any_of(requests[i]->inputs, is_as_long) ? longest : requests[i]->length;
-      run.row_lengths.insert(run.row_lengths.end(), requests[i]->rows, length);
-    }
-    const Inputs inputs = requests.size() == 1 ? requests[0]->inputs : stack(requests, rows, longest);
-    const std::vector<Value> outputs = options_.execute ? options_.execute(inputs, run) : session_.run(inputs, {}, run);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Shape& shape = outputs[i].tensor().shape();
-      if (shape.empty() || shape[0] != rows)
-        fail(ErrorCode::InvalidArgument, "output {} has shape {}, but the batch has {} rows", i, shape, rows);
-    }
-    shapes_.observe(outputs, longest);
-    if (shortest < longest && !shapes_.can_unpad(shortest)) return {};
-    if (requests.size() == 1) return {{std::make_shared<std::vector<Value>>(outputs)}};
+  BatchingDiagnostics diagnostics() const {
+    const std::lock_guard lock(mutex_);
+    return diagnostics_;
+  }
 
-    std::vector<detail::Outcome> outcomes;
+ private:
+  Values execute(const Inputs& inputs, const RunOptions& options, int64_t BatchingDiagnostics::*count) {
+    {
+      const std::lock_guard lock(mutex_);
+      ++(diagnostics_.*count);
+    }
+    return options_.execute ? options_.execute(inputs, options) : session_.run(inputs, {}, options);
+  }
+
+  Outcome run_alone(const TensorRequest& request, const std::stop_token& stop) {
+    try {
+      return outcome_of(execute(request.inputs, {.stop_token = stop}, &BatchingDiagnostics::single_runs));
+    } catch (...) {
+      return {nullptr, std::current_exception()};
+    }
+  }
+
+  std::vector<Outcome> run_apart(const Requests& requests, const std::stop_token& stop) {
+    std::vector<Outcome> outcomes;
+    for (const TensorRequest* request : requests) outcomes.push_back(run_alone(*request, stop));
+    return outcomes;
+  }
+
+  Values run_batch(const Requests& requests, const std::stop_token& stop) {
+    const Extent extent(requests);
+    Inputs inputs;
+    for (const auto& [name, first] : requests[0]->inputs) {
+      const RowQuestion::Input& padding = policy_.input(inputs.size());
+      Shape shape = first.tensor().shape();
+      shape[0] = extent.rows;
+      for (const int axis : padding.length_axes) shape[axis] = extent.is_padded() ? extent.longest : shape[axis];
+      std::vector<Tensor> parts;
+      for (const TensorRequest* request : requests) parts.push_back(request->inputs[inputs.size()].second.tensor());
+      inputs.emplace_back(name, stack_rows(parts, shape, padding.pad_value));
+    }
+    if (!extent.is_padded()) return execute(inputs, {.stop_token = stop}, &BatchingDiagnostics::stacked_runs);
+    return execute(inputs, {.row_lengths = row_lengths(requests, extent.longest), .stop_token = stop},
+                   &BatchingDiagnostics::padded_runs);
+  }
+
+  std::vector<Outcome> run_together(const Requests& requests, const std::stop_token& stop) {
+    if (requests.size() == 1 || diagnostics().mode == BatchMode::Apart) return run_apart(requests, stop);
+    Values outputs;
+    try {
+      outputs = run_batch(requests, stop);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::InvalidArgument && error.code() != ErrorCode::LimitExceeded) throw;
+      // One request may be at fault, and running them apart tells which.
+      return run_apart(requests, stop);
+    }
+    const RowVerdict* proof = Extent(requests).is_padded() ? policy_.padding() : requests[0]->stacking;
+    return proof != nullptr ? split_by_proof(*proof, requests, outputs, stop)
+                            : split_and_check(requests, outputs, stop);
+  }
+
+  std::vector<Outcome> split_by_proof(const RowVerdict& proof, const Requests& requests, const Values& outputs,
+                                      const std::stop_token& stop) {
+    if (outputs.size() != proof.outputs.size())
+      fail(ErrorCode::InvalidArgument, "execute gave {} outputs, but the model has {}", outputs.size(),
+           proof.outputs.size());
+    const Extent extent(requests);
+    std::vector<Outcome> outcomes;
     int64_t row = 0;
-    for (const Request* request : requests) {
-      auto own = std::make_shared<std::vector<Value>>();
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        const Tensor& whole = outputs[i].tensor();
-        Shape shape = request->length == longest ? whole.shape() : shapes_.unpadded(i, whole.shape(), request->length);
-        shape[0] = request->rows;
-        copy_rows(whole, row, own->emplace_back(Tensor(whole.type(), shape)).tensor(), 0, shape, compute_);
-      }
-      outcomes.push_back({std::move(own)});
+    for (const TensorRequest* request : requests) {
+      Values own;
+      for (size_t i = 0; i < outputs.size(); ++i)
+        own.push_back(share_of(outputs[i], proof.outputs[i], extent, row, *request));
+      // The proof takes the padding to be finite. If it has overflowed, a mask has turned it into NaN.
+      const auto is_spoilt = [](const Value& value) {
+        return value.kind() == ValueKind::Tensor && holds_nan(value.tensor());
+      };
+      const bool is_in_doubt = request->length < extent.longest && std::ranges::any_of(own, is_spoilt);
+      outcomes.push_back(is_in_doubt ? run_alone(*request, stop) : outcome_of(std::move(own)));
       row += request->rows;
     }
     return outcomes;
   }
 
-  Inputs stack(const std::vector<const Request*>& requests, int64_t rows, int64_t longest) const {
-    Inputs inputs;
-    for (const auto& [name, first] : requests[0]->inputs) {
-      Shape shape = first.tensor().shape();
-      shape[0] = rows;
-      if (is_ragged(session_, name, first.tensor())) shape[1] = longest;
-      Tensor stacked(first.tensor().type(), shape);
-      if (const auto pad = options_.pad_values.find(name); pad != options_.pad_values.end()) {
-        Tensor filler(stacked.type(), {});
-        cpu::convert(Tensor::view(ElementType::Float64, {}, &pad->second), filler, compute_);
-        fill_with(filler, stacked, compute_);
-      }
-      int64_t row = 0;
-      for (const Request* request : requests) {
-        const Tensor& part = request->inputs[inputs.size()].second.tensor();
-        copy_rows(part, 0, stacked, std::exchange(row, row + request->rows), part.shape(), compute_);
-      }
-      inputs.emplace_back(name, std::move(stacked));
+  static Value share_of(const Value& output, const RowVerdict::Output& layout, const Extent& extent, int64_t row,
+                        const TensorRequest& request) {
+    if (output.kind() != ValueKind::Tensor) return output;
+    Shape shape = output.tensor().shape();
+    const auto expect = [&](int axis, bool fits) {
+      if (!fits)
+        fail(ErrorCode::InvalidArgument, "an output has shape {}, whose axis {} does not fit the batch", shape, axis);
+    };
+    for (const int axis : layout.length_axes) {
+      expect(axis, axis < shape.size() && shape[axis] == extent.longest);
+      shape[axis] = request.length;
     }
-    return inputs;
+    if (!layout.row_axis) return cut_out(output.tensor(), 0, 0, shape);
+    const int axis = *layout.row_axis;
+    expect(axis, axis < shape.size() && shape[axis] % extent.rows == 0);
+    const int64_t per_row = shape[axis] / extent.rows;
+    shape[axis] = per_row * request.rows;
+    return cut_out(output.tensor(), axis, per_row * row, shape);
   }
 
-  Session session_;
-  TensorBatcherOptions options_;
-  OutputShapes shapes_;
-  Compute compute_;
+  // The caller has asked for what the graph does not prove. An output's shape is then known only from a request of the
+  // same sizes that has run alone, so one of new sizes runs alone too.
+  std::vector<Outcome> split_and_check(const Requests& requests, const Values& outputs, const std::stop_token& stop) {
+    const int64_t rows = Extent(requests).rows;
+    const bool is_due = count_unproven_batch();
+    std::vector<Outcome> outcomes;
+    int64_t row = 0;
+    for (const TensorRequest* request : requests) {
+      const std::string sizes = fmt::format("{} {} {}", request->family, request->rows, request->length);
+      std::optional<std::vector<Shape>> shapes = is_due ? std::nullopt : known_shapes(sizes);
+      const Outcome alone = shapes ? Outcome() : run_alone(*request, stop);
+      const auto* expected = static_cast<const Values*>(alone.value.get());
+      if (expected != nullptr) shapes = learn_shapes(sizes, *expected);
+
+      Values own;
+      for (size_t i = 0; shapes && i < std::min(shapes->size(), outputs.size()); ++i) {
+        const Shape& shape = (*shapes)[i];
+        if (fits(outputs[i], rows, shape, request->rows)) own.emplace_back(cut_out(outputs[i].tensor(), 0, row, shape));
+        if (own.size() > i && (expected == nullptr || agree(own[i].tensor(), (*expected)[i].tensor()))) continue;
+        give_up(i);
+        return run_apart(requests, stop);
+      }
+      outcomes.push_back(alone.value || alone.error ? alone : outcome_of(std::move(own)));
+      row += request->rows;
+    }
+    return outcomes;
+  }
+
+  static bool fits(const Value& output, int64_t all_rows, const Shape& shape, int64_t own_rows) {
+    if (output.kind() != ValueKind::Tensor || shape.empty() || output.tensor().rank() != shape.size()) return false;
+    const Shape& whole = output.tensor().shape();
+    return whole[0] == all_rows && shape[0] == own_rows &&
+           std::equal(shape.begin(), shape.end(), whole.begin(), std::less_equal());
+  }
+
+  // Whether this one is to be checked.
+  bool count_unproven_batch() {
+    const std::lock_guard lock(mutex_);
+    const int64_t number = unproven_batches_++;
+    const bool is_due = number < kFirstChecks || number % kBatchesPerCheck == 0;
+    diagnostics_.checks += is_due ? 1 : 0;
+    return is_due;
+  }
+
+  std::optional<std::vector<Shape>> known_shapes(const std::string& sizes) const {
+    const std::lock_guard lock(mutex_);
+    const auto entry = output_shapes_.find(sizes);
+    return entry != output_shapes_.end() ? std::optional(entry->second) : std::nullopt;
+  }
+
+  std::vector<Shape> learn_shapes(const std::string& sizes, const Values& outputs) {
+    std::vector<Shape> shapes;
+    for (const Value& output : outputs)
+      shapes.push_back(output.kind() == ValueKind::Tensor ? output.tensor().shape() : Shape());
+    const std::lock_guard lock(mutex_);
+    if (output_shapes_.size() >= kMostKnownShapes) output_shapes_.clear();
+    return output_shapes_[sizes] = shapes;
+  }
+
+  void give_up(size_t output) {
+    const std::string name = output < session_.outputs().size() ? session_.outputs()[output].name : "";
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(diagnostics_.mode, BatchMode::Apart) == BatchMode::Apart) return;
+    diagnostics_.reason =
+        fmt::format("output '{}' differed between a batch and a request alone; {}", name, diagnostics_.reason);
+  }
+
+  const Session session_;
+  const TensorBatcherOptions options_;
+  const BatchPolicy policy_;
+  mutable std::mutex mutex_;
+  BatchingDiagnostics diagnostics_;
+  int64_t unproven_batches_ = 0;
+  // By the sizes of a request's inputs.
+  std::map<std::string, std::vector<Shape>> output_shapes_;
 };
 
-}  // namespace
+detail::TensorBatching::TensorBatching(const Session& session, const TensorBatcherOptions& options)
+    : state_(std::make_shared<State>(session, options)) {}
 
-detail::Batcher::Function detail::tensor_batch_function(const Session& session, const TensorBatcherOptions& options) {
-  return BatchRunner(session, options);
+detail::BatchItem detail::TensorBatching::item(Inputs inputs, const RequestOptions& options) const {
+  return state_->item(std::move(inputs), options);
 }
 
-// Requests share a batch only if they differ in nothing but their rows and their length.
-detail::BatchItem detail::tensor_batch_item(const Session& session, Inputs inputs) {
-  std::sort(inputs.begin(), inputs.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  std::optional<int64_t> rows;
-  std::optional<int64_t> length;
-  std::string group;
-  for (const auto& [name, value] : inputs) {
-    if (value.kind() != ValueKind::Tensor || value.tensor().rank() == 0 || value.tensor().shape()[0] == 0) {
-      fail(ErrorCode::InvalidArgument, "input '{}' must be a tensor with one or more rows", name);
-    }
-    Shape shape = value.tensor().shape();
-    const bool ragged = is_ragged(session, name, value.tensor());
-    if (rows.value_or(shape[0]) != shape[0] || (ragged && length.value_or(shape[1]) != shape[1])) {
-      fail(ErrorCode::InvalidArgument, "input '{}' has shape {}, but the others have {} rows of length {}", name, shape,
-           *rows, length.value_or(1));
-    }
-    rows = std::exchange(shape[0], 0);
-    if (ragged) length = std::exchange(shape[1], 0);
-    group += fmt::format("{}:{}{}{}", name.size(), name, value.tensor().type(), shape);
-  }
-  if (!rows) fail(ErrorCode::InvalidArgument, "the request has no inputs");
-  return {std::make_shared<Request>(Request{std::move(inputs), *rows, length.value_or(1)}), length.value_or(1), group,
-          *rows};
+std::vector<Outcome> detail::TensorBatching::operator()(const std::vector<Payload>& items,
+                                                        const std::stop_token& stop) const {
+  return state_->run(items, stop);
+}
+
+BatchingDiagnostics detail::TensorBatching::diagnostics() const { return state_->diagnostics(); }
+
+const char* to_string(BatchMode mode) {
+  constexpr std::array kNames{"apart", "stack", "pad"};
+  return kNames.at(static_cast<size_t>(mode));
+}
+
+std::string to_json(const BatchingDiagnostics& diagnostics) {
+  using json = nlohmann::ordered_json;
+  const auto text_or_null = [](const std::string& text) { return text.empty() ? json() : json(printable(text)); };
+  return json{{"mode", to_string(diagnostics.mode)},    {"proven", diagnostics.is_proven},
+              {"node", text_or_null(diagnostics.node)}, {"reason", text_or_null(diagnostics.reason)},
+              {"padded_runs", diagnostics.padded_runs}, {"stacked_runs", diagnostics.stacked_runs},
+              {"single_runs", diagnostics.single_runs}, {"checks", diagnostics.checks}}
+      .dump();
 }
 
 TensorBatcher::TensorBatcher(const Session& session, const TensorBatcherOptions& options)
-    : session_(session), core_(detail::tensor_batch_function(session, options), options.batching) {
-  if (session.mixes_rows()) {
-    std::fputs(
-        "whimbrel: the model is dynamically quantized, so a batched result depends on its neighbours; see "
-        "per_row_quantization\n",
-        stderr);
-  }
-}
+    : batching_(session, options), core_(batching_, options.batching) {}
 
 std::vector<Value> TensorBatcher::run(Inputs inputs, const RequestOptions& options) {
-  return core_.run(detail::tensor_batch_item(session_, std::move(inputs)), options, WhenFull::Block)
-      .take<std::vector<Value>>();
+  return core_.run(batching_.item(std::move(inputs), options), options, WhenFull::Block).take<Values>();
 }
 
 std::vector<Value> TensorBatcher::try_run(Inputs inputs, const RequestOptions& options) {
-  return core_.run(detail::tensor_batch_item(session_, std::move(inputs)), options, WhenFull::Refuse)
-      .take<std::vector<Value>>();
+  return core_.run(batching_.item(std::move(inputs), options), options, WhenFull::Refuse).take<Values>();
 }
 
 std::future<std::vector<Value>> TensorBatcher::submit(Inputs inputs, const RequestOptions& options,
                                                       WhenFull when_full) {
-  auto [future, done] = detail::make_future<std::vector<Value>>();
-  core_.submit(detail::tensor_batch_item(session_, std::move(inputs)), options, when_full, std::move(done));
+  auto [future, done] = detail::make_future<Values>();
+  core_.submit(batching_.item(std::move(inputs), options), options, when_full, std::move(done));
   return std::move(future);
 }
 

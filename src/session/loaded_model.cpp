@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/outline.h"
 #include "passes/passes.h"
 
 namespace whimbrel {
@@ -10,18 +11,6 @@ namespace {
 // Each further plan has its own packed weights; a schedule is small.
 constexpr size_t kExtraPlans = 2;
 constexpr size_t kSchedulesPerPlan = 32;
-
-// With a range for each row, only convolutions and LSTMs still take theirs from the whole batch.
-bool mixes_rows(const GraphProto& graph, bool per_row) {
-  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const NodeProto& node) {
-    if (per_row ? node.type == "ConvInteger" || node.type == "DynamicQuantizeLSTM"
-                : node.type.starts_with("DynamicQuantize"))
-      return true;
-    return std::any_of(node.attributes.begin(), node.attributes.end(), [&](const AttributeProto& attribute) {
-      return attribute.graph && mixes_rows(*attribute.graph, per_row);
-    });
-  });
-}
 
 }  // namespace
 
@@ -79,9 +68,12 @@ bool LoadedModel::suits(const SessionOptions& options) const {
 }
 
 void LoadedModel::compile_main(Model model, ModelDescription& description, int64_t held_before) {
-  description.mixes_rows = mixes_rows(model.graph, options_.per_row_quantization);
-  if (options_.load_mode == LoadMode::MetadataOnly || delegate_) return;
-  main_ = compile(std::move(model), {});
+  const bool runs = options_.load_mode != LoadMode::MetadataOnly && !delegate_;
+  const std::unique_ptr<Graph> graph = runs ? build_graph(model, {}, options_.limits) : nullptr;
+  // Each weight now goes as soon as the graph is done with it.
+  description.outline = std::make_shared<const Model>(outline_of(std::move(model)));
+  if (!runs) return;
+  main_ = compile(*graph);
   description.weight_bytes = page_bytes_held() - held_before;
 }
 
@@ -103,15 +95,13 @@ void LoadedModel::hand_over(bool is_first_load) {
   delegate_->load({bytes.model.data(), bytes.model.size()}, {bytes.external_data.data(), bytes.external_data.size()});
 }
 
-std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Model model, const GraphRequest& request) const {
-  const std::unique_ptr<Graph> graph = build_graph(model, request, options_.limits);
-  model = {};  // Each weight now goes as soon as the graph is done with it.
-  operators_.claim_nodes(*graph);
-  optimize(*graph, {operators_.registry(), options_.limits, options_.optimization, passes_left_out(options_), false,
-                    options_.per_row_quantization});
+std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Graph& graph) const {
+  operators_.claim_nodes(graph);
+  optimize(graph, {operators_.registry(), options_.limits, options_.optimization, passes_left_out(options_), false,
+                   options_.per_row_quantization});
   auto program = std::make_shared<Program>();
-  program->plan = make_plan(*graph, {operators_.registry(), options_.low_memory, make_placer(options_).get(),
-                                     options_.precision == Precision::BFloat16});
+  program->plan = make_plan(graph, {operators_.registry(), options_.low_memory, make_placer(options_).get(),
+                                    options_.precision == Precision::BFloat16});
   return program;
 }
 
@@ -120,7 +110,8 @@ std::shared_ptr<const Schedule> LoadedModel::schedule(const Binding& binding, in
   const GraphRequest& request = binding.graph;
   const std::shared_ptr<Program> program = request == GraphRequest() ? main_ : others_.get(request, [&] {
     const std::lock_guard lock(*replanning_);
-    return compile(source_.reload(options_), request);
+    const std::unique_ptr<Graph> graph = build_graph(source_.reload(options_), request, options_.limits);
+    return compile(*graph);
   });
   return program->schedules.get({binding.outputs, lanes}, [&] {
     return std::shared_ptr<const Schedule>(new Schedule(*program->plan, binding.outputs, lanes),

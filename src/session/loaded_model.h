@@ -24,7 +24,7 @@ struct ModelDescription {
   // Packed or as they came, and not counting those that stay mapped.
   int64_t weight_bytes = 0;
   IoTrace trace = {};
-  bool mixes_rows = false;
+  std::shared_ptr<const Model> outline = nullptr;
 };
 
 // A model's plans and weights, which several sessions may share. Any threads may call it at once.
@@ -53,7 +53,7 @@ class LoadedModel {
   void load();
   void hand_over(bool is_first_load);
   void compile_main(Model model, ModelDescription& description, int64_t held_before);
-  std::shared_ptr<Program> compile(Model model, const GraphRequest& request) const;
+  std::shared_ptr<Program> compile(Graph& graph) const;
 
   const SessionOptions options_;
   const SessionOperators operators_;

@@ -6,6 +6,7 @@
 #include "session/diagnostics.h"
 #include "session/options.h"
 #include "session/runner.h"
+#include "session/session_outline.h"
 #include "session/shortage.h"
 
 namespace whimbrel {
@@ -101,6 +102,9 @@ class Session::State {
   std::optional<EventLog> placement_;
 };
 
+detail::SessionOutline::SessionOutline(const Session& session)
+    : model_(*session.state_->description().outline), options_(session.state_->options()) {}
+
 Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::filesystem::path& path, const SessionOptions& options)
@@ -126,7 +130,7 @@ const std::vector<ValueInfo>& Session::overridable_initializers() const {
 }
 const std::vector<ValueInfo>& Session::outputs() const { return state_->description().signature.outputs(); }
 const ModelMetadata& Session::metadata() const { return state_->description().metadata; }
-bool Session::mixes_rows() const { return state_->description().mixes_rows; }
+bool Session::mixes_rows() const { return detail::SessionOutline(*this).shares_quantization_range(); }
 int Session::intra_op_threads() const { return state_->options().intra_op_threads; }
 
 std::vector<Value> Session::run(const Inputs& inputs, const std::vector<std::string>& names,

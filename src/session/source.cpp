@@ -55,7 +55,9 @@ Source::FirstLoad Source::load(const SessionOptions& options) {
   // Feeding an input that has a default is ordinary use, which must not depend on the file.
   if (options.keep_model || first.model.bytes <= kAlwaysKeptBytes ||
       !input_signature(first.model).overridable.empty()) {
-    for (const ConstantPtr& constant : first.model.constants) constant->tensor();
+    for (const ConstantPtr& constant : first.model.constants) {
+      if (!constant->is_hollow()) constant->tensor();
+    }
     kept_ = first.model;
   }
   return first;

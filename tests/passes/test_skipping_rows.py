@@ -6,40 +6,8 @@ import numpy as np
 import pytest
 
 import whimbrel
+from encoders import POOLINGS, WIDTH, build, encoder, first, masked_mean, padded
 from graphs import Formula, assert_close, assert_matches_ort, events, free_shapes, normal, run, run_ort, session
-
-LOWEST = float(np.finfo(np.float32).min)
-WIDTH = 16
-
-
-def encoder(f, penalty=LOWEST, as_condition=False, own_sizes=False):
-    """Two layers, spelt as exporters do: the Reshapes take their sizes from an input, and positions are sliced."""
-    keep = f.Unsqueeze("mask", [1, 2])
-    mask = f.Where(f.Cast(keep, to=9), 0.0, penalty) if as_condition else f.Mul(f.Sub(1.0, keep), penalty)
-    sizes = f.Shape("x", end=2)
-    x = f.Add("x", f.Slice(normal(1, 40, WIDTH), [0], f.Shape("x", start=1, end=2), [1]))
-    for layer in range(2):
-        weights = (normal(WIDTH, WIDTH, seed=10 * layer + i) / 4 for i in range(5))
-        q, k, v = (f.Reshape(f.MatMul(x, next(weights)), f.Concat(sizes, [-1, 4], axis=0)) for _ in range(3))
-        scores = f.MatMul(f.Transpose(q, perm=[0, 2, 1, 3]), f.Transpose(k, perm=[0, 2, 3, 1]))
-        heads = f.MatMul(f.Softmax(f.Add(scores, mask)), f.Transpose(v, perm=[0, 2, 1, 3]))
-        if own_sizes:
-            sizes = f.Gather(f.Shape(heads), [0, 2])
-        joined = f.Reshape(f.Transpose(heads, perm=[0, 2, 1, 3]), f.Concat(sizes, [-1], axis=0))
-        x = f.LayerNormalization(f.Add(f.MatMul(joined, next(weights)), x), normal(WIDTH))
-        x = f.Add(f.Tanh(f.MatMul(x, next(weights))), x)
-    return x
-
-
-def padded(*lengths, length=9):
-    mask = (np.arange(length) < np.array(lengths)[:, None]).astype(np.float32)
-    return {"x": normal(len(lengths), length, WIDTH), "mask": mask}
-
-
-def build(tail=lambda f, x: x, **spelling):
-    f = Formula(18)
-    inputs = {"x": (np.float32, [None, None, WIDTH]), "mask": (np.float32, [None, None])}
-    return f.model(inputs, tail(f, encoder(f, **spelling)))
 
 
 def rows_multiplied(proto, feeds, **settings):
@@ -57,10 +25,6 @@ def in_batches_of_two(proto, requests):
             return await asyncio.gather(*map(batcher.run_async, requests))
 
     return asyncio.run(main())
-
-
-def first(f, x):
-    return f.Gather(x, 0, axis=1)
 
 
 @pytest.mark.parametrize("spelling", [{}, {"as_condition": True}, {"own_sizes": True}, {"penalty": -10000.0}])
@@ -90,6 +54,10 @@ def test_row_lengths_leave_out_only_what_is_masked_and_past_them(row_lengths, co
     [
         (first, {}, [16, 16, 16, 16, 3, 3]),
         (first, {"as_condition": True}, [16, 16, 16, 16, 3, 3]),
+        (POOLINGS["mean"], {}, [16] * 6),
+        (POOLINGS["expanded mean"], {}, [16] * 6),
+        (POOLINGS["max"], {}, [16] * 6),
+        (POOLINGS["zeroed"], {}, [16] * 6),
         (first, {"penalty": -10000.0}, [27, 27, 27, 27, 3, 3]),
         (lambda f, x: f.Gather(x, -1, axis=1), {}, [27, 27, 27, 27, 3, 3]),
         (lambda f, x: f.Slice(x, [-2], [99], [1]), {}, [27, 27, 27, 27, 6, 6]),
@@ -110,6 +78,21 @@ def test_without_the_option_only_what_cannot_show_is_left_out(tail, spelling, ex
 )
 def test_masks_that_are_empty_have_holes_or_broadcast_keep_their_meaning(mask):
     assert_matches_ort(build(first), {"x": normal(2, 4, WIDTH), "mask": np.array(mask, np.float32)})
+
+
+@pytest.mark.parametrize("spelling", [{}, {"penalty": -10000.0}, {"masks_states": True}])
+@pytest.mark.parametrize("options", [{"row_lengths": [9, 2, 5]}, {"skip_padding": True}])
+@pytest.mark.parametrize("pooling", sorted(POOLINGS.keys() - {"none", "smoothed"}))
+def test_a_position_that_is_left_out_reaches_no_result(pooling, options, spelling):
+    proto, feeds = build(POOLINGS[pooling], **spelling), padded(9, 2, 5)
+    assert_close(session(proto).run(None, feeds, whimbrel.RunOptions(**options)), run_ort(proto, feeds), 1e-4)
+
+
+def test_a_position_that_another_mask_pools_is_computed():
+    f = Formula(18)
+    feeds = padded(9, 2, 5) | {"pooled": padded(9, 4, 1)["mask"]}
+    proto = f.model(free_shapes(feeds), masked_mean(f, encoder(f), f.Unsqueeze("pooled", [2])))
+    assert_close(run(proto, feeds, skip_padding=True), run_ort(proto, feeds))
 
 
 def test_an_operand_that_broadcasts_in_a_run_turns_the_selection_off():
@@ -182,4 +165,4 @@ def test_the_tensor_batcher_leaves_out_its_own_padding_through_a_pool():
             await asyncio.gather(*(batcher.run_async(padded(n, length=n)) for n in (2, 3, 9, 4)))
 
     asyncio.run(main())
-    assert rows == [2, 3, 13]
+    assert rows == [5, 13]

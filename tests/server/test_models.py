@@ -183,20 +183,27 @@ def test_a_request_that_passes_a_limit_inside_a_batch_does_not_fail_its_neighbou
         assert "10000" in finish(long).error(400)
 
 
-def test_rows_of_different_lengths_share_a_batch_only_with_pad(tmp_path):
-    file = put(tmp_path / "m.onnx", lookup())
-    with Server(file, "--max-batch-rows=2", *PATIENT) as server:
-        waiting = [server.start("m", lookup_body(ids)) for ids in ([1], [1, 2])]
-        until(lambda: server.load("m") == (0, 2))
-        run_lookups(server, [3], [3, 4])
-        assert [len(finish(each).data) for each in waiting] == [4, 8]
-    with Server(file, "--max-batch-rows=2", "--pad", "ids=9", "--pad", "mask=0", "--max-padding=9", *PATIENT) as server:
-        # The batcher learns from two lengths which axes of the outputs to cut.
-        run_lookups(server, [1], [2])
-        run_lookups(server, [1, 2], [3, 4])
+@pytest.mark.parametrize("pads", [(), ("--pad", "ids=9", "--pad", "mask=0")])
+def test_rows_of_different_lengths_share_a_batch_where_the_graph_proves_it_right(tmp_path, pads):
+    with Server(put(tmp_path / "m.onnx", lookup()), "--max-batch-rows=2", *pads, "--max-padding=9", *PATIENT) as server:
         short, long = run_lookups(server, [1], [2, 3, 4])
         assert (short.data, long.data) == (TABLE[1].tolist(), TABLE[2:5].ravel().tolist())
-        assert server.statistics("m")["execution_count"] == 3
+        assert server.statistics("m")["execution_count"] == 1
+        assert server.get("/v2/models/m/config").json["parameters"]["batching"] == {"string_value": "pad"}
+
+
+def test_batching_that_the_graph_proves_wrong_is_refused(tmp_path):
+    last = parse("g (float[n, m] x) => (float[n] y) { y = Gather<axis = 1>(x, i) }", i=np.array(-1))
+    file = put(tmp_path / "m.onnx", last)
+    assert "cannot be padded, because" in failure_to_start(file, "--max-batch-rows=2", "--pad=x=0")
+    with Server(file, "--max-batch-rows=2", *PATIENT) as server:
+        waiting = [server.start("m", body([row])) for row in ([1], [2, 3], [4], [5, 6])]
+        assert [finish(each).data for each in waiting] == [[1], [3], [4], [6]]
+        assert server.statistics("m")["execution_count"] == 2
+        (event,) = server.events("batching")
+        assert event["mode"] == "stack" and "Gather" in event["message"]
+    centred = parse("g (float[n, m] x) => (float[n, m] y) { t = ReduceMean(x) y = Sub(x, t) }")
+    assert "cannot be stacked, because" in failure_to_start(put(file, centred), "--max-batch-rows=2")
 
 
 def test_each_instance_runs_a_batch_of_its_own(tmp_path):

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <fstream>
+#include <latch>
 
 #include "onnx_writer.h"
 #include "serving/staging.h"
@@ -40,10 +41,6 @@ TEST(TensorBatcher, ItPadsStacksSplitsAndUnpadsAndABadRequestFailsAlone) {
     results.second.wait();
     return results;
   };
-  // The first two lengths run apart, which shows how the outputs follow them.
-  pair(ids({0}), ids({0, 1}));
-  EXPECT_EQ(seen.size(), 2);
-
   auto good = pair(ids({2}), ids({1, 0, 2}));
   EXPECT_EQ(seen, (std::vector<std::vector<int64_t>>{{2, 3, 3, 1, 0, 2}}));
   EXPECT_EQ(values_of<float>(good.first.get()[0]), (std::vector<float>{12}));
@@ -52,6 +49,30 @@ TEST(TensorBatcher, ItPadsStacksSplitsAndUnpadsAndABadRequestFailsAlone) {
   auto mixed = pair(ids({99}), ids({1, 1}));
   expect_failure(ErrorCode::InvalidArgument, "99", mixed.first);
   EXPECT_EQ(values_of<float>(mixed.second.get()[0]), (std::vector<float>{11, 11}));
+}
+
+TEST(TensorBatcher, ACallerThatHasCancelledMayFreeWhatItLent) {
+  const Session session = Session::from_bytes(bytes(lookup()));
+  std::latch started(1);
+  std::latch freed(1);
+  std::vector<int64_t> seen;
+  const auto execute = [&](const Inputs& inputs, auto) {
+    started.count_down();
+    freed.wait();
+    seen = values_of<int64_t>(inputs[0].second);
+    return session.run(inputs);
+  };
+  TensorBatcher batcher(session, {.batching = {.max_rows = 1}, .execute = execute});
+  std::vector<int64_t> lent{2, 1};
+  std::stop_source stop;
+  auto result = batcher.submit({{"ids", Tensor::view(ElementType::Int64, {1, 2}, lent.data())}}, {stop.get_token()});
+  started.wait();
+  stop.request_stop();
+  expect_failure(ErrorCode::Cancelled, "", result);
+  std::ranges::fill(lent, 0);
+  freed.count_down();
+  batcher.close();
+  EXPECT_EQ(seen, (std::vector<int64_t>{2, 1}));
 }
 
 TEST(SessionPool, TheHookFollowsTheBaselineAndARebuildIgnoresAChangedFile) {

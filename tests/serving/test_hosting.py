@@ -198,17 +198,6 @@ def test_a_tensor_batcher_in_front_of_a_pool_gives_unbatched_results_and_spares_
         np.testing.assert_array_equal(result[0], TABLE[None, row])
 
 
-def test_a_tensor_batcher_warns_when_results_would_depend_on_neighbours(recwarn):
-    f = graphs.Formula()
-    codes, scale, zero = f.DynamicQuantizeLinear("x", outputs=3)
-    product = f.Cast(f.MatMulInteger(codes, np.ones((4, 4), np.int8), zero), to=1)
-    model = f.model({"x": (np.float32, [None, 4])}, f.Mul(product, f.Mul(scale, 0.5)))
-    TensorBatcher(graphs.session(model, per_row_quantization=True)).close()
-    assert not recwarn
-    with pytest.warns(UserWarning, match="neighbours"):
-        TensorBatcher(graphs.session(model)).close()
-
-
 @pytest.mark.parametrize("option", [{"queue_capacity": 0}, {"max_rows": "many"}, {"max_wait": float("nan")}])
 def test_a_batcher_names_an_impossible_option(option):
     with pytest.raises(whimbrel.InvalidArgument, match=next(iter(option))):

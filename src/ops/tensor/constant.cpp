@@ -5,17 +5,16 @@ namespace whimbrel {
 namespace {
 
 template <class T>
-void read_scalar_and_list(Attributes& attributes, const std::string& name, std::vector<Tensor>& values) {
-  if (const auto scalar = attributes.find<T>(name)) values.push_back(Tensor::from<T>({}, {*scalar}));
-  if (const auto list = attributes.find<std::vector<T>>(name + "s")) {
-    values.push_back(Tensor::from({static_cast<int64_t>(list->size())}, *list));
-  }
+void read_scalar_and_list(Attributes& attributes, const std::string& name, std::vector<ConstantPtr>& values) {
+  const auto add = [&](Tensor tensor) { values.push_back(std::make_shared<Constant>(std::move(tensor))); };
+  if (const auto scalar = attributes.find<T>(name)) add(Tensor::from<T>({}, {*scalar}));
+  if (const auto list = attributes.find<std::vector<T>>(name + "s")) add(Tensor::from({std::ssize(*list)}, *list));
 }
 
 std::vector<Edge*> expand_constant(Attributes& attributes, const std::vector<Edge*>& /*inputs*/, Builder& graph) {
-  std::vector<Tensor> values;
+  std::vector<ConstantPtr> values;
   for (const char* name : {"value", "sparse_value"}) {
-    if (const auto tensor = attributes.find<Tensor>(name)) values.push_back(*tensor);
+    if (const auto constant = attributes.find<ConstantPtr>(name)) values.push_back(*constant);
   }
   read_scalar_and_list<float>(attributes, "value_float", values);
   read_scalar_and_list<int64_t>(attributes, "value_int", values);

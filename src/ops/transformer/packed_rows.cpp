@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/vector/convert.h"
 #include "ops/registry.h"
 #include "ops/transformer/row_ranges.h"
 
@@ -51,20 +52,24 @@ class SlicedRows final : public RowChoice {
 // Each item up to the last key that an attention mask [batch, heads, queries, keys] leaves any query. The mask is a
 // float to add, or a condition whose other keys get `fill`.
 //
-// If the graph reads only first positions, and the mask is so low that the keys have no weight, nothing can tell that
-// the padding was left out. Otherwise it takes skip_padding, or the rows' lengths.
+// Nothing is left out if the rest of the graph may read it, nor where a guard does not hide it: the last inputs are
+// masks, each of which hides the positions where it has its entry of `guard_values`. If no output has the padding
+// either, and the attention's mask is so low that the keys have no weight, nothing can tell that it was left out.
+// Otherwise it takes skip_padding, or the rows' lengths.
 class UnpaddedRows final : public RowChoice {
  public:
   explicit UnpaddedRows(Attributes& attributes)
       : fill_(attributes.require<float>("fill")),
         inverts_(attributes.require<bool>("invert_keep")),
-        padding_is_unread_(attributes.get("padding_is_unread", false)) {}
+        padding_is_read_(attributes.require<bool>("padding_is_read")),
+        padding_is_returned_(attributes.require<bool>("padding_is_returned")),
+        guard_values_(attributes.require<Floats>("guard_values")) {}
 
   void run(Call& io) const override {
     const Tensor& mask = io.input(0);
     const int64_t batch = mask.shape()[0];
     const int64_t length = mask.shape()[3];
-    if (mask.size() == 0 || !all_start_with(io, 1, batch, length) ||
+    if (padding_is_read_ || mask.size() == 0 || !all_start_with(io, 1, batch, length) ||
         (mask.shape()[2] != 1 && mask.shape()[2] != length))
       return RowRanges::write_all(io);
     const bool asked = io.context().skip_padding;
@@ -78,7 +83,10 @@ class UnpaddedRows final : public RowChoice {
       int64_t end = asked || has_lengths ? kept_keys(mask, item, false) : length;
       if (has_lengths) end = std::max(end, lengths[item]);
       if (end == 0) end = length;
-      if (padding_is_unread_ && !asked) end = std::min(end, kept_keys(mask, item, true));
+      if (!padding_is_returned_ && !asked) end = std::min(end, kept_keys(mask, item, true));
+      for (size_t i = 0; i < guard_values_.size() && end < length; ++i)
+        end = unhidden_end(io.input(io.inputs() - static_cast<int>(guard_values_.size() - i)), guard_values_[i], item,
+                           end);
       ranges[2 * item + 1] = end;
       leaves_out = leaves_out || end < length;
     }
@@ -86,6 +94,18 @@ class UnpaddedRows final : public RowChoice {
   }
 
  private:
+  // One past the last position of the item that a guard does not hide, and at least `least`.
+  static int64_t unhidden_end(const Tensor& guard, float hidden, int64_t item, int64_t least) {
+    const int64_t length = guard.shape()[1];
+    const int64_t width = guard.size() / (guard.shape()[0] * length);
+    std::vector<double> tail((length - least) * width);
+    const auto* start =
+        static_cast<const std::byte*>(guard.raw_data()) + (item * length + least) * width * element_size(guard.type());
+    cpu::convert_serially(start, guard.type(), tail.data(), ElementType::Float64, std::ssize(tail));
+    const auto last = std::find_if(tail.rbegin(), tail.rend(), [&](double value) { return value != hidden; });
+    return last == tail.rend() ? least : least + (tail.rend() - last - 1) / width + 1;
+  }
+
   // One past the last key that any query of the item keeps. With `must_prove`, the others have no weight for certain.
   int64_t kept_keys(const Tensor& mask, int64_t item, bool must_prove) const {
     // Older exports mask with -10000, which a score could in principle outweigh.
@@ -110,7 +130,9 @@ class UnpaddedRows final : public RowChoice {
 
   float fill_;
   bool inverts_;
-  bool padding_is_unread_;
+  bool padding_is_read_;
+  bool padding_is_returned_;
+  Floats guard_values_;
 };
 
 // From the plain form to the packed one, or back. What was left out repeats the nearest row: a model may divide by a

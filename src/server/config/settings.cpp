@@ -75,7 +75,7 @@ std::vector<Setting> settings_of(ModelSettings& model) {
       {"max_batch_tokens", &model.max_batch_tokens, "A batch's rows times its longest row", 1},
       {"max_wait_ms", &model.max_wait_ms, "How long a batch that is not full waits", 0, 1000 * kDay},
       {"max_padding", &model.max_padding, "The share that padding may add to a batch"},
-      {"pad", &model.pad, "Let rows of different lengths share a batch, and fill this input with this number"},
+      {"pad", &model.pad, "Fill this input with this number, and pad even where the graph does not prove it right"},
   };
 }
 

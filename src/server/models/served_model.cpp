@@ -1,7 +1,6 @@
 #include "server/models/served_model.h"
 
 #include "server/log.h"
-#include "whimbrel/tensor_batcher.h"
 
 namespace whimbrel::server {
 namespace {
@@ -51,7 +50,11 @@ BatcherOptions batcher_options(const ModelSettings& settings) {
           .max_tokens = settings.max_batch_tokens,
           .max_wait = std::chrono::duration_cast<std::chrono::nanoseconds>(wait),
           .queue_capacity = (settings.queue_capacity + settings.instances - 1) / settings.instances,
-          .max_padding = settings.pad.empty() ? std::nullopt : std::optional(settings.max_padding)};
+          .max_padding = settings.max_padding};
+}
+
+int64_t rows_of(const Inputs& inputs) {
+  return inputs.empty() || inputs[0].second.tensor().rank() == 0 ? 1 : inputs[0].second.tensor().shape()[0];
 }
 
 }  // namespace
@@ -97,16 +100,13 @@ ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers,
                   execute(*static_cast<Session*>(instance), *static_cast<Run*>(run.get()), std::move(stop)));
             },
             pool_options(source_.settings)) {
-  const auto warn = [&](std::string_view event, std::string_view message) {
-    log(Level::Warning, event, {{"model", name_}, {"version", version_}, {"message", message}});
-  };
-  for (const std::string& output : signature_.left_out)
-    warn("output_left_out", fmt::format("the protocol cannot carry output '{}'", output));
-  if (source_.settings.max_batch_rows == 0) return;
-  signature_.check_batchable();
-  if (weights_.mixes_rows())
-    warn("rows_mix", "the model is dynamically quantized, so a result depends on its batch; see per_row_quantization");
-  while (std::ssize(lanes_) < source_.settings.instances) add_lane();
+  for (const std::string& output : signature_.left_out) {
+    log(Level::Warning, "output_left_out",
+        {{"model", name_},
+         {"version", version_},
+         {"message", fmt::format("the protocol cannot carry output '{}'", output)}});
+  }
+  if (source_.settings.max_batch_rows > 0) start_batching();
 }
 
 Session ServedModel::build_instance(const InstanceContext& context, const std::stop_token& stop) {
@@ -138,18 +138,33 @@ Session ServedModel::build_instance(const InstanceContext& context, const std::s
   return instance;
 }
 
-void ServedModel::add_lane() {
+void ServedModel::start_batching() {
+  signature_.check_batchable();
+  const ModelSettings& settings = source_.settings;
   const auto on_pool = [this](const Inputs& inputs, const RunOptions& options) {
-    const auto run = std::make_shared<Run>(
-        Run{.inputs = &inputs, .rows = inputs[0].second.tensor().shape()[0], .row_lengths = options.row_lengths});
+    const auto run =
+        std::make_shared<Run>(Run{.inputs = &inputs, .rows = rows_of(inputs), .row_lengths = options.row_lengths});
     return pool_.run(run, {.stop_token = options.stop_token}, WhenFull::Block).take<Values>();
   };
-  auto run_batch = detail::tensor_batch_function(weights_, {.pad_values = source_.settings.pad, .execute = on_pool});
-  const auto timed = [run_batch](const std::vector<detail::Payload>& jobs, std::stop_token stop) {
+  const detail::TensorBatching& batching = batching_.emplace(
+      weights_, TensorBatcherOptions{batcher_options(settings), settings.pad, on_pool,
+                                     settings.max_batch_rows > 1 ? BatchMode::Stack : BatchMode::Apart});
+  const BatchingDiagnostics decision = batching.diagnostics();
+  log(decision.mode == BatchMode::Apart ? Level::Warning : Level::Info, "batching",
+      {{"model", name_},
+       {"version", version_},
+       {"mode", to_string(decision.mode)},
+       {"proof", decision.is_proven ? "graph" : "spot checks"},
+       {"message", decision.reason}});
+  while (std::ssize(lanes_) < settings.instances) add_lane(batching);
+}
+
+void ServedModel::add_lane(const detail::TensorBatching& batching) {
+  const auto timed = [batching](const std::vector<detail::Payload>& jobs, const std::stop_token& stop) {
     std::vector<detail::Payload> items;
     for (const detail::Payload& job : jobs) items.push_back(std::move(static_cast<Job*>(job.get())->item));
     const TimePoint started = now();
-    std::vector<detail::Outcome> outcomes = run_batch(std::move(items), std::move(stop));
+    std::vector<detail::Outcome> outcomes = batching(items, stop);
     for (const detail::Payload& job : jobs) {
       static_cast<Job*>(job.get())->run.started = started;
       static_cast<Job*>(job.get())->run.ended = now();
@@ -191,23 +206,21 @@ void ServedModel::submit(const std::shared_ptr<Job>& job) {
   RequestOptions options{.stop_token = job->exchange->stop_token};
   if (job->request.timeout) options.deadline = job->exchange->arrived + *job->request.timeout;
   job->queued = now();
-  if (batches() && submit_to_batcher(job, options)) return;
+  if (batching_ && submit_to_batcher(*batching_, job, options)) return;
+  if (batching_) job->run.rows = rows_of(job->request.inputs);
   job->run.inputs = &job->request.inputs;
   for (const size_t place : job->chosen) job->run.outputs.push_back(signature_.outputs[place].name);
   pool_.submit({job, &job->run}, options, WhenFull::Refuse,
                [this, job](const detail::Outcome& outcome) { on_outcome(job, outcome); });
 }
 
-bool ServedModel::submit_to_batcher(const std::shared_ptr<Job>& job, const RequestOptions& options) {
-  detail::BatchItem item;
-  try {
-    item = detail::tensor_batch_item(weights_, job->request.inputs);
-  } catch (const Error&) {
-    // It has no rows, or inputs of different lengths, so it runs alone.
-    return false;
-  }
-  // Only the owner knows whether the model ignores padding.
-  if (source_.settings.pad.empty()) item.group += fmt::format("/{}", item.length);
+bool ServedModel::submit_to_batcher(const detail::TensorBatching& batching, const std::shared_ptr<Job>& job,
+                                    const RequestOptions& options) {
+  // The request owns its tensors, so cancelling needs no copy.
+  detail::BatchItem item = batching.item(job->request.inputs, {});
+  if (item.group.empty()) return false;
+  // Requests that cannot share a run do not wait for each other.
+  if (batching.diagnostics().mode != BatchMode::Pad) item.group += fmt::format("/{}", item.length);
   job->run.rows = item.rows;
   job->item = std::exchange(item.payload, job);
   job->lane =
@@ -300,6 +313,10 @@ void ServedModel::finish(Job& job, const Refusal* refusal) {
 Statistics ServedModel::statistics() const {
   const std::lock_guard lock(mutex_);
   return statistics_;
+}
+
+std::optional<BatchingDiagnostics> ServedModel::batching() const {
+  return batching_ ? std::optional(batching_->diagnostics()) : std::nullopt;
 }
 
 int64_t ServedModel::queued() const {

@@ -10,7 +10,7 @@
 #include "server/models/statistics.h"
 #include "server/workers.h"
 #include "whimbrel/instance_pool.h"
-#include "whimbrel/micro_batcher.h"
+#include "whimbrel/tensor_batcher.h"
 
 namespace whimbrel::server {
 
@@ -31,6 +31,8 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
 
   Statistics statistics() const;
   PoolDiagnostics diagnostics() const { return pool_.diagnostics(); }
+  /// Empty if batching is off.
+  std::optional<BatchingDiagnostics> batching() const;
   /// The requests that wait, in the batchers and in the pool.
   int64_t queued() const;
 
@@ -46,10 +48,12 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   };
 
   Session build_instance(const InstanceContext& context, const std::stop_token& stop);
-  void add_lane();
+  void start_batching();
+  void add_lane(const detail::TensorBatching& batching);
   std::vector<Value> execute(const Session& instance, Run& run, std::stop_token stop);
   void submit(const std::shared_ptr<Job>& job);
-  bool submit_to_batcher(const std::shared_ptr<Job>& job, const RequestOptions& options);
+  bool submit_to_batcher(const detail::TensorBatching& batching, const std::shared_ptr<Job>& job,
+                         const RequestOptions& options);
   void on_outcome(const std::shared_ptr<Job>& job, const detail::Outcome& outcome);
   void reply(Job& job);
   void fail(Job& job, const std::exception_ptr& failure);
@@ -66,6 +70,7 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   mutable std::mutex mutex_;
   Statistics statistics_;
   detail::Pool pool_;
+  std::optional<detail::TensorBatching> batching_;
   std::deque<Lane> lanes_;
 };
 
