@@ -6,6 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import whimbrel
+from whimbrel._check.difference import scales
 
 OPSET = 21
 DOMAINS = {"com.microsoft": 1, "ai.onnx.ml": 3}
@@ -91,7 +92,7 @@ def run_op(op, *arrays, **arguments):
 
 
 def assert_close(actual, expected, tolerance=1e-5):
-    """Equal types and shapes, and floats within `tolerance` of the largest expected magnitude. Lists go by item."""
+    """Equal types and shapes, and each float within `tolerance` of its own scale. Lists go by item."""
     if isinstance(expected, list):
         assert len(actual) == len(expected)
         for pair in zip(actual, expected, strict=True):
@@ -100,8 +101,9 @@ def assert_close(actual, expected, tolerance=1e-5):
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind == "f":
-        largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest)
+        with np.errstate(invalid="ignore"):
+            is_close = np.abs(actual.astype(np.float64) - expected) <= tolerance * scales(expected, smallest=0)
+        np.testing.assert_array_equal(np.where(is_close & np.isfinite(expected), expected, actual), expected)
     else:
         np.testing.assert_array_equal(actual, expected)
 

@@ -5,11 +5,12 @@ import functools
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import whimbrel
 from graphs import assert_close, run
-from small_models import BUILD
+from small_models import BUILD, identity
 
 VULKAN = "VulkanExecutionProvider"
 CPU = "CPUExecutionProvider"
@@ -23,7 +24,11 @@ LAYERS = {
 
 @functools.cache
 def has_vulkan():
-    return VULKAN in whimbrel.get_available_providers()
+    """A software device counts, although it is not listed."""
+    try:
+        return bool(on_vulkan(identity(np.float32)))
+    except whimbrel.ProviderUnavailable:
+        return False
 
 
 @pytest.fixture(autouse=True)

@@ -57,14 +57,35 @@ class WHIMBREL_API KernelCall {
 /// node's name; any other exception reaches the caller unchanged.
 using Kernel = std::function<std::vector<Value>(KernelCall&)>;
 
+/// Any function from a node to its kernel. Unlike a std::function, it can tell that another is a copy of it.
+class KernelFactory {
+ public:
+  using Function = std::function<Kernel(const KernelNode&)>;
+
+  KernelFactory() = default;
+  template <class F, class = std::enable_if_t<std::conjunction_v<std::negation<std::is_same<F, KernelFactory>>,
+                                                                 std::is_convertible<F, Function>>>>
+  KernelFactory(F function) : function_(std::make_shared<const Function>(std::move(function))) {}  // NOLINT: implicit
+  explicit KernelFactory(std::shared_ptr<const Function> function) : function_(std::move(function)) {}
+
+  Kernel operator()(const KernelNode& node) const { return (*function_)(node); }
+  explicit operator bool() const { return function_ && *function_; }
+  bool operator==(const KernelFactory&) const = default;
+
+ private:
+  std::shared_ptr<const Function> function_;
+};
+
 /// An operator of the caller's. It takes the place of any that the engine has under that domain and type.
 struct CustomOperator {
   std::string domain;
   std::string type;
   /// Called at load, for each node.
-  std::function<Kernel(const KernelNode&)> make;
+  KernelFactory make;
   /// Optional, and checked in each run. The nodes after it can be optimised only if they know these.
   std::vector<ElementType> output_types = {};
+
+  bool operator==(const CustomOperator&) const = default;
 };
 
 }  // namespace whimbrel

@@ -22,6 +22,8 @@ struct Limits {
   std::int64_t max_loop_iterations = kNone;
   /// Nodes executed in one run.
   std::int64_t max_steps = kNone;
+  /// Of external data files without a pin. A model may name any file beside it, and return its bytes.
+  std::int64_t max_unpinned_bytes = kNone;
 
   bool operator==(const Limits&) const = default;
 
@@ -34,7 +36,8 @@ struct Limits {
             .max_tensor_elements = std::int64_t{128} << 20,
             .max_live_bytes = std::int64_t{512} << 20,
             .max_loop_iterations = 10'000,
-            .max_steps = 1'000'000};
+            .max_steps = 1'000'000,
+            .max_unpinned_bytes = 0};
   }
 };
 

@@ -43,6 +43,12 @@ struct ModelInfo {
   std::vector<ValueInfo> values;
 };
 
+/// What to pin: SessionOptions::expected_sha256 and expected_external_sha256.
+struct ModelDigests {
+  std::string sha256;
+  std::map<std::string, std::string> external_sha256;
+};
+
 struct InspectOptions {
   bool infer_shapes = false;
   Limits limits = {};

@@ -33,8 +33,8 @@ enum class Precision {
 };
 
 enum class LoadMode {
-  Default,       ///< Maps the files while loading. They may be overwritten afterwards.
-  Copy,          ///< Reads them into memory first, so they may change even during the load.
+  Default,       ///< Reads each weight as it is packed. A file that changes meanwhile is an IntegrityError.
+  Copy,          ///< Reads the files into memory first.
   Mapped,        ///< Weights that need no packing stay in the mapping. The files must not change while it is open.
   MetadataOnly,  ///< Reads no weights. The session describes the model, but cannot run it.
 };
@@ -70,8 +70,8 @@ struct SessionOptions {
   /// Dynamically quantized matrix products take a range for each row and not for the whole tensor, so that a row's
   /// result does not depend on the others in its batch.
   bool per_row_quantization = false;
-  /// Leaves out the positions at the end of a sequence that its attention mask rules out. Values there are then
-  /// unspecified, in the outputs and for any node that reads them without a mask.
+  /// Leaves out the positions at the end of a sequence that its attention mask rules out, unless the graph reads them.
+  /// The outputs' values at those positions are then unspecified.
   bool skip_padding = false;
   /// Keeps the unoptimised weights in memory. A run that asks for a value between nodes needs them, and otherwise reads
   /// the model again, which fails if the file has been overwritten or the bytes had no owner.
@@ -100,12 +100,20 @@ struct SessionOptions {
 
   /// In hex of either case. The model is then loaded in copy mode, and other bytes are an IntegrityError.
   std::string expected_sha256 = {};
-  /// The same for external data, by the location that the model gives. If it has any, it must have them all.
+  /// The same for external data, by the location that the model gives. Pins must cover all of a model's files, or none.
   std::map<std::string, std::string> expected_external_sha256 = {};
   /// Puts the model's digest in the diagnostics. It is computed beside the load.
   bool compute_sha256 = true;
   /// Puts the nodes that each provider executed in the first run in the diagnostics.
   bool capture_placement = false;
+  /// Where external data is looked up, in place of the model's folder. With it, a model from bytes may have some.
+  std::string external_data_folder = {};
+  /// Every node treats denormal numbers as zero, as with ONNX Runtime's session.set_denormal_as_zero.
+  bool flush_denormals = false;
+
+  /// Each of these ends the load with Cancelled, as those of RunOptions end a run. The session keeps neither.
+  std::stop_token stop_token = {};
+  std::function<bool()> interrupted = nullptr;
 };
 
 struct RunOptions {

@@ -62,6 +62,12 @@ class WHIMBREL_API Session {
   /// Computes every node output of the main graph, by name.
   std::map<std::string, Value> run_keeping_all(const Inputs& inputs, const RunOptions& options = {}) const;
 
+  /// Of the files that it was loaded from. Unless they were pinned it reads them again, and throws IntegrityError if
+  /// they have changed.
+  ModelDigests digests() const;
+  /// The paths of those files, the model's first. With LoadMode::MetadataOnly, the external ones need not exist.
+  std::vector<std::filesystem::path> files() const;
+
   /// A JSON object of versions, providers, threads, memory settings, and the model's source, digest and signature.
   std::string diagnostics() const;
 
@@ -81,7 +87,7 @@ class WHIMBREL_API Session {
 WHIMBREL_API std::vector<Value> run_model(const std::filesystem::path& path, const Inputs& inputs,
                                           const SessionOptions& options = {});
 
-/// The execution providers that can be used here, the CPU first.
+/// The execution providers that can be used here, the best first and the CPU last. A software device does not count.
 WHIMBREL_API std::vector<std::string> available_providers();
 
 /// Process-wide: with false, no session calls malloc_trim, whatever its options say.

@@ -102,6 +102,10 @@ typedef struct whimbrel_session_options {
   int32_t strict_limits;
   /* "fp32" or "bf16". */
   const char* precision;
+  /* The pins of the external data, each as "LOCATION=HEX", with a null after the last. */
+  const char* const* expected_external_sha256;
+  /* Ends the load with WHIMBREL_CANCELLED. */
+  const whimbrel_stop* stop;
 } whimbrel_session_options;
 
 typedef struct whimbrel_run_options {

@@ -1,5 +1,6 @@
 #include "errors.h"
 
+#include "gil.h"
 #include "values.h"
 #include "whimbrel/error.h"
 
@@ -42,7 +43,7 @@ nb::object exception_to_python(const std::exception_ptr& thrown) {
   } catch (const RaisedInPython& error) {
     return nb::borrow(error.exception.get());
   } catch (const Error& error) {
-    return error_class(to_string(error.code()))(text_to_python(error.what()));
+    return call_python(error_class(to_string(error.code())), text_to_python(error.what()));
   } catch (const std::bad_alloc&) {
     return nb::handle(PyExc_MemoryError)();
   } catch (const std::exception& error) {
@@ -51,9 +52,9 @@ nb::object exception_to_python(const std::exception_ptr& thrown) {
 }
 
 std::function<bool()> SignalWatch::check() {
-  if (nb::cast<uint64_t>(main_thread().attr("ident")) != PyThread_get_thread_ident()) return nullptr;
+  if (nb::cast<uint64_t>(call_python(main_thread).attr("ident")) != PyThread_get_thread_ident()) return nullptr;
   return [this] {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     if (PyErr_CheckSignals() != 0) raised_.emplace();
     return raised_.has_value();
   };

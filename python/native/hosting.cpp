@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "errors.h"
+#include "gil.h"
 #include "options.h"
 #include "values.h"
 #include "whimbrel/error.h"
@@ -27,7 +28,7 @@ using ToPython = nb::object (*)(const void*);
 /// From any of the engine's threads.
 template <class Body>
 auto in_python(const Body& body) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   try {
     return body();
   } catch (const nb::python_error& error) {
@@ -51,13 +52,15 @@ class Host {
  public:
   template <class... Arguments>
   explicit Host(ToPython result, Arguments... arguments) : result_(result) {
-    const nb::gil_scoped_release released;
-    core_.emplace(std::move(arguments)...);
+    const WithoutGil released;
+    core_ = std::make_unique<Core>(std::move(arguments)...);
   }
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
   ~Host() {
-    const nb::gil_scoped_release released;
+    // Its threads may be asleep for ever, so it is left as it is.
+    if (is_shutting_down()) static_cast<void>(core_.release());
+    const WithoutGil released;
     core_.reset();
   }
 
@@ -72,7 +75,7 @@ class Host {
     detail::Completion completion = done.is_none() ? nullptr : completion_for(share(done));
     Outcome outcome;
     {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       if (completion) {
         core_->submit(std::move(request), options, static_cast<WhenFull>(when_full), std::move(completion));
       } else {
@@ -85,18 +88,19 @@ class Host {
   }
 
   void close() {
-    const nb::gil_scoped_release released;
+    if (is_shutting_down()) return;
+    const WithoutGil released;
     core_->close();
   }
 
  private:
   detail::Completion completion_for(const std::shared_ptr<PyObject>& done) const {
     return [done, result = result_](const Outcome& outcome) {
-      const nb::gil_scoped_acquire gil;
+      const WithGil gil;
       const nb::handle call(done.get());
       try {
-        outcome.error ? call(nb::none(), exception_to_python(outcome.error))
-                      : call(result(outcome.value.get()), nb::none());
+        outcome.error ? call_python(call, nb::none(), exception_to_python(outcome.error))
+                      : call_python(call, result(outcome.value.get()), nb::none());
       } catch (nb::python_error& error) {
         error.discard_as_unraisable(call);
       }
@@ -104,7 +108,7 @@ class Host {
   }
 
   ToPython result_;
-  std::optional<Core> core_;
+  std::unique_ptr<Core> core_;
 };
 
 using BatcherHost = Host<detail::Batcher>;
@@ -132,7 +136,7 @@ BatcherHost* object_batcher(nb::handle function, nb::handle options) {
     return in_python([&] {
       std::vector<Outcome> outcomes;
       const nb::list objects = list_of(items, [](const Payload& item) { return object_of(item.get()); });
-      for (const nb::handle result : nb::handle(call.get())(objects, Stop{stop})) outcomes.push_back({share(result)});
+      for (const nb::handle result : call_python(call.get(), objects, Stop{stop})) outcomes.push_back({share(result)});
       return outcomes;
     });
   };
@@ -149,7 +153,7 @@ TensorHost* tensor_batcher(const Session& session, nb::handle options, const nb:
         nb::dict feeds;
         for (const auto& [name, value] : inputs) feeds[text_to_python(name)] = value_to_python(value);
         const nb::list lengths = list_of(run.row_lengths, [](int64_t length) { return nb::int_(length); });
-        const nb::object outputs = nb::handle(call.get())(feeds, Stop{run.stop_token}, lengths);
+        const nb::object outputs = call_python(call.get(), feeds, Stop{run.stop_token}, lengths);
         if (nb::isinstance<nb::str>(outputs)) throw Error(ErrorCode::InvalidArgument, text_from_python(outputs));
         return value_from_python(outputs).take_items();
       });
@@ -163,12 +167,12 @@ PoolHost* open_pool(nb::handle factory, nb::handle destroy, nb::handle executor,
   const auto build = [make = share(factory), dispose = share(destroy)](const InstanceContext& context,
                                                                        const std::stop_token& stop) {
     const auto instance = in_python(
-        [&] { return share(nb::handle(make.get())(context.index, context.generation, context.threads, Stop{stop})); });
+        [&] { return share(call_python(make.get(), context.index, context.generation, context.threads, Stop{stop})); });
     return Payload(instance.get(), [instance, dispose](PyObject* object) {
-      const nb::gil_scoped_acquire gil;
+      const WithGil gil;
       const nb::error_scope pending_exception;
       try {
-        nb::handle(dispose.get())(nb::handle(object));
+        call_python(dispose.get(), nb::handle(object));
       } catch (nb::python_error& error) {
         error.discard_as_unraisable(object);
       }
@@ -176,11 +180,11 @@ PoolHost* open_pool(nb::handle factory, nb::handle destroy, nb::handle executor,
   };
   const auto execute = [call = share(executor)](void* instance, const Payload& request, const std::stop_token& stop) {
     return in_python(
-        [&] { return share(nb::handle(call.get())(object_of(instance), object_of(request.get()), Stop{stop})); });
+        [&] { return share(call_python(call.get(), object_of(instance), object_of(request.get()), Stop{stop})); });
   };
   const auto classify = [call = share(classifier)](const std::exception_ptr& failure) {
     return in_python(
-        [&] { return static_cast<FailureKind>(nb::cast<int>(nb::handle(call.get())(exception_to_python(failure)))); });
+        [&] { return static_cast<FailureKind>(nb::cast<int>(call_python(call.get(), exception_to_python(failure)))); });
   };
   const PoolOptions settings{
       .instances = field<int>(options, "instances", "a 32-bit integer"),

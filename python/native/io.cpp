@@ -1,5 +1,6 @@
 #include "io.h"
 
+#include "gil.h"
 #include "values.h"
 #include "whimbrel/error.h"
 #include "whimbrel/io.h"
@@ -28,7 +29,7 @@ nb::object save(nb::handle source, nb::handle target, bool external_data, bool o
   const std::string to = text_from_python(target);
   IoTrace trace;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     trace = save_model(from, to, {external_data, optimize, {threads, block_bytes}, limits});
   }
   return text_to_python(to_json(trace));

@@ -1,7 +1,9 @@
 #include "kernels.h"
 
+#include <map>
 #include <thread>
 
+#include "gil.h"
 #include "values.h"
 #include "whimbrel/error.h"
 
@@ -36,28 +38,43 @@ struct AttributeToPython {
 std::vector<Value> values_from_python(nb::handle plain) { return value_from_python(plain).take_items(); }
 
 std::vector<Value> call_kernel(nb::handle kernel, KernelCall& call) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   const nb::object handle = nb::cast(CallHandle{&call});
   struct Expire {
     CallHandle& handle;
     ~Expire() { handle.call = nullptr; }
   } const expire{nb::cast<CallHandle&>(handle)};
-  return values_from_python(kernel(handle, list_of(call.inputs(), value_to_python)));
+  return values_from_python(call_python(kernel, handle, list_of(call.inputs(), value_to_python)));
 }
 
 Kernel make_kernel(nb::handle make, const KernelNode& node) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   nb::dict attributes;
   for (const auto& [name, value] : node.attributes)
     attributes[text_to_python(name)] = std::visit(AttributeToPython(), value);
-  const auto kernel = share(make(text_to_python(node.name), node.opset, node.inputs, node.outputs, attributes));
+  const auto kernel =
+      share(call_python(make, text_to_python(node.name), node.opset, node.inputs, node.outputs, attributes));
   return [kernel](KernelCall& call) { return call_kernel(kernel.get(), call); };
+}
+
+// The same for all sessions with one Python operator, so that they can share a plan. `make` is a method of that
+// operator.
+KernelFactory factory_for(nb::handle make) {
+  static auto& known = *new std::map<const PyObject*, std::weak_ptr<const KernelFactory::Function>>;
+  std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+  auto& entry = known[nb::object(make.attr("__self__")).ptr()];
+  std::shared_ptr<const KernelFactory::Function> function = entry.lock();
+  if (!function) {
+    entry = function = std::make_shared<const KernelFactory::Function>(
+        [held = share(make)](const KernelNode& node) { return make_kernel(held.get(), node); });
+  }
+  return KernelFactory(function);
 }
 
 nb::list run_graph(const CallHandle& self, const PreparedGraph& graph, nb::handle plain) {
   std::vector<Value> values = values_from_python(plain);
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     values = self.get().run(graph, std::move(values));
   }
   return list_of(values, value_to_python);
@@ -66,9 +83,8 @@ nb::list run_graph(const CallHandle& self, const PreparedGraph& graph, nb::handl
 }  // namespace
 
 CustomOperator custom_operator_from_python(nb::handle registration) {
-  CustomOperator custom{
-      text_from_python(registration[0]), text_from_python(registration[1]),
-      [make = share(registration[2])](const KernelNode& node) { return make_kernel(make.get(), node); }};
+  CustomOperator custom{text_from_python(registration[0]), text_from_python(registration[1]),
+                        factory_for(registration[2])};
   for (const nb::handle type : registration[3])
     custom.output_types.push_back(static_cast<ElementType>(nb::cast<int>(type)));
   return custom;

@@ -2,6 +2,7 @@
 
 #include "descriptions.h"
 #include "errors.h"
+#include "gil.h"
 #include "hosting.h"
 #include "io.h"
 #include "kernels.h"
@@ -20,9 +21,31 @@ Session open_session(const nb::bytes& source, bool is_path, nb::handle python_op
   const std::string_view text(source.c_str(), source.size());
   const std::shared_ptr<const void> owner = share(source);
 
-  const nb::gil_scoped_release released;
-  if (is_path) return Session(text, options);
-  return Session::from_bytes(std::as_bytes(std::span(text)), options, owner);
+  SignalWatch signals;
+  options.interrupted = signals.check();
+  std::optional<Session> session;
+  std::exception_ptr failure;
+  try {
+    const WithoutGil released;
+    session = is_path ? Session(text, options) : Session::from_bytes(std::as_bytes(std::span(text)), options, owner);
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  signals.rethrow();
+  if (!session) std::rethrow_exception(failure);
+  return *session;
+}
+
+nb::tuple digests(const Session& session) {
+  ModelDigests found;
+  {
+    const WithoutGil released;
+    found = session.digests();
+  }
+  nb::dict external;
+  for (const auto& [location, digest] : found.external_sha256)
+    external[text_to_python(location)] = text_to_python(digest);
+  return nb::make_tuple(text_to_python(found.sha256), external);
 }
 
 /// Calls `run(inputs, options)` without the GIL. The events reach the caller's list even if the run fails.
@@ -38,7 +61,7 @@ void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) 
   options.interrupted = signals.check();
   std::exception_ptr failure;
   try {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     run(inputs, options);
   } catch (const Error&) {
     failure = std::current_exception();
@@ -69,7 +92,7 @@ void run_into(const Session& session, const nb::list& feeds, const nb::list& pyt
 Session share_session(const Session& session, nb::handle python_options, nb::handle provider) {
   SessionOptions options = session_options_from_python(python_options);
   options.provider = text_from_python(provider);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return session.share(options);
 }
 
@@ -77,7 +100,7 @@ nb::object diagnostics(const Session& session) {
   std::string text;
   {
     // A run may hold the arena's lock while a Python allocator waits for the GIL.
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     text = session.diagnostics();
   }
   return text_to_python(text);
@@ -97,7 +120,7 @@ nb::object inspect(const nb::bytes& path, bool infer_shapes, const Limits& limit
   const std::string file = text_from_python(path);
   ModelInfo info;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     info = inspect_model(file, {.infer_shapes = infer_shapes, .limits = limits});
   }
   return describe(info);
@@ -133,7 +156,8 @@ void bind(nb::module_& module) {
       .def("run_into", run_into, nb::arg("feeds"), nb::arg("buffers"), options)
       .def("share", share_session)
       .def("diagnostics", diagnostics)
-      .def("close", &Session::close, nb::call_guard<nb::gil_scoped_release>())
+      .def("close", &Session::close, nb::call_guard<WithoutGil>())
+      .def("digests", digests)
       .def("mixes_rows", &Session::mixes_rows)
       .def("closed", &Session::closed)
       .def("run_keeping_all", run_keeping_all, nb::arg("feeds"), options);

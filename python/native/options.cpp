@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "gil.h"
 #include "kernels.h"
 #include "values.h"
 #include "whimbrel/error.h"
@@ -12,7 +13,7 @@ namespace nb = nanobind;
 namespace whimbrel::python {
 namespace {
 
-constexpr std::array<std::pair<const char*, int64_t Limits::*>, 8> kLimits{{
+constexpr std::array<std::pair<const char*, int64_t Limits::*>, 9> kLimits{{
     {"max_model_bytes", &Limits::max_model_bytes},
     {"max_nodes", &Limits::max_nodes},
     {"max_nesting", &Limits::max_nesting},
@@ -21,6 +22,7 @@ constexpr std::array<std::pair<const char*, int64_t Limits::*>, 8> kLimits{{
     {"max_live_bytes", &Limits::max_live_bytes},
     {"max_loop_iterations", &Limits::max_loop_iterations},
     {"max_steps", &Limits::max_steps},
+    {"max_unpinned_bytes", &Limits::max_unpinned_bytes},
 }};
 
 /// Calls a Python object's allocate and deallocate, from whichever thread the engine is on.
@@ -29,14 +31,14 @@ class PythonAllocator final : public Allocator {
   explicit PythonAllocator(nb::handle allocator) : allocator_(share(allocator)) {}
 
   void* allocate(size_t bytes, size_t alignment) override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const nb::object address = call("allocate", nb::make_tuple(bytes, alignment));
     if (!nb::isinstance<nb::int_>(address)) return nullptr;
     return PyLong_AsVoidPtr(address.ptr());
   }
 
   void deallocate(void* data, size_t bytes, size_t alignment) noexcept override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const nb::error_scope pending_exception;
     call("deallocate", nb::make_tuple(reinterpret_cast<uintptr_t>(data), bytes, alignment));
   }
@@ -45,7 +47,7 @@ class PythonAllocator final : public Allocator {
   /// A Python exception cannot travel through the engine, so it is printed, and the result is None.
   nb::object call(const char* method, const nb::tuple& arguments) const {
     try {
-      return nb::handle(allocator_.get()).attr(method)(*arguments);
+      return call_with(nb::handle(allocator_.get()).attr(method), arguments);
     } catch (nb::python_error& error) {
       error.discard_as_unraisable(allocator_.get());
       return nb::none();
@@ -80,7 +82,7 @@ Precision precision_from_python(nb::handle name) {
 // Python's monotonic clock need not be the same as C++'s, so only the time that is left carries over.
 std::chrono::steady_clock::time_point deadline_from_python(double deadline) {
   constexpr double kFarAway = 1e9;
-  const double left = deadline - nb::cast<double>(nb::module_::import_("time").attr("monotonic")());
+  const double left = deadline - nb::cast<double>(call_python(nb::module_::import_("time").attr("monotonic")));
   const std::chrono::duration<double> bounded(left > 0 ? std::min(left, kFarAway) : 0);
   return std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(bounded);
 }
@@ -92,7 +94,7 @@ SessionOptions session_options_from_python(nb::handle options) {
   const nb::object allocator = options.attr("allocator");
   std::vector<CustomOperator> custom_operators;
   for (const nb::handle custom : options.attr("custom_operators")) {
-    custom_operators.push_back(custom_operator_from_python(custom.attr("_registration")()));
+    custom_operators.push_back(custom_operator_from_python(call_python(custom.attr("_registration"))));
   }
   SessionOptions result{
       .device_id = field<int>(options, "device_id", "an integer"),
@@ -122,7 +124,9 @@ SessionOptions session_options_from_python(nb::handle options) {
       .io = {field<int>(options, "io_threads", "an integer"), field<int64_t>(options, "io_block_bytes", "an integer")},
       .trace_io = flag(options, "trace_io"),
       .compute_sha256 = flag(options, "compute_sha256"),
-      .capture_placement = flag(options, "capture_placement")};
+      .capture_placement = flag(options, "capture_placement"),
+      .external_data_folder = text_from_python(options.attr("_external_data_folder")),
+      .flush_denormals = flag(options, "_flushes_denormals")};
   if (const nb::object digest = options.attr("expected_sha256"); !digest.is_none()) {
     result.expected_sha256 = text_from_python(digest);
     // An unset variable in the caller's configuration must not turn the check off.
@@ -180,13 +184,13 @@ void bind_options(nb::module_& module) {
              child.link_to_parent.reset(
                  new Link(self.token, [source = child.source] { std::stop_source(source).request_stop(); }),
                  [](const Link* link) {
-                   const nb::gil_scoped_release released;
+                   const WithoutGil released;
                    delete link;
                  });
              return child;
            })
       .def(
-          "request_stop", [](Stop& self) { self.source.request_stop(); }, nb::call_guard<nb::gil_scoped_release>())
+          "request_stop", [](Stop& self) { self.source.request_stop(); }, nb::call_guard<WithoutGil>())
       .def("stop_requested", [](const Stop& self) { return self.token.stop_requested(); });
 }
 

@@ -1,4 +1,5 @@
 #include "values.h"
+#include "gil.h"
 
 #include <nanobind/ndarray.h>
 
@@ -146,7 +147,7 @@ nb::dict map_to_python(const Tensor& keys, const Tensor& values) {
 
 std::shared_ptr<PyObject> share(nb::handle object) {
   return {object.inc_ref().ptr(), [](PyObject* shared) {
-            const nb::gil_scoped_acquire gil;
+            const WithGil gil;
             Py_DECREF(shared);
           }};
 }

@@ -1,10 +1,11 @@
 """Runs a Python program with Whimbrel standing in for ONNX Runtime."""
 
-import runpy
+import os
 import sys
 from pathlib import Path
 
-from whimbrel import _command, install_as_onnxruntime
+from whimbrel import _command
+from whimbrel._stand_in import FOLDER, export_path
 
 USAGE = """\
 usage: python -m whimbrel SCRIPT [ARGUMENTS]      runs a script, in which `import onnxruntime` gives Whimbrel
@@ -13,26 +14,29 @@ usage: python -m whimbrel SCRIPT [ARGUMENTS]      runs a script, in which `impor
 MISUSED = 2
 
 
+def _launch() -> None:
+    """Starts the interpreter anew, with its own options, on `launch.py`."""
+    export_path()
+    # What comes before the arguments ends in "-m whimbrel", where the m may be joined to either neighbour.
+    *options, last = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    flags = (options.pop() if last == "whimbrel" else last.removesuffix("whimbrel")).removesuffix("m")
+    options += [flags] if flags != "-" else []
+    os.execv(sys.executable, [sys.executable, *options, str(Path(FOLDER) / "launch.py"), *sys.argv[1:]])
+
+
 def main() -> int:
     match sys.argv[1:]:
         case ["-h" | "--help", *_]:
             print(USAGE)
         case ["check", *_]:
             _command.main()
-        case ["-m", module, *arguments]:
-            sys.argv = [module, *arguments]
-            install_as_onnxruntime()
-            runpy.run_module(module, run_name="__main__", alter_sys=True)
-        case [script, *arguments] if not script.startswith("-"):
+        case ["-m", _, *_]:
+            _launch()
+        case [script, *_] if not script.startswith("-"):
             if not Path(script).exists():
                 print(f"whimbrel: there is no script {script!r}", file=sys.stderr)
                 return MISUSED
-            sys.argv = [script, *arguments]
-            # `-m` has put the current folder where Python puts a script's own.
-            if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-                sys.path[0] = str(Path(script).resolve().parent)
-            install_as_onnxruntime()
-            runpy.run_path(str(Path(script).absolute()), run_name="__main__")
+            _launch()
         case _:
             print(USAGE, file=sys.stderr)
             return MISUSED

@@ -32,8 +32,8 @@ class Host(Generic[Request, Response]):
 
     def __init__(self, close: Callable[[], None]) -> None:
         self._close = close
-        # Its threads need the interpreter, so they must end before that does.
-        weakref.finalize(self, close)
+        # Closing at exit would wait for the work of daemon threads.
+        weakref.finalize(self, close).atexit = False
 
     def _enter(self, request: Request, options: RunOptions | None, when_full: int, done: Done | None) -> Any:
         raise NotImplementedError

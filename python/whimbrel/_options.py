@@ -53,7 +53,7 @@ class SessionOptions(OrtSessionSettings):
     per_row_quantization: bool = False
     """Makes a row's result in a dynamically quantized product independent of the others in its batch."""
     skip_padding: bool = False
-    """Leaves out the end of a sequence that its attention mask rules out. Values there are then unspecified."""
+    """Leaves out the end of a sequence that its attention mask rules out. Outputs there are then unspecified."""
     keep_model: bool = False
     """Keeps the unoptimised weights, so that asking for a value between nodes does not read the file again."""
     limits: Limits = field(default_factory=Limits)
@@ -81,7 +81,7 @@ class SessionOptions(OrtSessionSettings):
     expected_sha256: str | None = None
     """In hex of either case. The model is then loaded in copy mode, and other bytes are an `IntegrityError`."""
     expected_external_sha256: dict[str, str] = field(default_factory=dict)
-    """The same for external data, by the location that the model gives. If it has any, it must have them all."""
+    """The same for external data, by the location that the model gives. Pins must cover all of the files, or none."""
     compute_sha256: bool = True
     capture_placement: bool = False
     """Puts the nodes that each provider executed in the first run in the diagnostics."""

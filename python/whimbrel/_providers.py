@@ -12,7 +12,8 @@ Settings = Mapping[Any, Any]
 Providers = Sequence[str | tuple[str, Settings]]
 
 CPU = "CPUExecutionProvider"
-_SHORT_NAMES = {"cpu": CPU, "vulkan": "VulkanExecutionProvider", "cuda": "CUDAExecutionProvider"}
+VULKAN = "VulkanExecutionProvider"
+_SHORT_NAMES = {"cpu": CPU, "vulkan": VULKAN, "cuda": "CUDAExecutionProvider"}
 ALL = list(_SHORT_NAMES.values())
 
 
@@ -41,7 +42,12 @@ def load_on_first_usable(
     refusals: list[Error] = []
     for name, settings in pairs or [(CPU, {})]:
         try:
-            load(_with_settings(options, settings), _SHORT_NAMES.get(name, name))
+            provider = _SHORT_NAMES.get(name, name)
+            if provider not in ALL and pairs[len(refusals) + 1 :]:
+                settings = {}  # Nothing here can judge them.
+            if provider == VULKAN and len(pairs) > 1 and "allow_software" not in options.provider_options:
+                settings = {"allow_software": 0, **settings}
+            load(_with_settings(options, settings), provider)
         except (ProviderUnavailable, RuntimeUnavailable) as refusal:
             refusals.append(refusal)
             continue

@@ -61,7 +61,7 @@ class InferenceSession(OrtMethods):
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Computes the named values, or with no names all outputs. A name may be that of any value between nodes."""
-        if isinstance(output_names, str):
+        if output_names and isinstance(output_names, str):
             raise TypeError(f"output_names must be a list of names, such as [{output_names!r}]")
         return list(map(from_engine, self._run(self._convert(input_feed), output_names or (), run_options)))
 
@@ -127,6 +127,11 @@ class InferenceSession(OrtMethods):
         """Versions, providers, threads, memory settings, and the model's source, digest and signature."""
         return dict(json.loads(self._session.diagnostics()))
 
+    def digests(self) -> dict[str, Any]:
+        """The `SessionOptions` that pin the files which were loaded. It reads them again, unless they were pinned."""
+        model, external = self._session.digests()
+        return {"expected_sha256": model, "expected_external_sha256": external}
+
     def share(self: Self, sess_options: SessionOptions | None = None) -> Self:
         """Another session on the model as it was loaded, which is closed on its own.
 
@@ -136,7 +141,8 @@ class InferenceSession(OrtMethods):
         options = sess_options or self._options
         if self._provider != CPU:
             settings = self._options.provider_options | options.provider_options
-            options = replace(options, device_id=self._options.device_id, provider_options=settings)
+            device = self._options.device_id if options.device_id == 0 else options.device_id
+            options = replace(options, device_id=device, provider_options=settings)
         other._adopt(self._session.share(options, self._provider), options, self._provider)
         return other
 
@@ -181,6 +187,7 @@ class InferenceSession(OrtMethods):
         return [
             (name, value if crosses_as_it_is(value) else self._convert_one(name, value))
             for name, value in input_feed.items()
+            if value is not None or name in self._declared
         ]
 
     def _convert_one(self, name: str, value: Any) -> Any:

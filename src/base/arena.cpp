@@ -17,6 +17,8 @@ constexpr size_t kHeader = kAlignment;
 // An oversized arena starts afresh after one small run. Each time that proves too soon, it waits twice as many runs, up
 // to this, so a steady mix of long and short requests stays warm.
 constexpr int kMostPatience = 64;
+// All threads share the budget, so a run turns to it only after this many more bytes.
+constexpr size_t kBudgetStep = size_t{1} << 20;
 constexpr size_t kOversizedFrom = size_t{16} << 20;
 
 // The sanitizer needs a gap to see a step from one block into the next.
@@ -48,16 +50,18 @@ class Arena::OwnerAllocator {
   Range block;
 };
 
-Arena::Arena(std::shared_ptr<Allocator> allocator, int64_t limit)
-    : allocator_(std::move(allocator)), limit_(std::min<size_t>(limit, platform::available_memory())) {}
+Arena::Arena(std::shared_ptr<Allocator> allocator, int64_t limit, MemoryBudget& budget)
+    : allocator_(std::move(allocator)), limit_(std::min<size_t>(limit, platform::available_memory())), share_(budget) {}
 
 Arena::~Arena() { release_idle_chunks(); }
 
-void Arena::check_limit(size_t bytes) const {
+void Arena::check_limit(size_t bytes) {
   if (bytes > limit_ || used_ + charged_ > limit_ - bytes) {
     fail(ErrorCode::LimitExceeded, "{} bytes on top of {} in use would pass the limit of {} (max_live_bytes)", bytes,
          used_ + charged_, limit_);
   }
+  const size_t needed = (used_ + charged_ + bytes) / kBudgetStep * kBudgetStep;
+  if (needed > share_.bytes()) share_.grow_to(needed);
 }
 
 void Arena::charge(size_t bytes) {
@@ -161,6 +165,7 @@ void Arena::end_run() noexcept {
     next_chunk_ = total;
   }
   charged_ = 0;
+  share_.resize(0);
   peak_ = used_;
 }
 

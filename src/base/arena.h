@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/buffer.h"
+#include "base/memory_budget.h"
 #include "whimbrel/tensor.h"
 
 namespace whimbrel {
@@ -16,8 +17,9 @@ namespace whimbrel {
 // Any thread may call it. It is held by std::shared_ptr, and its tensors keep it alive.
 class Arena : public std::enable_shared_from_this<Arena> {
  public:
-  // `limit` bounds the bytes in use at once.
-  explicit Arena(std::shared_ptr<Allocator> allocator = page_allocator(), int64_t limit = INT64_MAX);
+  // `limit` bounds the bytes in use at once. The most that a run has used counts against the budget until it ends.
+  explicit Arena(std::shared_ptr<Allocator> allocator = page_allocator(), int64_t limit = INT64_MAX,
+                 MemoryBudget& budget = MemoryBudget::of_process());
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
   ~Arena();
@@ -45,13 +47,14 @@ class Arena : public std::enable_shared_from_this<Arena> {
   template <class T>
   class OwnerAllocator;
 
-  void check_limit(size_t bytes) const;
+  void check_limit(size_t bytes);
   void add_chunk(size_t bytes);
   void release_idle_chunks() noexcept;
 
   const std::shared_ptr<Allocator> allocator_;
   const size_t limit_;
   mutable std::mutex mutex_;
+  MemoryBudget::Share share_;
   std::vector<Range> chunks_;
   std::vector<Range> free_;  // In order of address.
   size_t blocks_ = 0;

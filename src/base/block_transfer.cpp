@@ -77,6 +77,7 @@ void BlockTransfer::run(const IoPolicy& policy, int64_t bytes, FunctionRef<void(
       trace.bytes_in_flight = std::max(trace.bytes_in_flight, in_flight += length);
       lock.unlock();
       try {
+        check_load_stop(stop);
         move(offset, length);
         lock.lock();
       } catch (...) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "base/compute.h"
 #include "base/function_ref.h"
 #include "whimbrel/io.h"
 
@@ -19,6 +20,8 @@ class BlockTransfer {
   // stays on the calling thread. Workers start only here, and no more than there are blocks.
   void run(const IoPolicy& policy, int64_t bytes, FunctionRef<void(int64_t, int64_t)> move);
 
+  // Asked between blocks. It need last only as long as the load.
+  const StopSource* stop = nullptr;
   IoTrace trace;
 
  private:

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "base/arena.h"
+#include "base/denormals.h"
 #include "base/fail.h"
 #include "base/thread_pool.h"
 
@@ -19,6 +20,11 @@ struct alignas(kAlignment) Slice {
 };
 
 }  // namespace
+
+void check_load_stop(const StopSource* stop) {
+  if (stop != nullptr && stop->stop_requested())
+    fail(ErrorCode::Cancelled, "the load was cancelled: {}", stop->reason());
+}
 
 ScratchBytes::ScratchBytes(Arena& arena, size_t count, size_t element_size) {
   if (__builtin_mul_overflow(count, element_size, &bytes_)) {
@@ -69,7 +75,8 @@ void Compute::share_out(int64_t count, int threads, FunctionRef<void(int64_t, in
 
   std::atomic<bool> failed{false};
   std::exception_ptr error;
-  pool_->run(threads, [&](int worker) {
+  pool_->run(threads, [&, denormals = denormals_wanted()](int worker) {
+    const DenormalScope scope(denormals);
     in_parallel_loop = true;
     try {
       for (int turn = 0; turn < threads; ++turn) {

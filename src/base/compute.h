@@ -21,6 +21,9 @@ class StopSource {
   virtual const char* reason() const noexcept { return "it was asked to stop"; }
 };
 
+// Throws Cancelled if a load should stop. Null never does.
+void check_load_stop(const StopSource* stop);
+
 // Uninitialised, 64-byte aligned memory that goes back to the arena.
 class ScratchBytes {
  public:
@@ -77,6 +80,11 @@ class Compute {
   // Throws Cancelled if the run should stop. A long serial loop calls it now and then.
   void check_stop() const {
     if (stop_ != nullptr && stop_->stop_requested()) throw_cancelled();
+  }
+
+  // The same for a loop whose steps take nanoseconds. It asks only at one step in many.
+  void check_stop_at(int64_t step) const {
+    if ((step & 0x3fff) == 0x3fff) check_stop();
   }
 
   template <class T>

@@ -31,7 +31,12 @@ CpuLevel requested_level() {
 }
 
 #if defined(__x86_64__)
-// Older compilers have no names for the features of this leaf.
+// Older compilers have no names for these features.
+bool has_f16c() {
+  std::array<unsigned, 4> r{};
+  return __get_cpuid(1, &r[0], &r[1], &r[2], &r[3]) != 0 && (r[2] & bit_F16C) != 0;
+}
+
 bool has_leaf_7_1_bit(int bit) {
   std::array<unsigned, 4> r{};
   return __get_cpuid_count(7, 1, &r[0], &r[1], &r[2], &r[3]) != 0 && (r[0] >> bit & 1) != 0;
@@ -54,7 +59,7 @@ std::array<bool, kLevelNames.size()> detect_dot_products() {
 
 CpuLevel detected_cpu_level() {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c()) {
     const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return avx512 ? CpuLevel::Avx512 : CpuLevel::Avx2;

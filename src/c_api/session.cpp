@@ -41,6 +41,13 @@ SessionOptions read_options(const whimbrel_session_options* given) {
   if (options.expected_sha256 != nullptr) settings.expected_sha256 = options.expected_sha256;
   if (options.expected_sha256 != nullptr && settings.expected_sha256.empty())
     reject("expected_sha256 is empty, but must be 64 hex digits or null");
+  for (const char* const* pin = options.expected_external_sha256; pin != nullptr && *pin != nullptr; ++pin) {
+    const std::string text = *pin;
+    const size_t sign = text.rfind('=');
+    if (sign == std::string::npos) reject("expected_external_sha256 holds '" + text + "', but takes LOCATION=HEX");
+    settings.expected_external_sha256[text.substr(0, sign)] = text.substr(sign + 1);
+  }
+  if (options.stop != nullptr) settings.stop_token = options.stop->token;
   return settings;
 }
 

@@ -116,6 +116,22 @@ Tensor make_up_tensor(ElementType type, const Shape& shape) {
   return tensor;
 }
 
+// The first row stays full, and the last becomes about half padding.
+void make_ragged_if_mask(std::string name, Tensor& tensor) {
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const Shape& shape = tensor.shape();
+  const bool is_plain = tensor.type() != ElementType::String && bit_width(tensor.type()) >= 8;
+  if (name.find("mask") == std::string::npos || !is_plain || shape.size() < 2 || shape[0] * shape[1] != tensor.size())
+    return;
+  if (tensor.type() == ElementType::Float32) std::ranges::fill(tensor.values<float>(), 1.0F);
+  const int64_t width = bit_width(tensor.type()) / 8;
+  for (int64_t row = 1; row < shape[0]; ++row) {
+    const int64_t padding = row * shape[1] / (2 * (shape[0] - 1));
+    std::fill_n(static_cast<uint8_t*>(tensor.raw_data()) + ((row + 1) * shape[1] - padding) * width, padding * width,
+                0);
+  }
+}
+
 Shape fill_in_shape(const ValueInfo& info, const std::map<std::string, int64_t>& sizes_by_name) {
   if (!info.shape) reject("its rank is not declared; give it with --shape or --input");
   Shape shape;
@@ -168,6 +184,7 @@ void make_up_inputs(const Session& session, const std::vector<std::string>& shap
       if (find_given(inputs, info.name) != nullptr) reject("it is given twice");
       if (info.kind != ValueKind::Tensor) reject("a {} cannot be made up", describe_type(info));
       inputs.emplace_back(info.name, make_up_tensor(info.element_type, choose_shape()));
+      make_ragged_if_mask(info.name, inputs.back().second.tensor());
     });
   };
   for (const std::string& argument : shapes) {

@@ -34,7 +34,8 @@ Json values_to_json(const std::vector<ValueInfo>& values) {
   return list;
 }
 
-Json info_to_json(const Arguments& arguments, const ModelInfo& info, const Json& diagnostics) {
+Json info_to_json(const Arguments& arguments, const ModelInfo& info, const Json& diagnostics,
+                  const ModelDigests& digests) {
   const ModelMetadata& metadata = info.metadata;
   Json opsets = Json::object();
   for (const auto& [domain, version] : metadata.opsets) opsets[domain_name(domain)] = version;
@@ -52,6 +53,7 @@ Json info_to_json(const Arguments& arguments, const ModelInfo& info, const Json&
             {"operators", info.operator_counts},
             {"unsupported", info.unsupported},
             {"sha256", diagnostics["model"]["sha256"]},
+            {"external_sha256", digests.external_sha256},
             {"diagnostics", diagnostics}};
   if (arguments.infer_shapes) json["values"] = values_to_json(info.values);
   return json;
@@ -76,7 +78,7 @@ Rows operator_rows(const std::map<std::string, int64_t>& counts) {
   return rows;
 }
 
-void print_info(const Arguments& arguments, const ModelInfo& info, const Json& digest) {
+void print_info(const Arguments& arguments, const ModelInfo& info, const ModelDigests& digests) {
   const ModelMetadata& metadata = info.metadata;
   Rows facts{
       {"size", fmt::format("{} bytes ({:.1f} MiB)", info.file_bytes, static_cast<double>(info.file_bytes) / 0x1p20)},
@@ -86,7 +88,9 @@ void print_info(const Arguments& arguments, const ModelInfo& info, const Json& d
   for (const auto& [domain, version] : metadata.opsets) {
     facts.push_back({"opset", fmt::format("{} {}", domain_name(domain), version)});
   }
-  if (digest.is_string()) facts.push_back({"SHA-256", digest.get<std::string>()});
+  if (!digests.sha256.empty()) facts.push_back({"SHA-256", digests.sha256});
+  for (const auto& [location, digest] : digests.external_sha256)
+    facts.push_back({"external SHA-256", fmt::format("{}={}", location, digest)});
   Rows unsupported;
   for (const std::string& name : info.unsupported) unsupported.push_back({name});
 
@@ -104,13 +108,15 @@ void print_info(const Arguments& arguments, const ModelInfo& info, const Json& d
 void inspect_command(const Arguments& arguments) {
   SessionOptions options = arguments.session;
   options.load_mode = LoadMode::MetadataOnly;
-  const Json diagnostics = Json::parse(Session(arguments.model, options).diagnostics());
+  const Session session(arguments.model, options);
+  const Json diagnostics = Json::parse(session.diagnostics());
   const ModelInfo info =
       inspect_model(arguments.model, {.infer_shapes = arguments.infer_shapes, .limits = arguments.session.limits});
+  const ModelDigests digests = diagnostics["model"]["sha256"].is_string() ? session.digests() : ModelDigests();
   if (arguments.json) {
-    fmt::print("{}", json_text(info_to_json(arguments, info, diagnostics)));
+    fmt::print("{}", json_text(info_to_json(arguments, info, diagnostics, digests)));
   } else {
-    print_info(arguments, info, diagnostics["model"]["sha256"]);
+    print_info(arguments, info, digests);
   }
 }
 

@@ -65,6 +65,18 @@ void add_session_options(CLI::App& command, SessionOptions& session) {
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);
   command.add_option("--sha256", session.expected_sha256, "Refuse a model with another digest")->type_name("HEX");
+  const auto pin_external = [&session](const std::vector<std::string>& pins) {
+    for (const std::string& pin : pins) {
+      const size_t sign = pin.rfind('=');
+      if (sign == std::string::npos) throw CLI::ValidationError("--external-sha256", "it takes LOCATION=HEX");
+      session.expected_external_sha256[pin.substr(0, sign)] = pin.substr(sign + 1);
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--external-sha256", pin_external,
+                                                     "The same for a file of external data")
+      ->type_name("LOCATION=HEX")
+      ->allow_extra_args(false);
   command.add_flag("!--no-sha256", session.compute_sha256, "Do not compute the model's digest");
 }
 

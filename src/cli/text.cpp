@@ -63,7 +63,8 @@ void print_table(const std::vector<std::vector<std::string>>& rows, size_t first
   }
 }
 
-std::string json_text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+// The library escapes only the controls of ASCII, and a terminal obeys others too.
+std::string json_text(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n"; }
 
 std::optional<std::u32string> decode_utf8(std::string_view text) {
   std::u32string result;

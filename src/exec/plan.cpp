@@ -44,6 +44,7 @@ class Planner final : private Preparation {
   }
 
   void add_step(Node& node) {
+    check_load_stop(options_.stop);
     node_ = &node;
     step_ = &plan_->steps.emplace_back();
     step_->entry = options_.operators.find(node);
@@ -53,6 +54,8 @@ class Planner final : private Preparation {
     // By the file's order and names, so that a seed gives the same numbers whichever passes ran.
     step_->random_stream = mix(mix(stream_, node.origins.front()->index), node.origins.front()->name) & ~kOwnSeed;
     if (node.find("seed") != nullptr) step_->random_stream |= kOwnSeed;
+    if (node.find(kKeepsDenormals) != nullptr) step_->denormals = Denormals::Keep;
+    if (options_.flushes_denormals) step_->denormals = Denormals::Flush;
     released_.assign(node.inputs().size(), false);
     if (step_->entry == nullptr || !node.refusal.empty()) {
       step_->unsupported.emplace_back(describe_operator(node), node.label());

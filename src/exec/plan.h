@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/denormals.h"
 #include "exec/provider.h"
 #include "model/graph.h"
 #include "ops/registry.h"
@@ -33,6 +34,7 @@ struct Step {
   // What the engine lacks for it and for its subgraphs: the operator, and the node.
   std::vector<std::pair<std::string, std::string>> unsupported;
   uint64_t random_stream = 0;
+  Denormals denormals = Denormals::KernelDecides;
   Placement placement;
 };
 
@@ -54,6 +56,8 @@ struct PlanOptions {
   // Null for the CPU alone.
   Placer* placer = nullptr;
   bool allows_bfloat16 = false;
+  bool flushes_denormals = false;
+  const StopSource* stop = nullptr;
 };
 
 // Takes the weights out of the graph as it packs them, so the graph is of no use afterwards.

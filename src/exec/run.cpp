@@ -83,6 +83,8 @@ void Run::perform(const Plan& plan, const Step& step, const Desk& desk) {
     if (limits.max_steps != Limits::kNone && ++steps_ > limits.max_steps) {
       fail(ErrorCode::LimitExceeded, "the run passes the limit of {} steps (max_steps)", limits.max_steps);
     }
+    std::optional<DenormalScope> denormals;
+    if (step.denormals != Denormals::KernelDecides) denormals.emplace(step.denormals);
     Call call(*this, site, desk.inferred.first(step.outputs.size()));
     if (device_) return perform_beside_device(plan, step, desk, call, site);
     watched_ ? perform_watched(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);

@@ -13,6 +13,7 @@ namespace {
 
 // From this IR version on, an initializer that is also an input is only that input's default.
 constexpr int64_t kOverridableSince = 4;
+constexpr int kNewestMlOpset = 5;
 
 struct Scope;
 
@@ -106,10 +107,10 @@ class GraphBuilder {
 
   // The scope already has the graph's inputs.
   void fill(const GraphProto& proto, Scope& scope) {
-    for (const auto& [name, constant] : proto.initializers) {
-      const auto known = scope.values.find(name);
-      const bool is_fed = known != scope.values.end() && !known->second->constant;
-      if (!is_fed) scope.define(name, scope.graph.add_constant(constant, name));
+    // Of two with one name, the later counts.
+    for (auto entry = proto.initializers.rbegin(); entry != proto.initializers.rend(); ++entry) {
+      const auto& [name, constant] = *entry;
+      if (!scope.values.contains(name)) scope.define(name, scope.graph.add_constant(constant, name));
     }
     add_nodes(proto.nodes, scope);
     for (const ValueInfo& output : proto.outputs) {
@@ -135,6 +136,8 @@ class GraphBuilder {
       try {
         add_node(proto, origin, scope);
       } catch (const Error& cause) {
+        // The outermost node is enough for what nests too deep.
+        if (scope.depth > 0 && cause.code() == ErrorCode::LimitExceeded) throw;
         fail(cause.code(), "{}: {}", origin->label(), cause.what());
       }
     }
@@ -176,7 +179,8 @@ class GraphBuilder {
       if (version != opsets->end()) return static_cast<int>(std::min<int64_t>(version->second, INT32_MAX));
     }
     if (proto.domain.empty()) fail(ErrorCode::InvalidModel, "the model imports no opset for the default domain");
-    return 1;  // Tools often leave out the imports of other domains.
+    // Tools often leave out the imports of other domains, and mean their newest versions.
+    return proto.domain == "ai.onnx.ml" ? kNewestMlOpset : 1;
   }
 
   using NamedAttributes = std::vector<std::pair<std::string_view, BoundAttribute>>;

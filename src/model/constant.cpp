@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/fail.h"
+#include "base/platform/leaf_lock.h"
 #include "model/file_image.h"
 
 namespace whimbrel {
@@ -32,6 +33,22 @@ ConstantPtr Constant::hollow(ElementType type, Shape shape) {
 
 Constant::~Constant() {
   if (image_) image_->release(bytes_of(tensor_));
+}
+
+const void* Constant::unaligned_data() const { return image_ ? image_->stage(bytes_of(tensor_)) : tensor_.raw_data(); }
+
+std::shared_ptr<const void> Constant::find_derived(const std::string& key) const {
+  const auto lock = platform::lock_leaf(this);
+  for (const auto& [known_key, form] : derived_) {
+    if (std::shared_ptr<const void> alive = known_key == key ? form.lock() : nullptr) return alive;
+  }
+  return nullptr;
+}
+
+void Constant::add_derived(const std::string& key, const std::shared_ptr<const void>& form) {
+  const auto lock = platform::lock_leaf(this);
+  std::erase_if(derived_, [](const auto& known) { return known.second.expired(); });
+  derived_.emplace_back(key, form);
 }
 
 const Tensor& Constant::tensor() {

@@ -14,7 +14,8 @@ namespace whimbrel {
 class FileImage;
 
 // A weight, or any other tensor that is fixed at load. A large one stays in the model's bytes until it is packed or
-// copied, and its pages are then released, so a load holds about one copy of the weights. One thread at a time.
+// copied, and its pages are then released, so a load holds about one copy of the weights. One thread at a time, until
+// tensor() has been called.
 class Constant {
  public:
   explicit Constant(Tensor tensor) : tensor_(std::move(tensor)) {}
@@ -38,21 +39,23 @@ class Constant {
   // The tensor, aligned and fit to keep.
   const Tensor& tensor();
 
-  // The elements wherever they are now, for a packer that reads them once. They may have any alignment.
-  const void* unaligned_data() const { return tensor_.raw_data(); }
+  // The elements for a packer that reads them once. They may have any alignment. Unless the file stays mapped or has
+  // been copied, they are good only until this is called on another constant.
+  const void* unaligned_data() const;
 
   // A form of this constant, such as a packing, that `make` builds once for all nodes that ask with the same key.
   template <class T, class Make>
   std::shared_ptr<const T> derived(const std::string& key, const Make& make) {
-    for (const auto& [known_key, form] : derived_) {
-      if (known_key == key && !form.expired()) return std::static_pointer_cast<const T>(form.lock());
-    }
+    if (const std::shared_ptr<const void> known = find_derived(key)) return std::static_pointer_cast<const T>(known);
     auto form = std::make_shared<const T>(make());
-    derived_.emplace_back(key, form);
+    add_derived(key, form);
     return form;
   }
 
  private:
+  std::shared_ptr<const void> find_derived(const std::string& key) const;
+  void add_derived(const std::string& key, const std::shared_ptr<const void>& form);
+
   Tensor tensor_;
   // Set while the tensor is still inside it.
   std::shared_ptr<FileImage> image_;

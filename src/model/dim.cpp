@@ -18,6 +18,9 @@ using Polynomial = std::map<Monomial, int64_t>;
 constexpr size_t kMostTerms = 8;
 constexpr size_t kHighestDegree = 8;
 constexpr size_t kLongestName = 80;
+constexpr size_t kMostJoined = 16;
+
+using Sizes = std::set<const Dim::Expression*>;
 
 }  // namespace
 
@@ -30,8 +33,12 @@ struct Symbols::Table {
   std::vector<std::string> names;
   std::map<Polynomial, Dim::Expression> expressions;
   std::map<std::pair<const Dim::Expression*, int64_t>, Dim> quotients;
-  // By the symbol of a quotient.
-  std::map<int, Dim> dividends;
+  // By the symbol of a quotient or a broadcast: what it is made from.
+  std::map<int, std::vector<Dim>> operands;
+  // The broadcasts by the sizes that they join, none of which is a broadcast itself, and the reverse.
+  std::map<Sizes, Dim> broadcasts;
+  std::map<const Dim::Expression*, Sizes> joined;
+  std::set<int> positive;
 
   Dim intern(Polynomial terms) {
     std::erase_if(terms, [](const auto& term) { return term.second == 0; });
@@ -77,12 +84,44 @@ std::optional<Polynomial> divide_exactly(const Polynomial& dividend, const Polyn
   return quotient;
 }
 
+// Gathers the size and, as far as it is a product or a broadcast, its parts: it is 0 just when one of those is. Sizes
+// that are never 0 are left out.
+void gather_factors(const Dim::Expression* size, Sizes& factors) {
+  Symbols::Table& table = *size->table;
+  const Polynomial& terms = *size->terms;
+  const auto is_positive = [&](const auto& term) {
+    return std::ranges::all_of(term.first, [&](int symbol) { return table.positive.contains(symbol); });
+  };
+  if (std::ranges::all_of(terms, [](const auto& term) { return term.second > 0; }) &&
+      std::ranges::any_of(terms, is_positive))
+    return;
+  if (!factors.insert(size).second) return;
+  const auto& [symbols, coefficient] = *terms.begin();
+  if (const auto joined = table.joined.find(size); joined != table.joined.end()) {
+    for (const Dim::Expression* part : joined->second) gather_factors(part, factors);
+  } else if (terms.size() == 1 && (symbols.size() > 1 || coefficient != 1)) {
+    for (const int symbol : symbols) gather_factors(table.intern({{{symbol}, 1}}).identity(), factors);
+  }
+}
+
+// Whether gather_factors() does not take it apart.
+bool is_irreducible(const Dim::Expression* size) {
+  const Polynomial& terms = *size->terms;
+  if (terms.size() > 1) return true;
+  return terms.begin()->first.size() == 1 && terms.begin()->second == 1 && !size->table->joined.contains(size);
+}
+
 }  // namespace
 
 Symbols::Symbols() : table_(std::make_unique<Table>()) {}
 Symbols::~Symbols() = default;
 
 Dim Symbols::fresh(std::string name) { return table_->fresh(std::move(name)); }
+
+Dim Symbols::fresh_positive(std::string name) {
+  table_->positive.insert(static_cast<int>(table_->names.size()));
+  return fresh(std::move(name));
+}
 
 Dim Symbols::wrap(const Dim::Expression* expression) {
   Dim dim;
@@ -133,7 +172,7 @@ Dim Dim::divide(Dim a, Dim b) {
   if (!b.is_number() || b.number_ < 0 || !never_negative(a)) return unknown();
   const auto [entry, is_new] = table->quotients.try_emplace({a.expression_, b.number_});
   if (is_new) {
-    table->dividends.emplace(table->names.size(), a);
+    table->operands.emplace(table->names.size(), std::vector{a});
     entry->second = table->fresh(fmt::format("floor(({})/{})", a, b));
   }
   return entry->second;
@@ -145,11 +184,39 @@ bool never_negative(Dim dim) {
   return std::all_of(terms.begin(), terms.end(), [](const auto& term) { return term.second >= 0; });
 }
 
+Dim broadcast_symbols(Dim a, Dim b) {
+  Symbols::Table* table = table_for(a, b, '|');
+  if (table == nullptr) return Dim::unknown();
+  Sizes sizes;
+  for (const Dim size : {a, b}) {
+    const auto joined = table->joined.find(size.identity());
+    sizes.merge(joined != table->joined.end() ? Sizes(joined->second) : Sizes{size.identity()});
+  }
+  if (sizes.size() > kMostJoined) return Dim::unknown();
+  const auto [entry, is_new] = table->broadcasts.try_emplace(sizes);
+  if (is_new) {
+    table->operands.emplace(table->names.size(), std::vector{a, b});
+    entry->second = table->fresh({});
+    table->joined.emplace(entry->second.identity(), sizes);
+  }
+  return entry->second;
+}
+
+bool zero_implies(Dim a, Dim b) {
+  if (a.is_number() || a.is_unknown()) return b == 0 || (a.is_number() && a != 0);
+  Sizes causes;
+  Sizes factors;
+  gather_factors(a.identity(), causes);
+  if (!b.is_number() && !b.is_unknown()) gather_factors(b.identity(), factors);
+  return b == 0 || std::ranges::all_of(
+                       causes, [&](const auto* cause) { return factors.contains(cause) || !is_irreducible(cause); });
+}
+
 bool mentions(Dim dim, Dim symbol) {
   if (dim.is_number() || dim.is_unknown()) return false;
   const int wanted = symbol.identity()->terms->begin()->first.front();
-  const std::map<int, Dim>& dividends = dim.identity()->table->dividends;
-  // Quotients may nest deeply, and share their dividends.
+  const std::map<int, std::vector<Dim>>& operands = dim.identity()->table->operands;
+  // They may nest deeply, and share their operands.
   std::set<int> seen;
   for (std::vector<Dim> open{dim}; !open.empty();) {
     const Polynomial& terms = *open.back().identity()->terms;
@@ -157,7 +224,8 @@ bool mentions(Dim dim, Dim symbol) {
     for (const auto& term : terms) {
       for (const int factor : term.first) {
         if (factor == wanted) return true;
-        if (dividends.contains(factor) && seen.insert(factor).second) open.push_back(dividends.at(factor));
+        if (operands.contains(factor) && seen.insert(factor).second)
+          open.insert(open.end(), operands.at(factor).begin(), operands.at(factor).end());
       }
     }
   }

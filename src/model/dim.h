@@ -69,6 +69,8 @@ class Symbols {
 
   // A dimension that is equal to no other. The name is only for display: models give one name to unrelated sizes.
   Dim fresh(std::string name = {});
+  // The same for a size that is never 0.
+  Dim fresh_positive(std::string name);
 
   struct Table;
 
@@ -84,6 +86,12 @@ inline bool differ(Dim a, Dim b) { return a.is_number() && b.is_number() && a.nu
 
 // Whether a symbolic dimension is a sum of products of sizes, and so is never negative.
 bool never_negative(Dim dim);
+
+// What two symbolic sizes broadcast to: one of them, and 0 if either is.
+Dim broadcast_symbols(Dim a, Dim b);
+
+// Whether `b` is 0 in every run in which `a` is.
+bool zero_implies(Dim a, Dim b);
 
 // Whether a dimension depends on a symbol that Symbols::fresh() gave.
 bool mentions(Dim dim, Dim symbol);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
+#include "base/fail.h"
 #include "base/platform/memory.h"
 #include "base/sha256.h"
 
@@ -13,6 +15,9 @@ namespace {
 constexpr size_t kStreamPiece = size_t{256} << 10;
 // Moving a table out of a copy in pieces keeps it from being resident twice.
 constexpr size_t kMovePiece = size_t{2} << 20;
+// A larger buffer is not kept for the next weight.
+constexpr size_t kMostStagedBytes = size_t{16} << 20;
+constexpr std::chrono::milliseconds kSettlingTime{250};
 
 template <class Consume>
 void stream(const platform::MappedFile& file, int64_t offset, int64_t length, const Consume& consume) {
@@ -26,13 +31,22 @@ void stream(const platform::MappedFile& file, int64_t offset, int64_t length, co
 
 }  // namespace
 
-FileImage::FileImage(const std::string& path, std::shared_ptr<BlockTransfer> transfer)
-    : file_(std::in_place, path), transfer_(std::move(transfer)), stamp_(file_->stamp()), bytes_(file_->bytes()) {}
+// One write may take long, and changes the stamp only at its start. So it gets time to end.
+FileImage::FileImage(std::string path, std::shared_ptr<BlockTransfer> transfer)
+    : path_(std::move(path)), file_(std::in_place, path_), transfer_(std::move(transfer)) {
+  constexpr std::chrono::milliseconds kPause{5};
+  for (auto waited = kPause; waited < kSettlingTime && file_->has_recent_writer(kSettlingTime); waited += kPause) {
+    std::this_thread::sleep_for(kPause);
+    file_.emplace(path_);
+  }
+  stamp_ = file_->stamp();
+  bytes_ = file_->bytes();
+}
 
 void FileImage::fetch(LoadMode mode, bool touch_pages) {
   const auto size = static_cast<int64_t>(bytes_.size());
-  stays_mapped_ = file_ && (mode == LoadMode::Mapped || mode == LoadMode::MetadataOnly);
-  const Storage storage = file_ && !stays_mapped_ ? file_->probe() : Storage::Mapped;
+  stays_mapped_ = file_ && mode == LoadMode::Mapped;
+  const Storage storage = file_ && !stays_mapped_ && mode != LoadMode::MetadataOnly ? file_->probe() : Storage::Mapped;
   if (file_) policy_ = transfer_->plan(storage, size);
 
   if (mode == LoadMode::Copy) {
@@ -41,21 +55,65 @@ void FileImage::fetch(LoadMode mode, bool touch_pages) {
     bytes_ = {copy_.data(), copy_.size()};
     is_copy_ = true;
     file_.reset();
-  } else if (storage == Storage::Cold) {
-    // Long reads fill the page cache much faster than the faults of a parser that hops through the file.
-    transfer_->run(policy_, size, [&](int64_t offset, int64_t length) { stream(*file_, offset, length, [](auto) {}); });
-  } else if (stays_mapped_ && touch_pages && mode == LoadMode::Mapped) {
-    transfer_->trace.pages_touched += file_->touch();
+  } else if (stays_mapped_) {
+    if (touch_pages) transfer_->trace.pages_touched += file_->touch();
+  } else if (file_) {
+    is_on_demand_ = true;
+    bytes_ = file_->blank();
+    // Long reads fill the page cache much faster than those of a load that hops through the file.
+    const auto warm = [&](int64_t offset, int64_t length) { stream(*file_, offset, length, [](auto) {}); };
+    if (storage == Storage::Cold) transfer_->run(policy_, size, warm);
   }
 }
 
+void FileImage::give_up_descriptor() {
+  if (file_) file_->close();
+}
+
+void FileImage::with_open_file(FunctionRef<void(const platform::MappedFile&)> action) const {
+  std::optional<platform::MappedFile> reopened;
+  const platform::MappedFile& file = file_ && file_->is_open() ? *file_ : reopened.emplace(path_);
+  action(file);
+  if (file.current_stamp() != stamp_)
+    fail(ErrorCode::IntegrityError, "'{}' has changed while it was being read", path_);
+}
+
+void FileImage::check_unchanged() const {
+  if (file_) with_open_file([](const platform::MappedFile& /*file*/) {});
+}
+
 void FileImage::read_into(int64_t offset, std::span<std::byte> target) {
-  if (!file_) {
+  if (!file_ || stays_mapped_) {
     std::copy_n(bytes_.begin() + offset, target.size(), target.begin());
     return;
   }
-  transfer_->run(policy_, static_cast<int64_t>(target.size()),
-                 [&](int64_t start, int64_t length) { file_->read(offset + start, target.subspan(start, length)); });
+  with_open_file([&](const platform::MappedFile& file) {
+    transfer_->run(policy_, std::ssize(target),
+                   [&](int64_t start, int64_t length) { file.read(offset + start, target.subspan(start, length)); });
+  });
+}
+
+void FileImage::bring_in(size_t begin, size_t end) {
+  if (is_on_demand_ && begin < end)
+    copy_out(bytes_.subspan(begin, end - begin), const_cast<std::byte*>(&bytes_[begin]));
+}
+
+void FileImage::copy_out(std::span<const std::byte> part, void* target) {
+  if (!part.empty()) read_into(part.data() - bytes_.data(), {static_cast<std::byte*>(target), part.size()});
+}
+
+const std::byte* FileImage::stage(std::span<const std::byte> part) {
+  if (!is_on_demand_) return part.data();
+  if (staged_.size() < part.size()) {
+    staged_ = Buffer();
+    staged_ = Buffer(part.size());
+  }
+  // Starting workers would cost more than they save on a weight that then stays in this core's cache.
+  with_open_file([&](const platform::MappedFile& file) {
+    file.read(part.data() - bytes_.data(), {staged_.data(), part.size()});
+  });
+  transfer_->trace.physical_bytes += std::ssize(part);
+  return staged_.data();
 }
 
 void FileImage::note_tensor(std::span<const std::byte> part) {
@@ -76,14 +134,20 @@ void FileImage::move_out(std::span<const std::byte> part, void* target) {
 }
 
 void FileImage::release(std::span<const std::byte> part) noexcept {
-  if (file_) file_->release(part, !stays_mapped_);
-  if (is_copy_ && !tensors_overlap_) platform::discard_pages(const_cast<std::byte*>(part.data()), part.size());
+  if (staged_.size() > kMostStagedBytes) staged_ = Buffer();
+  if (stays_mapped_ || (is_copy_ && !tensors_overlap_))
+    platform::discard_pages(const_cast<std::byte*>(part.data()), part.size());
 }
 
 std::string FileImage::digest() const {
   Sha256 hash;
   if (file_) {
-    stream(*file_, 0, stamp_.size, [&](std::span<const std::byte> piece) { hash.add(piece); });
+    with_open_file([&](const platform::MappedFile& file) {
+      stream(file, 0, stamp_.size, [&](std::span<const std::byte> piece) {
+        check_load_stop(transfer_->stop);
+        hash.add(piece);
+      });
+    });
   } else {
     hash.add(bytes_);
   }

@@ -37,6 +37,9 @@ void Node::absorb(const Node& other) {
   for (const auto& origin : other.origins) {
     if (std::find(origins.begin(), origins.end(), origin) == origins.end()) origins.push_back(origin);
   }
+  for (const std::string_view mark : {kKeepsExact, kKeepsDenormals}) {
+    if (other.find(mark) != nullptr) set(mark, 1);
+  }
 }
 
 Edge* Graph::add_edge(std::string name) {

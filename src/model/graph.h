@@ -20,6 +20,11 @@ constexpr std::string_view kPrivateDomain = "whimbrel";
 // Put before the name of an operator that a kernel of the caller's runs.
 constexpr std::string_view kCustomPrefix = "whimbrel.custom:";
 
+// Attributes that passes/exactness.h puts on the nodes whose rounding a later node would show. A node that absorbs
+// another takes them over.
+constexpr std::string_view kKeepsExact = "__exact";
+constexpr std::string_view kKeepsDenormals = "__denormals";
+
 class Node;
 
 struct Use {

@@ -5,28 +5,33 @@
 
 #include "base/fail.h"
 #include "base/path.h"
+#include "model/external_path.h"
 
 namespace whimbrel {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool is_inside(const fs::path& path, const fs::path& folder) {
-  return !folder.empty() && std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+// Further files are opened again for each read, so that a model of many needs few descriptors.
+constexpr size_t kMostOpenFiles = 16;
+constexpr size_t kMostPinsShown = 8;
+
+std::shared_ptr<BlockTransfer> transfer_for(const SessionOptions& options, const StopSource* stop) {
+  const auto transfer = std::make_shared<BlockTransfer>(options.io);
+  transfer->stop = stop;
+  return transfer;
 }
 
 }  // namespace
 
-ModelFiles::ModelFiles(const std::string& path, const SessionOptions& options)
+ModelFiles::ModelFiles(const std::string& path, const SessionOptions& options, const StopSource* stop)
     : options_(options),
       path_(path),
-      transfer_(std::make_shared<BlockTransfer>(options.io)),
+      transfer_(transfer_for(options, stop)),
       model_(open(path, options.expected_sha256)) {}
 
-ModelFiles::ModelFiles(std::span<const std::byte> bytes, const SessionOptions& options)
-    : options_(options),
-      transfer_(std::make_shared<BlockTransfer>(options.io)),
-      model_(std::make_shared<FileImage>(bytes)) {
+ModelFiles::ModelFiles(std::span<const std::byte> bytes, const SessionOptions& options, const StopSource* stop)
+    : options_(options), transfer_(transfer_for(options, stop)), model_(std::make_shared<FileImage>(bytes)) {
   transfer_->plan(Storage::Mapped, static_cast<int64_t>(bytes.size()));
   count(bytes.size());
   fetch(*model_, options.expected_sha256);
@@ -59,47 +64,112 @@ std::shared_ptr<FileImage> ModelFiles::open(const std::string& path, const std::
   return image;
 }
 
-std::shared_ptr<FileImage> ModelFiles::open_external(const std::string& location) {
-  if (!path_)
+const std::shared_ptr<FileImage>& ModelFiles::open_external(const std::string& location) {
+  std::shared_ptr<FileImage>& image = external_[location];
+  if (image) return image;
+  const std::string& folder = options_.external_data_folder;
+  if (!path_ && folder.empty())
     fail(ErrorCode::InvalidModel, "its data is in the file '{}', so the model must be loaded by path", location);
-  std::error_code error;
-  const fs::path folder = fs::absolute(to_path(*path_), error).parent_path();
-  const fs::path wanted = folder / to_path(location);
+  std::error_code ignored;
+  const fs::path model = fs::absolute(folder.empty() ? to_path(*path_) : to_path(folder) / "", ignored);
   try {
-    const fs::path real = fs::weakly_canonical(wanted, error);
-    if (error) fail(ErrorCode::InvalidModel, "{}", error.message());
-    if (!is_inside(real, fs::canonical(folder, error)) &&
-        !is_inside(real, fs::canonical(to_path(*path_), error).parent_path())) {
-      fail(ErrorCode::InvalidModel, "it is outside the model's folder");
+    const auto pin = options_.expected_external_sha256.find(location);
+    const bool is_pinned = pin != options_.expected_external_sha256.end();
+    const fs::path real = resolve_external_path(model, to_path(location));
+    if (!is_pinned) unpinned_bytes_ += std::max<int64_t>(static_cast<int64_t>(fs::file_size(real, ignored)), 0);
+    if (unpinned_bytes_ > limits().max_unpinned_bytes) {
+      fail(
+          ErrorCode::LimitExceeded,
+          "it has no pin, and passes the limit of {} bytes without one (max_unpinned_bytes); `whimbrel inspect` prints "
+          "the pins",
+          limits().max_unpinned_bytes);
     }
-    const auto& pins = options_.expected_external_sha256;
-    if (pins.empty()) return open(real.string(), {});
-    if (!pins.contains(location))
-      fail(ErrorCode::IntegrityError, "expected_external_sha256 has no digest for '{}'", location);
-    return open(real.string(), pins.at(location));
+    image = open(real.string(), is_pinned ? pin->second : std::string());
   } catch (const Error& cause) {
-    fail(cause.code(), "external data '{}': {}", wanted.string(), cause.what());
+    fail(cause.code(), "external data '{}': {}", (model.parent_path() / to_path(location)).string(), cause.what());
   }
+  if (stamps_.size() > kMostOpenFiles) image->give_up_descriptor();
+  return image;
 }
 
 FileBytes ModelFiles::external(const std::string& location, int64_t offset, int64_t length) {
-  auto known = external_.find(location);
-  if (known == external_.end()) known = external_.emplace(location, open_external(location)).first;
-  const std::shared_ptr<FileImage>& image = known->second;
+  const std::shared_ptr<FileImage>& image = open_external(location);
   const auto size = static_cast<int64_t>(image->bytes().size());
   if (offset > size || length > size - offset) {
-    fail(ErrorCode::InvalidModel, "external data '{}' has {} bytes, but {} are needed from offset {}",
-         (to_path(*path_).parent_path() / to_path(location)).string(), size, length, offset);
+    fail(ErrorCode::InvalidModel, "external data '{}' has {} bytes, but {} are needed from offset {}", image->path(),
+         size, length, offset);
   }
   const std::span part = image->bytes().subspan(offset, length);
   image->note_tensor(part);
   return {part, image};
 }
 
-void ModelFiles::check_all_pins_used() const {
-  for (const auto& pin : options_.expected_external_sha256) {
-    if (external_.contains(pin.first) || metadata_only()) continue;
-    fail(ErrorCode::IntegrityError, "expected_external_sha256 names '{}', which the model does not use", pin.first);
+std::map<std::string, std::string> ModelFiles::external_digests() {
+  std::map<std::string, std::string> digests = options_.expected_external_sha256;
+  for (const auto& [location, image] : external_) {
+    if (!digests.contains(location)) digests[location] = open_external(location)->digest();
+  }
+  return digests;
+}
+
+void ModelFiles::check_pins() {
+  const auto& pins = options_.expected_external_sha256;
+  if (pins.empty() && options_.expected_sha256.empty()) return;
+  for (const auto& pin : pins) {
+    if (!external_.contains(pin.first))
+      fail(ErrorCode::IntegrityError, "expected_external_sha256 names '{}', which the model does not use", pin.first);
+    open_external(pin.first);
+  }
+  if (pins.size() < external_.size() || options_.expected_sha256.empty()) refuse_partial_pins();
+}
+
+void ModelFiles::refuse_partial_pins() {
+  if (options_.expected_sha256.empty()) {
+    fail(ErrorCode::IntegrityError,
+         "a pin must cover all that the model reads, but its graph has none; if you trust the file as it is now, add "
+         "expected_sha256=\"{0}\" (on the command line: --sha256 {0})",
+         model_->digest());
+  }
+  std::string python;
+  std::string flags;
+  std::string toml;
+  size_t shown = 0;
+  for (const auto& [location, digest] : external_digests()) {
+    if (++shown > kMostPinsShown) break;
+    const std::string_view comma = shown > 1 ? ", " : "";
+    python += fmt::format(R"({}"{}": "{}")", comma, location, digest);
+    toml += fmt::format(R"({}"{}" = "{}")", comma, location, digest);
+    flags += fmt::format(" --external-sha256 {}={}", location, digest);
+  }
+  fail(ErrorCode::IntegrityError,
+       "a pin must cover all that the model reads, but its external data has none; if you trust the files as they are "
+       "now, add expected_external_sha256={{{}}} (on the command line:{}; in the server's TOML: external_sha256 = {{ "
+       "{} }}){}",
+       python, flags, toml, shown > kMostPinsShown ? ", and the others that `whimbrel inspect` prints" : "");
+}
+
+std::vector<fs::path> ModelFiles::paths() const {
+  std::vector<fs::path> paths;
+  if (path_) paths.push_back(to_path(*path_));
+  const fs::path folder = options_.external_data_folder.empty() ? to_path(path_.value_or("")).parent_path()
+                                                                : to_path(options_.external_data_folder);
+  for (const auto& [location, image] : external_) paths.push_back(folder / to_path(location));
+  return paths;
+}
+
+bool ModelFiles::has_been_replaced() const {
+  if (!path_ || external_.empty()) return false;
+  try {
+    return platform::MappedFile(*path_).stamp() != model_->stamp();
+  } catch (const Error&) {
+    return false;  // It is gone, and no other has brought its own data.
+  }
+}
+
+void ModelFiles::check_unchanged() const {
+  model_->check_unchanged();
+  for (const auto& [location, image] : external_) {
+    if (image) image->check_unchanged();
   }
 }
 

@@ -3,6 +3,7 @@
 #include "base/platform/memory.h"
 #include "model/file_kind.h"
 #include "model/graph.h"
+#include "model/structure_fetch.h"
 #include "model/tensor_reader.h"
 #include "model/type_reader.h"
 
@@ -84,7 +85,7 @@ void read_opset(Message message, Opsets& opsets) {
         message.skip();
     }
   }
-  opsets[domain] = std::max(opsets[domain], version);
+  opsets[domain] = version;
 }
 
 class ModelReader {
@@ -143,7 +144,7 @@ class ModelReader {
     if (metadata.opsets.empty()) fail(ErrorCode::InvalidModel, "the model imports no opset; the file may be truncated");
     metadata.graph_name = model_.graph.name;
     metadata.graph_description = model_.graph.description;
-    files_.check_all_pins_used();
+    files_.check_pins();
     model_.bytes = files_.total_bytes();
     return std::move(model_);
   }
@@ -190,6 +191,7 @@ class ModelReader {
 
   NodeProto read_node(Message message, size_t index, int depth) {
     check_node_count(++nodes_, limits_);
+    check_load_stop(files_.transfer()->stop);
     NodeProto node;
     std::vector<Bytes> attributes;
     while (message.next()) {
@@ -222,6 +224,8 @@ class ModelReader {
     try {
       for (const Bytes attribute : attributes) node.attributes.push_back(read_attribute(Message(attribute), depth));
     } catch (const Error& cause) {
+      // The outermost node is enough for what nests too deep.
+      if (depth > 0 && cause.code() == ErrorCode::LimitExceeded) throw;
       fail(cause.code(), "{}: {}", Origin{node.name, node.type, static_cast<int64_t>(index)}.label(), cause.what());
     }
     return node;
@@ -337,6 +341,7 @@ void reject_if_recognised(Bytes bytes) {
 }  // namespace
 
 Model read_model(ModelFiles& files) {
+  fetch_structure(*files.model().image);
   const Bytes bytes = files.model().bytes;
   if (bytes.empty()) fail(ErrorCode::InvalidModel, "this is not an ONNX model: it is empty (0 bytes)");
   // Writers put the IR version first, and no other format in use starts with that field's tag.
@@ -357,6 +362,7 @@ Model read_model(ModelFiles& files) {
 }
 
 Tensor read_lone_tensor(ModelFiles& files) {
+  files.model().image->bring_in(0, files.model().bytes.size());
   try {
     return read_tensor(files.model().bytes, files).second->tensor();
   } catch (const WireError&) {

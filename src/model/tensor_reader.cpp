@@ -93,11 +93,15 @@ int64_t external_number(const TensorFields& fields, const std::string& key, int6
   return number;
 }
 
-FileBytes external_bytes(const TensorFields& fields, size_t needed, ModelFiles& files) {
+const std::string& location_of(const TensorFields& fields) {
   const auto location = fields.external.find("location");
   if (location == fields.external.end()) fail(ErrorCode::InvalidModel, "its external data has no location");
+  return location->second;
+}
+
+FileBytes external_bytes(const TensorFields& fields, size_t needed, ModelFiles& files) {
   const int64_t length = external_number(fields, "length", 0);
-  return files.external(location->second, external_number(fields, "offset", 0),
+  return files.external(location_of(fields), external_number(fields, "offset", 0),
                         length == 0 ? static_cast<int64_t>(needed) : length);
 }
 
@@ -107,7 +111,11 @@ ConstantPtr from_bytes(ElementType type, const Shape& shape, const FileBytes& so
     return std::make_shared<Constant>(type, shape, source.bytes.data(), source.image);
   }
   Tensor tensor = allocate_tensor(type, shape, page_allocator());
-  copy_elements(Tensor::view(type, shape, source.bytes.data()), tensor);
+  if (source.image) {
+    source.image->copy_out(source.bytes, tensor.raw_data());
+  } else {
+    copy_elements(Tensor::view(type, shape, source.bytes.data()), tensor);
+  }
   if (type == ElementType::Bool) {
     // Any other byte in a bool is undefined behaviour.
     for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.raw_data()), tensor.size())) byte = byte != 0;
@@ -141,6 +149,7 @@ ConstantPtr to_constant(TensorFields& fields, ModelFiles& files) {
   const Shape shape = checked_shape(fields.dims, files.limits());
   const int64_t count = element_count(shape);
   const bool is_weight = fields.is_external || storage_bytes(type, count) >= Constant::kLargeFromBytes;
+  if (files.metadata_only() && fields.is_external) files.note_location(location_of(fields));
   if (files.metadata_only() && is_weight) return Constant::hollow(type, shape);
   if (type == ElementType::String) {
     expect_amount(fields.strings.size(), count, "strings", type, shape);
@@ -157,18 +166,30 @@ ConstantPtr to_constant(TensorFields& fields, ModelFiles& files) {
   return from_bytes(type, shape, {narrow(fields.integers, type), nullptr});
 }
 
+bool is_signed_index(ElementType type) {
+  using enum ElementType;
+  return type == Int8 || type == Int16 || type == Int32 || type == Int64;
+}
+
+Ints widened(const Tensor& indices) {
+  const auto as = [&]<class T>(T /*type*/) { return Ints(indices.values<T>().begin(), indices.values<T>().end()); };
+  const int bits = bit_width(indices.type());
+  return bits == 8 ? as(int8_t{}) : bits == 16 ? as(int16_t{}) : bits == 32 ? as(int32_t{}) : as(int64_t{});
+}
+
 Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) {
   const int64_t count = values.size();
   const auto rank = static_cast<int64_t>(shape.size());
   const bool linear = indices.shape() == Shape{count};
-  if (indices.type() != ElementType::Int64 || !(linear || indices.shape() == Shape{count, rank})) {
-    fail(ErrorCode::InvalidModel, "its indices are {}{}, but must be int64[{}] or int64[{}, {}]", indices.type(),
-         indices.shape(), count, count, rank);
+  if (!is_signed_index(indices.type()) || !(linear || indices.shape() == Shape{count, rank})) {
+    fail(ErrorCode::InvalidModel, "its indices are {}{}, but must be signed integers of shape [{}] or [{}, {}]",
+         indices.type(), indices.shape(), count, count, rank);
   }
   Tensor dense(values.type(), shape);
   const Shape extents = linear ? Shape{dense.size()} : shape;
   const size_t size = element_size(values.type());
-  const auto* index = indices.data<int64_t>();
+  const Ints positions = widened(indices);
+  const int64_t* index = positions.data();
   for (int64_t i = 0; i < count; ++i) {
     int64_t position = 0;
     for (const int64_t extent : extents) {

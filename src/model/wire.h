@@ -23,6 +23,7 @@ class Message {
   explicit Message(Bytes bytes) : reader_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
 
   bool next() {
+    skip_foreign_fields();
     field_start_ = reader_.data().data();
     return reader_.next();
   }
@@ -58,12 +59,38 @@ class Message {
   void append(std::map<std::string, std::string>& entries) {
     std::string key;
     std::string value;
-    for (Message entry = message(); entry.next();) (entry.field() == 1 ? key : value) = entry.text();
+    for (Message entry = message(); entry.next();) {
+      if (entry.field() > 2) {
+        entry.skip();
+      } else {
+        (entry.field() == 1 ? key : value) = entry.text();
+      }
+    }
     entries[key] = value;
   }
 
  private:
   using Wire = protozero::pbf_wire_type;
+
+  // ONNX has no groups, and no field numbers in the range that protozero refuses, but a file may.
+  void skip_foreign_fields() {
+    constexpr uint64_t kStartGroup = 3;
+    constexpr uint64_t kEndGroup = 4;
+    const char* next = reader_.data().data();
+    const char* const end = next + reader_.length();
+    for (int64_t depth = 0; next != end || depth > 0;) {
+      const uint64_t tag = protozero::decode_varint(&next, end);
+      const uint64_t type = tag & 7;
+      if (depth == 0 && type != kStartGroup && (tag >> 3 < 19000 || tag >> 3 > 19999)) return;
+      depth += type == kStartGroup ? 1 : type == kEndGroup ? -1 : 0;
+      if (type > 5 || depth < 0) throw protozero::unknown_pbf_wire_type_exception();
+      const uint64_t number = type == 0 || type == 2 ? protozero::decode_varint(&next, end) : 0;
+      const uint64_t length = type == 2 ? number : type == 1 ? 8 : type == 5 ? 4 : 0;
+      if (length > static_cast<uint64_t>(end - next)) throw protozero::end_of_buffer_exception();
+      next += length;
+      reader_ = protozero::pbf_reader(next, end - next);
+    }
+  }
 
   bool packed() const { return reader_.wire_type() == Wire::length_delimited; }
 

@@ -85,7 +85,7 @@ Attributes::GraphSignature Attributes::require_graph(std::string_view name) {
 
 int Attributes::position(std::string_view name, std::initializer_list<std::string_view> words) {
   const std::optional<std::string> word = find<std::string>(name);
-  if (!word) return 0;
+  if (!word || (word->empty() && name == "auto_pad")) return 0;
   const auto* found = std::find(words.begin(), words.end(), *word);
   if (found != words.end()) return static_cast<int>(found - words.begin());
   std::string allowed;

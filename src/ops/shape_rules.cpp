@@ -27,7 +27,7 @@ Dim unify(Dim a, Dim b, std::string_view what) {
 Dim broadcast(Dim a, Dim b) {
   if (a == 1) return b;
   if (b == 1 || a == b) return a;
-  return a.is_number() || b.is_number() ? unify(a, b, "sizes that must broadcast") : Dim::unknown();
+  return a.is_number() || b.is_number() ? unify(a, b, "sizes that must broadcast") : broadcast_symbols(a, b);
 }
 
 Dims broadcast(const Dims& a, const Dims& b) {

@@ -7,6 +7,7 @@
 #include "model/builder.h"
 #include "ops/linear/fused_tail.h"
 #include "passes/edges.h"
+#include "passes/exactness.h"
 
 namespace whimbrel {
 namespace {
@@ -24,9 +25,7 @@ std::optional<cpu::Activation> clip_bounds(const Node& node) {
   return cpu::Activation{ActivationKind::Clip, *low, *high};
 }
 
-bool all_finite(const Floats& values) {
-  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
-}
+bool is_moderate(float scale) { return scale == 0 || (std::abs(scale) > 1e-15F && std::abs(scale) < 1e15F); }
 
 // A constant's value for each channel, if it varies along no other axis and cannot enlarge `value`.
 std::optional<Floats> per_channel(const Epilogue& epilogue, const Edge* constant, const Edge* value) {
@@ -55,8 +54,8 @@ std::optional<Affine> as_affine(const Epilogue& epilogue, const Node& node, cons
 }
 
 bool absorb_affine(Epilogue& epilogue, const Affine& affine) {
-  // An infinite scale inside the weights would turn sums into NaN.
-  if (!all_finite(affine.scale)) return false;
+  // A scale goes into the weights, which must stay normal numbers.
+  if (!std::ranges::all_of(affine.scale, is_moderate)) return false;
   if (!affine.scale.empty()) epilogue.scale.resize(epilogue.channels, 1);
   if (!affine.shift.empty()) epilogue.bias.resize(epilogue.channels, 0);
   for (size_t i = 0; i < affine.scale.size(); ++i) {
@@ -121,7 +120,7 @@ void Epilogue::gather() {
   while (activation.empty()) {
     Edge* value = nodes.back()->output();
     Node* next = value->sole_reader();
-    if (next == nullptr || !is_float(next->output())) return;
+    if (next == nullptr || !is_float(next->output()) || keeps_exact(*next) || keeps_denormals(*next)) return;
     const std::optional<Affine> affine = as_affine(*this, *next, value);
     if (affine && (residual == nullptr || affine->scale.empty())) {
       if (!absorb_affine(*this, *affine)) return;

@@ -4,6 +4,7 @@
 #include "model/builder.h"
 #include "passes/edges.h"
 #include "passes/epilogue.h"
+#include "passes/exactness.h"
 #include "passes/passes.h"
 
 namespace whimbrel {
@@ -54,7 +55,8 @@ void fuse(Graph& graph, Node& node) {
 // A BatchNormalization of images that no convolution can take over is a depthwise one of a single tap. As such it
 // works in either layout, and takes the activation after it.
 void rewrite_batch_norm(Graph& graph, Node& node) {
-  if (!is(&node, "BatchNormalization") || !is_float(node.input(0)) || node.input(0)->rank() != 4) return;
+  if (!is(&node, "BatchNormalization") || !is_float(node.input(0)) || node.input(0)->rank() != 4 || keeps_exact(node))
+    return;
   const std::optional<Affine> affine = batch_norm_as_affine(node);
   if (!affine || affine->scale.empty()) return;
   const auto channels = static_cast<int64_t>(affine->scale.size());

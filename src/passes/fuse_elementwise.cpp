@@ -8,6 +8,7 @@
 #include "ops/math/unary_operator.h"
 #include "passes/edges.h"
 #include "passes/epilogue.h"
+#include "passes/exactness.h"
 #include "passes/passes.h"
 
 namespace whimbrel {
@@ -51,7 +52,9 @@ std::optional<Link> as_link(const Node& node, const Registry& operators) {
   if (node.outputs().size() != 1 || !is_float(node.output()) || !is_float(node.input(0)) || !is(&node, node.op))
     return std::nullopt;
   const OperatorEntry* entry = operators.find(node);
-  if (entry == nullptr || !entry->is_elementwise) return std::nullopt;
+  // A chain rounds a product and a sum together.
+  if (entry == nullptr || !entry->is_elementwise || (keeps_exact(node) && (node.op == "Mul" || node.op == "Pow")))
+    return std::nullopt;
   using Line = std::pair<std::string_view, BinaryOp>;
   for (const auto& [name, op] : {Line{"Add", BinaryOp::Add},
                                  {"Sum", BinaryOp::Add},

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "passes/analysis.h"
+#include "passes/exactness.h"
 
 namespace whimbrel {
 namespace {
@@ -77,7 +78,12 @@ void optimize(Graph& graph, const PassOptions& options) {
   };
   Analysis analysis(options.operators, options.limits, enabled(kFolding, OptimizationLevel::Basic),
                     options.adds_no_nodes);
+  analysis.refine = [&](Node& /*node*/) { check_load_stop(options.stop); };
   analysis.check(graph);
+  if (!options.adds_no_nodes) {
+    keep_visible_rounding(graph, options.operators);
+    for_each_graph(graph, [&](Graph& part) { analysis.update(part); });
+  }
   for_each_graph(graph, [&](Graph& part) {
     remove_dead_nodes(part, options.operators);
     if (options.per_row_quantization) {
@@ -86,6 +92,7 @@ void optimize(Graph& graph, const PassOptions& options) {
     }
     for (const Pass& pass : kPasses) {
       if (!enabled(pass.name, pass.level)) continue;
+      check_load_stop(options.stop);
       pass.run(part, options.operators);
       analysis.update(part);
       remove_dead_nodes(part, options.operators);

@@ -18,6 +18,7 @@ struct PassOptions {
   // For a graph that is written back to a file, at the Basic level: nodes may only go, or have their inputs replaced.
   bool adds_no_nodes = false;
   bool per_row_quantization = false;
+  const StopSource* stop = nullptr;
 };
 
 // Checks every node, works out the facts, and makes the graph and its subgraphs faster. At any level it also expands

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/edges.h"
+#include "passes/exactness.h"
 
 namespace whimbrel {
 
@@ -227,7 +228,7 @@ class Matcher {
 void rewrite(Graph& graph, const Pattern& pattern, FunctionRef<Edge*(const Match&)> build) {
   for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
     Node& root = *next++;
-    if (!is_float(root.output()) || root.output()->readers() == 0) continue;
+    if (!is_float(root.output()) || root.output()->readers() == 0 || keeps_exact(root)) continue;
     Match match(graph, root);
     Matcher matcher(match);
     Edge* result = nullptr;

@@ -10,6 +10,9 @@ namespace {
 // Marks the casts that this file adds. Those that the model has round on purpose.
 constexpr const char* kAddedCast = "__narrows";
 
+// Marks a node that computes in float32 what the model has in a half type, and gives that type.
+constexpr const char* kWidenedFrom = "__widened";
+
 bool holds_half(const Edge* edge) {
   return edge != nullptr && edge->facts.kind == ValueKind::Tensor && is_half(edge->facts.type);
 }
@@ -47,12 +50,24 @@ bool widen_half(Graph& graph, Node& node, HalfInputs policy) {
     if (holds_half(output)) {
       Node& cast = builder.node("Cast", {wide.output(i)}, {target(output->facts.type), {kAddedCast, 1}}, 0);
       graph.set_output(cast, 0, output);
+      if (i == 0) wide.set(kWidenedFrom, static_cast<int64_t>(output->facts.type));
     } else {
       graph.set_output(wide, i, output);
     }
   }
   graph.erase(node);
   return true;
+}
+
+void round_to_half_again(Graph& graph, Node& node) {
+  const auto type = static_cast<ElementType>(node.attribute<int64_t>(kWidenedFrom, 0));
+  if (!is_half(type) || node.outputs().size() != 1) return;
+  // The node moves in front of its old self, which leaves a place for the casts.
+  Builder builder(graph, node);
+  Node& moved = builder.node(node.op, node.inputs(), node.attributes, 1);
+  moved.opset = node.opset;
+  Edge* narrow = builder.add("Cast", {moved.output()}, {target(type)});
+  graph.replace(node.output(), builder.add("Cast", {narrow}, {target(ElementType::Float32)}));
 }
 
 }  // namespace whimbrel

@@ -9,4 +9,7 @@ namespace whimbrel {
 // float32 from end to end. The outputs' types must have been inferred. Returns whether the node has been replaced.
 bool widen_half(Graph& graph, Node& node, HalfInputs policy);
 
+// If the node has been widened, its readers get its first result as the model's type would hold it.
+void round_to_half_again(Graph& graph, Node& node);
+
 }  // namespace whimbrel

@@ -13,6 +13,7 @@ namespace {
 
 }  // namespace
 
+bool vulkan::has_hardware_device() { return false; }
 std::shared_ptr<Device> vulkan::open_device(const SessionOptions& /*options*/) { refuse(); }
 std::unique_ptr<Placer> vulkan::make_placer(bool /*strict*/) { refuse(); }
 

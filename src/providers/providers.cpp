@@ -63,7 +63,9 @@ void settle_provider(SessionOptions& options) {
     fail(ErrorCode::ProviderUnavailable, "provider '{}' is not available; Whimbrel has {}, {} and {}", options.provider,
          kCpuProvider, kVulkanProvider, kCudaProvider);
   }
-  if (options.device_id < 0 || (options.provider == kCpuProvider && options.device_id != 0))
+  // Programs for ONNX Runtime give every provider in their list the same device.
+  if (options.provider == kCpuProvider) options.device_id = 0;
+  if (options.device_id < 0)
     fail(ErrorCode::ProviderUnavailable, "{} has no device {}; the first is 0", options.provider, options.device_id);
   if (options.vulkan_context && options.provider != kVulkanProvider)
     fail(ErrorCode::InvalidArgument, "vulkan_context is set, but the provider is {}", options.provider);
@@ -71,6 +73,8 @@ void settle_provider(SessionOptions& options) {
     fail(ErrorCode::InvalidArgument, "{} cannot run custom operators", options.provider);
   if (is_delegated(options) && options.per_row_quantization)
     fail(ErrorCode::InvalidArgument, "{} has no per_row_quantization", options.provider);
+  if (options.provider != kCpuProvider && options.flush_denormals)
+    fail(ErrorCode::ProviderUnavailable, "{} cannot be told to flush denormal numbers", options.provider);
   if (options.precision == Precision::BFloat16) {
     if (options.provider != kCpuProvider)
       fail(ErrorCode::ProviderUnavailable, "{} has no precision bf16; only {} has", options.provider, kCpuProvider);
@@ -81,9 +85,10 @@ void settle_provider(SessionOptions& options) {
 }
 
 std::vector<std::string> find_providers() {
-  std::vector<std::string> names{std::string(kCpuProvider)};
-  if (!vulkan_devices().empty()) names.emplace_back(kVulkanProvider);
+  std::vector<std::string> names;
   if (has_cuda()) names.emplace_back(kCudaProvider);
+  if (vulkan::has_hardware_device()) names.emplace_back(kVulkanProvider);
+  names.emplace_back(kCpuProvider);
   return names;
 }
 
@@ -99,12 +104,15 @@ std::unique_ptr<Placer> make_placer(const SessionOptions& options) {
 std::unique_ptr<Delegate> open_delegate(const SessionOptions& options) {
   if (!is_delegated(options)) return nullptr;
   ProviderOptions given(options.provider_options);
-  if (given.flag("use_tf32")) fail(ErrorCode::InvalidArgument, "use_tf32 is 1, but {} runs in FP32", kCudaProvider);
+  const bool wants_tf32 = given.flag("use_tf32");
   if (given.number("device_id", options.device_id, 0, INT_MAX) != options.device_id)
     fail(ErrorCode::InvalidArgument, "provider option 'device_id' differs from the session's, {}", options.device_id);
   const DelegateRequest request{options, given.library("WHIMBREL_ONNXRUNTIME_LIBRARY", "libonnxruntime.so.1"),
                                 given.flag("strict_placement"), options.provider == kBridgeForTests, given.rest()};
-  return std::unique_ptr<Delegate>(load_plugin()(request));
+  std::unique_ptr<Delegate> delegate(load_plugin()(request));
+  // Only now, as the options of a provider that cannot be used are not judged.
+  if (wants_tf32) fail(ErrorCode::InvalidArgument, "use_tf32 is 1, but {} runs in FP32", kCudaProvider);
+  return delegate;
 }
 
 std::vector<std::string> passes_left_out(const SessionOptions& options) {

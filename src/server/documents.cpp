@@ -40,6 +40,15 @@ std::string durations(const Durations& stage) {
   return fmt::format(R"({{"count":{},"ns":{}}})", stage.count, stage.ns);
 }
 
+std::string version_policy(const ModelSettings& settings) {
+  if (!settings.only_versions.empty())
+    return fmt::format(R"({{"specific":{{"versions":{}}}}})",
+                       array_of(settings.only_versions, [](int64_t version) { return std::to_string(version); }));
+  return settings.keep_versions == INT32_MAX
+             ? R"({"all":{}})"
+             : fmt::format(R"({{"latest":{{"num_versions":{}}}}})", settings.keep_versions);
+}
+
 // Inputs are decoded and outputs encoded for each request, so a batch spends no time of its own on them.
 std::string batch_statistics(const std::pair<const int64_t, Durations>& batches) {
   return fmt::format(R"({{"batch_size":{0},"compute_input":{1},"compute_infer":{2},"compute_output":{1}}})",
@@ -75,7 +84,7 @@ std::string model_configuration(const ServedModel& model) {
                        type == "BYTES" ? "STRING"
                        : type.empty()  ? "INVALID"
                                        : type,
-                       sizes_of(value, model.batches() ? 1 : 0), value.optional);
+                       sizes_of(value, settings.max_batch_rows > 0 ? 1 : 0), value.optional);
   };
   const BatchingDiagnostics decision = model.batching().value_or(BatchingDiagnostics());
   const std::string batching = fmt::format(
@@ -83,9 +92,9 @@ std::string model_configuration(const ServedModel& model) {
       R"("parameters":{{"batching":{{"string_value":"{}"}},"batching_reason":{{"string_value":{}}}}})",
       settings.max_wait_ms * 1000, settings.queue_capacity, to_string(decision.mode), json_string(decision.reason));
   return fmt::format(
-      R"({{"name":{},"platform":"{}","backend":"whimbrel","version_policy":{{"latest":{{"num_versions":{}}}}},)"
+      R"({{"name":{},"platform":"{}","backend":"whimbrel","version_policy":{},)"
       R"("max_batch_size":{},"input":{},"output":{},"instance_group":[{{"kind":"KIND_{}","count":{}}}]{}}})",
-      json_string(model.name()), kPlatform, settings.keep_versions, settings.max_batch_rows,
+      json_string(model.name()), kPlatform, version_policy(settings), settings.max_batch_rows,
       array_of(model.signature().inputs, tensor), array_of(model.signature().outputs, tensor),
       settings.provider == ModelSettings().provider || settings.provider == "cpu" ? "CPU" : "GPU", settings.instances,
       model.batches() ? batching : "");

@@ -19,7 +19,7 @@ Gate::Pass& Gate::Pass::operator=(Pass other) noexcept {
 
 Gate::Pass::~Pass() {
   if (gate_ == nullptr) return;
-  gate_->bytes_ -= bytes_;
+  gate_->change_bytes(-bytes_);
   --gate_->requests_;
 }
 
@@ -30,16 +30,32 @@ void Gate::Pass::check_room(size_t bytes) const {
 
 void Gate::Pass::hold(size_t bytes) {
   const auto wanted = static_cast<int64_t>(bytes);
+  if (wanted <= bytes_) return hold_regardless(bytes);
   int64_t all = gate_->bytes_;
   do {
-    if (wanted > bytes_) gate_->check_fits(wanted, all + wanted - bytes_);
+    gate_->check_fits(wanted, all + wanted - bytes_);
   } while (!gate_->bytes_.compare_exchange_weak(all, all + wanted - bytes_));
   bytes_ = wanted;
 }
 
+void Gate::Pass::hold_at_most(size_t bytes) { hold(std::min<size_t>(bytes, gate_->max_bytes_)); }
+
 void Gate::Pass::hold_regardless(size_t bytes) {
   const auto wanted = static_cast<int64_t>(bytes);
-  gate_->bytes_ += wanted - std::exchange(bytes_, wanted);
+  gate_->change_bytes(wanted - std::exchange(bytes_, wanted));
+}
+
+void Gate::change_bytes(int64_t change) {
+  if (bytes_.fetch_add(change) <= max_bytes_) return;
+  const std::lock_guard lock(mutex_);
+  has_room_.notify_all();
+}
+
+// Requests themselves never take more than there is, so those that wait do not wait for each other.
+void Gate::wait_for_room(const std::stop_token& stop) {
+  if (bytes_ <= max_bytes_) return;
+  std::unique_lock lock(mutex_);
+  has_room_.wait(lock, stop, [&] { return bytes_ <= max_bytes_; });
 }
 
 void Gate::check_fits(int64_t own, int64_t all) const {

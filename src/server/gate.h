@@ -1,7 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
+#include <mutex>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -23,7 +26,10 @@ class Gate {
     void check_room(size_t bytes) const;
     /// The same, and then it does hold them.
     void hold(size_t bytes);
-    /// For a reply, whose work is done already. Others are refused until there is room again.
+    /// For an estimate of working memory: no more than all there is, so that a request alone always has room.
+    void hold_at_most(size_t bytes);
+    /// For a reply, whose work is done already. New requests are refused until there is room again, and queued ones
+    /// wait.
     void hold_regardless(size_t bytes);
 
    private:
@@ -39,6 +45,9 @@ class Gate {
   /// Take the Pass first, so that a drain cannot miss the request.
   void check_open() const;
 
+  /// Returns once the replies that clients have yet to read leave room, or on the stop.
+  void wait_for_room(const std::stop_token& stop);
+
   void close() { closed_ = true; }
   bool closed() const { return closed_; }
   int64_t requests() const { return requests_; }
@@ -46,12 +55,15 @@ class Gate {
 
  private:
   void check_fits(int64_t own, int64_t all) const;
+  void change_bytes(int64_t change);
 
   const std::string token_;
   const int64_t max_bytes_;
   std::atomic<bool> closed_ = false;
   std::atomic<int64_t> requests_ = 0;
   std::atomic<int64_t> bytes_ = 0;
+  std::mutex mutex_;
+  std::condition_variable_any has_room_;
 };
 
 }  // namespace whimbrel::server

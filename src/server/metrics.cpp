@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "server/text.h"
+
 namespace whimbrel::server {
 namespace {
 
@@ -41,7 +43,7 @@ class Page {
   prometheus::ClientMetric& add(MetricType type, const char* name, const char* help, const Labels& labels) {
     auto family = std::find_if(families_.begin(), families_.end(), [&](const auto& one) { return one.name == name; });
     if (family == families_.end()) family = families_.insert(family, {name, help, type});
-    family->metric.emplace_back().label = labels;
+    for (auto& label : family->metric.emplace_back().label = labels) label.value = without_controls(label.value);
     return family->metric.back();
   }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 
 namespace whimbrel::server {
@@ -19,6 +20,12 @@ struct ModelSettings {
   bool per_row_quantization = false;
   bool skip_padding = false;
   int64_t keep_versions = 1;
+  // Only a config.pbtxt sets these. Empty is any version.
+  std::set<int64_t> only_versions;
+  std::string file_name = "model.onnx";
+  bool needs_gpu = false;
+  /// It has a max_batch_size and no dynamic_batching, so requests are joined as far as the graph proves that right.
+  bool batching_is_implied = false;
 
   int64_t instances = 1;
   int64_t threads = 0;

@@ -55,6 +55,29 @@ void check(const ServeOptions& options) {
   if (options.tls_cert.empty() != options.tls_key.empty()) reject("--tls-cert and --tls-key go together");
 }
 
+// gRPC does not report a thread that it cannot start, and then hangs. So they are all tried first.
+void check_threads(const ServeOptions& options) {
+  const int64_t cores = std::thread::hardware_concurrency();
+  const int64_t loops = options.http_threads > 0 ? options.http_threads : std::clamp<int64_t>(cores / 8, 1, 8);
+  // For listening, loading, watching and the clock, and for one model's pool and batcher.
+  constexpr int64_t kSingleThreads = 7;
+  const int64_t for_grpc = options.no_grpc ? 0 : 8 + std::clamp<int64_t>(cores / 2, 2, 16);
+  const int64_t needed = std::clamp<int64_t>(cores / 2, 2, 8) + loops + kSingleThreads + for_grpc;
+  std::promise<void> release;
+  std::vector<std::jthread> threads;
+  try {
+    for (const std::shared_future released = release.get_future().share(); std::ssize(threads) < needed;)
+      threads.emplace_back([released] { released.wait(); });
+  } catch (const std::system_error&) {
+    // Too few have started.
+  }
+  release.set_value();
+  if (std::ssize(threads) == needed) return;
+  throw Error(ErrorCode::OutOfMemory,
+              fmt::format("the server needs {} threads, but the system gives {}; raise the limit on processes{}",
+                          needed, threads.size(), options.no_grpc ? "" : ", or pass --no-grpc"));
+}
+
 std::string read_token(const ServeOptions& options) {
   const char* variable = std::getenv("WHIMBREL_TOKEN");
   if (options.token_file.empty() && variable == nullptr) return "";
@@ -69,8 +92,9 @@ std::string read_token(const ServeOptions& options) {
 // Loads the models, and keeps them in step with their files. `failure` is set if a single model cannot be served.
 void watch(Service& service, const std::stop_token& stop, std::promise<std::string>& failure) {
   Repository& repository = service.repository;
-  repository.refresh(stop);
-  if (!service.options.model.empty() && !repository.ready()) return failure.set_value(repository.index().at(0).reason);
+  repository.refresh();
+  if (!service.options.model.empty() && repository.has_failed() && !stop.stop_requested())
+    return failure.set_value(repository.index().at(0).reason);
   log(Level::Info, "started", {{"models", std::ssize(repository.served())}});
   const auto stopped = [&] {
     repository.release_retired();
@@ -78,7 +102,7 @@ void watch(Service& service, const std::stop_token& stop, std::promise<std::stri
   };
   while (!stop.stop_requested()) {
     wait_until(stopped, service.options.poll_seconds > 0 ? service.options.poll_seconds : HUGE_VAL);
-    repository.refresh(stop);
+    if (!stop.stop_requested()) repository.refresh();
   }
 }
 
@@ -95,6 +119,7 @@ void drain(Service& service) {
 
 void serve(const ServeOptions& options) {
   check(options);
+  check_threads(options);
   prepare_process();
   const std::string token = read_token(options);
   TlsIdentity tls;
@@ -123,6 +148,7 @@ void serve(const ServeOptions& options) {
 
   const bool failed = has_failed();
   watcher.request_stop();
+  service.repository.stop_loading();
   if (!failed) drain(service);
   const int64_t cancelled = service.gate.requests();
   http.disconnect();

@@ -15,7 +15,7 @@ using ReplyCounts = std::array<std::atomic<uint64_t>, 600>;
 /// What HTTP and gRPC both stand on. Any threads may use it at once.
 struct Service {
   Service(const ServeOptions& given, std::string token)
-      : options(given), gate(std::move(token), options.max_buffered_bytes), repository(options, workers) {}
+      : options(given), gate(std::move(token), options.max_buffered_bytes), repository(options, workers, gate) {}
 
   bool ready() const { return !terminating && repository.ready(); }
 

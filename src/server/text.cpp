@@ -24,6 +24,20 @@ size_t character_size(std::string_view text) {
   return overlong || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : size;
 }
 
+// Writes the control characters of UTF-8 text as JSON does, and a backslash before each of `special`.
+void append_escaped(std::string& out, std::string_view text, std::string_view special) {
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_high_control = text[i] == '\xc2' && static_cast<unsigned char>(text[i + 1]) < 0xa0;
+    const auto byte = static_cast<unsigned char>(text[is_high_control ? ++i : i]);
+    if (is_high_control || byte < 0x20 || byte == 0x7f) {
+      out += fmt::format("\\u{:04x}", byte);
+      continue;
+    }
+    if (special.find(text[i]) != special.npos) out += '\\';
+    out += text[i];
+  }
+}
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -59,15 +73,20 @@ std::string valid_utf8(std::string_view text) {
 void append_json_string(std::string& out, std::string_view text) {
   if (!is_utf8(text)) return append_json_string(out, valid_utf8(text));
   out += '"';
-  for (const char letter : text) {
-    if (static_cast<unsigned char>(letter) < 0x20 || letter == 0x7f) {
-      out += fmt::format("\\u{:04x}", static_cast<int>(letter));
-      continue;
-    }
-    if (letter == '"' || letter == '\\') out += '\\';
-    out += letter;
-  }
+  append_escaped(out, text, "\"\\");
   out += '"';
+}
+
+std::string without_controls(std::string_view text) {
+  std::string result;
+  const std::string valid = valid_utf8(text);
+  for (size_t start = 0; start <= valid.size();) {
+    const size_t end = std::min(valid.find('\n', start), valid.size());
+    if (start > 0) result += '\n';
+    append_escaped(result, std::string_view(valid).substr(start, end - start), "");
+    start = end + 1;
+  }
+  return result;
 }
 
 std::string_view without_byte_order_mark(std::string_view text) {

@@ -11,6 +11,8 @@ bool is_utf8(std::string_view text);
 std::string valid_utf8(std::string_view text);
 /// Appends the text as a quoted JSON string, made valid UTF-8.
 void append_json_string(std::string& out, std::string_view text);
+/// With each control character but the line feed spelt out, so that it cannot steer a terminal.
+std::string without_controls(std::string_view text);
 
 /// Drops a UTF-8 byte-order mark. Throws InvalidArgument for that of UTF-16.
 std::string_view without_byte_order_mark(std::string_view text);

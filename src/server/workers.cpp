@@ -5,16 +5,7 @@
 namespace whimbrel::server {
 
 Workers::Workers(unsigned count) {
-  while (threads_.size() < count) threads_.emplace_back(&Workers::work, this);
-}
-
-Workers::~Workers() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-  }
-  changed_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  while (threads_.size() < count) threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
 
 void Workers::post(std::function<void()> task) {
@@ -23,9 +14,9 @@ void Workers::post(std::function<void()> task) {
   changed_.notify_one();
 }
 
-void Workers::work() {
+void Workers::work(const std::stop_token& stop) {
   for (std::unique_lock lock(mutex_);; lock.lock()) {
-    changed_.wait(lock, [&] { return closing_ || !tasks_.empty(); });
+    changed_.wait(lock, stop, [&] { return !tasks_.empty(); });
     if (tasks_.empty()) return;
     std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();

@@ -15,21 +15,19 @@ class Workers {
   /// Handing over costs about as much as decoding or encoding this many bytes.
   static constexpr size_t kWorthHandingOver = 16 << 10;
 
+  /// When it goes, it finishes the tasks that wait.
   explicit Workers(unsigned count);
-  /// Finishes the tasks that wait.
-  ~Workers();
 
   /// Any threads may call it at once. The task must not throw.
   void post(std::function<void()> task);
 
  private:
-  void work();
+  void work(const std::stop_token& stop);
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::deque<std::function<void()>> tasks_;
-  bool closing_ = false;
-  std::vector<std::thread> threads_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace whimbrel::server

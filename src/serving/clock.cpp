@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/platform/per_process.h"
+#include "serving/threads.h"
 
 namespace whimbrel {
 namespace {
@@ -18,9 +19,14 @@ constexpr std::chrono::hours kLongestSleep{1};
 
 class Alarms {
  public:
+  void start() {
+    const std::lock_guard lock(mutex_);
+    if (!is_started_) start_thread_for("the clock", [this] { serve(); }).detach();
+    is_started_ = true;
+  }
+
   uint64_t set(Clock::TimePoint when, std::function<void()> ring) {
     const std::lock_guard lock(mutex_);
-    if (last_number_ == 0) std::thread(&Alarms::serve, this).detach();
     const uint64_t number = ++last_number_;
     times_[number] = when;
     pending_[{when, number}] = std::move(ring);
@@ -55,6 +61,7 @@ class Alarms {
   std::condition_variable changed_;
   std::map<std::pair<Clock::TimePoint, uint64_t>, std::function<void()>> pending_;
   std::unordered_map<uint64_t, Clock::TimePoint> times_;
+  bool is_started_ = false;
   uint64_t last_number_ = 0;
   Clock::TimePoint sleeping_until_ = Clock::TimePoint::max();
 };
@@ -66,6 +73,7 @@ class SystemClock final : public Clock {
     return alarms_.get().set(when, std::move(ring));
   }
   void cancel(uint64_t alarm) override { alarms_.get().cancel(alarm); }
+  void start() { alarms_.get().start(); }
 
  private:
   platform::PerProcess<Alarms> alarms_;
@@ -76,8 +84,11 @@ class SystemClock final : public Clock {
 Clock::~Clock() = default;
 
 std::shared_ptr<Clock> clock_or_system(std::shared_ptr<Clock> given) {
-  static const auto* const system = new std::shared_ptr<Clock>(std::make_shared<SystemClock>());
-  return given ? std::move(given) : *system;
+  if (given) return given;
+  static const auto* const system = new std::shared_ptr<SystemClock>(std::make_shared<SystemClock>());
+  // Now, while a lack of threads can still be reported to a caller.
+  (*system)->start();
+  return *system;
 }
 
 }  // namespace whimbrel

@@ -5,6 +5,7 @@
 
 #include "serving/pool_policy.h"
 #include "serving/request_queue.h"
+#include "serving/threads.h"
 
 namespace whimbrel::detail {
 namespace {
@@ -55,8 +56,21 @@ class Pool::State final : public RequestQueue {
   }
 
   void open() {
-    const Guard guard(*this);
-    for (Instance& instance : instances_) start_thread([this, &instance] { supervise(instance); });
+    size_t supervised = 0;
+    try {
+      const Guard guard(*this);
+      for (Instance& instance : instances_) {
+        start_thread([this, &instance] { supervise(instance); });
+        ++supervised;
+      }
+    } catch (const Error&) {
+      {
+        const Guard guard(*this);
+        for (size_t i = supervised; i < instances_.size(); ++i) instances_[i].health = Health::Disposed;
+      }
+      close();
+      throw;
+    }
   }
 
   // Without `done`, it executes the request itself.
@@ -110,10 +124,11 @@ class Pool::State final : public RequestQueue {
   }
 
   void start_thread(const std::function<void()>& body) {
-    threads_.emplace_back([this, body, alive = shared_from_this()] {
+    threads_.reserve(threads_.size() + 1);
+    threads_.push_back(start_thread_for("the pool", [this, body, alive = shared_from_this()] {
       const Serving inside(this);
       body();
-    });
+    }));
   }
 
   // The healthy instance with the fewest requests. Ties go to each in turn.
@@ -128,7 +143,7 @@ class Pool::State final : public RequestQueue {
     return best;
   }
 
-  void on_queue_changed(Guard& /*guard*/) override {
+  void on_queue_changed(Guard& guard) override {
     while (!queue().empty()) {
       Instance* instance = choose();
       if (instance == nullptr) return;
@@ -136,7 +151,7 @@ class Pool::State final : public RequestQueue {
       start(ticket);
       ++instance->active_requests;
       request_of(ticket).instance = instance;
-      ticket->done ? hand_to_worker(ticket) : ticket->moved.notify_one();
+      ticket->done ? hand_to_worker(guard, ticket) : ticket->moved.notify_one();
     }
   }
 
@@ -144,12 +159,20 @@ class Pool::State final : public RequestQueue {
     guard.stops.push_back(request_of(ticket).stop);
   }
 
-  // Each holds a slot, so there are never many more workers than slots.
-  void hand_to_worker(const TicketPtr& ticket) {
+  // Each holds a slot, so there are never many more workers than slots. Where the system has no more threads, the
+  // request waits for a worker that is busy, or fails if there is none.
+  void hand_to_worker(Guard& guard, const TicketPtr& ticket) {
     granted_.push_back(ticket);
     if (granted_.size() <= idle_workers_) return work_.notify_one();
-    ++idle_workers_;
-    start_thread([this] { work(); });
+    try {
+      start_thread([this] { work(); });
+      ++idle_workers_;
+    } catch (const Error&) {
+      if (threads_.size() > instances_.size()) return;
+      granted_.pop_back();
+      --request_of(ticket).instance->active_requests;
+      finish(guard, ticket, {nullptr, std::current_exception()});
+    }
   }
 
   void work() {

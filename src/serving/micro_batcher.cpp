@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "serving/request_queue.h"
+#include "serving/threads.h"
 
 namespace whimbrel::detail {
 namespace {
@@ -52,7 +53,7 @@ class Batcher::State final : public RequestQueue {
   }
 
   void open() {
-    dispatcher_ = std::thread([this, alive = shared_from_this()] { dispatch(); });
+    dispatcher_ = start_thread_for("the batcher", [this, alive = shared_from_this()] { dispatch(); });
     dispatcher_id_ = dispatcher_.get_id();
   }
 

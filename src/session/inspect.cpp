@@ -71,7 +71,7 @@ ModelInfo inspect(const Model& model, const InspectOptions& options) {
 
 ModelInfo inspect_model(const std::filesystem::path& path, const InspectOptions& options) {
   return reporting_shortage([&] {
-    const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped, .compute_sha256 = false};
+    const SessionOptions loading{.limits = options.limits, .compute_sha256 = false};
     Source source(path);
     ModelInfo info;
     source.naming_errors([&] { info = inspect(source.load(loading).model, options); });

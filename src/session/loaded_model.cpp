@@ -4,6 +4,7 @@
 
 #include "model/outline.h"
 #include "passes/passes.h"
+#include "session/stop_request.h"
 
 namespace whimbrel {
 namespace {
@@ -16,26 +17,23 @@ constexpr size_t kSchedulesPerPlan = 32;
 
 struct LoadedModel::Program {
   std::shared_ptr<const Plan> plan;
+  MemoryBudget::Share weights;
   // By outputs and lanes.
   RecentCache<std::pair<std::vector<int>, int>, const Schedule> schedules{kSchedulesPerPlan};
 };
 
-LoadedModel::LoadedModel(Source source, const SessionOptions& options)
+LoadedModel::LoadedModel(Source source, const SessionOptions& options, const StopSource* stop)
     : options_(options), operators_(options), source_(std::move(source)), others_(kExtraPlans) {
-  source_.naming_errors([&] { load(); });
+  source_.naming_errors([&] { load(stop); });
 }
 
-LoadedModel::LoadedModel(const LoadedModel& original, const SessionOptions& options)
-    : options_(options),
-      operators_(options),
-      source_(original.source_),
-      replanning_(original.replanning_),
-      others_(kExtraPlans) {
+LoadedModel::LoadedModel(const LoadedModel& original, const SessionOptions& options, const StopSource* stop)
+    : options_(options), operators_(options), source_(original.source_), others_(kExtraPlans) {
   auto description = std::make_shared<ModelDescription>(*original.description_);
-  const std::lock_guard lock(*replanning_);
   const int64_t held_before = page_bytes_held();
   source_.naming_errors(
-      [&] { delegate_ ? hand_over(false) : compile_main(source_.reload(options_), *description, held_before); });
+      [&] { delegate_ ? hand_over(false) : compile_main(source_.reload(options_, stop), *description, stop); });
+  count_weights(*description, held_before);
   description_ = std::move(description);
 }
 
@@ -49,41 +47,47 @@ SessionOptions LoadedModel::options_for_sharing(SessionOptions options) const {
   options.expected_sha256 = options_.expected_sha256;
   options.expected_external_sha256 = options_.expected_external_sha256;
   options.load_mode = options_.load_mode;
+  options.external_data_folder = options_.external_data_folder;
   return options;
 }
 
 bool LoadedModel::suits(const SessionOptions& options) const {
   const auto shaping = [](const SessionOptions& o) {
     return std::tie(o.provider, o.device_id, o.provider_options, o.optimization, o.disabled_passes, o.low_memory,
-                    o.precision, o.per_row_quantization, o.limits);
-  };
-  const auto same_name = [](const CustomOperator& a, const CustomOperator& b) {
-    return a.domain == b.domain && a.type == b.type;
+                    o.precision, o.per_row_quantization, o.flush_denormals, o.limits);
   };
   // A delegate is the whole of a session, so one that has failed is not passed on to the session that replaces it.
   if (delegate_ && (delegate_->faulted() || options.capture_placement)) return false;
-  const std::vector<CustomOperator>& ours = options_.custom_operators;
-  return shaping(options) == shaping(options_) && std::equal(ours.begin(), ours.end(), options.custom_operators.begin(),
-                                                             options.custom_operators.end(), same_name);
+  return shaping(options) == shaping(options_) && options.custom_operators == options_.custom_operators;
 }
 
-void LoadedModel::compile_main(Model model, ModelDescription& description, int64_t held_before) {
+void LoadedModel::compile_main(Model model, ModelDescription& description, const StopSource* stop) {
   const bool runs = options_.load_mode != LoadMode::MetadataOnly && !delegate_;
-  const std::unique_ptr<Graph> graph = runs ? build_graph(model, {}, options_.limits) : nullptr;
+  main_request_ = description.signature.main_graph();
+  const std::unique_ptr<Graph> graph = runs ? build_graph(model, main_request_, options_.limits) : nullptr;
   // Each weight now goes as soon as the graph is done with it.
   description.outline = std::make_shared<const Model>(outline_of(std::move(model)));
-  if (!runs) return;
-  main_ = compile(*graph);
-  description.weight_bytes = page_bytes_held() - held_before;
+  if (runs) main_ = compile(*graph, stop);
 }
 
-void LoadedModel::load() {
+// After the files and their buffers have gone.
+void LoadedModel::count_weights(ModelDescription& description, int64_t held_before) {
+  if (!main_) return;
+  description.weight_bytes = page_bytes_held() - held_before;
+  main_->weights.resize(std::max<int64_t>(description.weight_bytes, 0));
+}
+
+void LoadedModel::load(const StopSource* stop) {
   const int64_t held_before = page_bytes_held();
-  Source::FirstLoad first = source_.load(options_);
+  Source::FirstLoad first = source_.load(options_, stop);
   auto description = std::make_shared<ModelDescription>(
       ModelDescription{Signature(first.model), first.model.metadata, source_.path(), first.model.bytes});
-  compile_main(std::move(first.model), *description, held_before);
+  if (!delegate_) description->signature.always_feed(std::move(first.defaults));
+  compile_main(std::move(first.model), *description, stop);
+  while (first.sha256.valid() && first.sha256.wait_for(StopRequest::kPollInterval) == std::future_status::timeout)
+    check_load_stop(stop);
   if (first.sha256.valid()) description->sha256 = first.sha256.get();
+  count_weights(*description, held_before);
   if (delegate_) hand_over(true);
   description->trace = first.transfer->trace;
   description_ = std::move(description);
@@ -95,23 +99,22 @@ void LoadedModel::hand_over(bool is_first_load) {
   delegate_->load({bytes.model.data(), bytes.model.size()}, {bytes.external_data.data(), bytes.external_data.size()});
 }
 
-std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Graph& graph) const {
+std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Graph& graph, const StopSource* stop) const {
   operators_.claim_nodes(graph);
   optimize(graph, {operators_.registry(), options_.limits, options_.optimization, passes_left_out(options_), false,
-                   options_.per_row_quantization});
+                   options_.per_row_quantization, stop});
   auto program = std::make_shared<Program>();
   program->plan = make_plan(graph, {operators_.registry(), options_.low_memory, make_placer(options_).get(),
-                                    options_.precision == Precision::BFloat16});
+                                    options_.precision == Precision::BFloat16, options_.flush_denormals, stop});
   return program;
 }
 
-std::shared_ptr<const Schedule> LoadedModel::schedule(const Binding& binding, int lanes) {
+std::shared_ptr<const Schedule> LoadedModel::schedule(const Binding& binding, int lanes, const StopSource* stop) {
   if (!main_) fail(ErrorCode::InvalidArgument, "the session was loaded for its metadata only, and cannot run");
   const GraphRequest& request = binding.graph;
-  const std::shared_ptr<Program> program = request == GraphRequest() ? main_ : others_.get(request, [&] {
-    const std::lock_guard lock(*replanning_);
-    const std::unique_ptr<Graph> graph = build_graph(source_.reload(options_), request, options_.limits);
-    return compile(*graph);
+  const std::shared_ptr<Program> program = request == main_request_ ? main_ : others_.get(request, [&] {
+    const std::unique_ptr<Graph> graph = build_graph(source_.reload(options_, stop), request, options_.limits);
+    return compile(*graph, stop);
   });
   return program->schedules.get({binding.outputs, lanes}, [&] {
     return std::shared_ptr<const Schedule>(new Schedule(*program->plan, binding.outputs, lanes),

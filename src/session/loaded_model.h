@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/memory_budget.h"
 #include "exec/schedule.h"
 #include "providers/providers.h"
 #include "session/custom_operators.h"
@@ -31,9 +32,9 @@ struct ModelDescription {
 class LoadedModel {
  public:
   // The options have been resolved.
-  LoadedModel(Source source, const SessionOptions& options);
+  LoadedModel(Source source, const SessionOptions& options, const StopSource* stop);
   // The same model, planned again under other options.
-  LoadedModel(const LoadedModel& original, const SessionOptions& options);
+  LoadedModel(const LoadedModel& original, const SessionOptions& options, const StopSource* stop);
 
   // Resolved options, with those about loading replaced by the ones that it was loaded with.
   SessionOptions options_for_sharing(SessionOptions options) const;
@@ -46,25 +47,25 @@ class LoadedModel {
   Delegate* delegate() const { return delegate_.get(); }
 
   // It keeps its plan alive. Making one for a new request may take as long as a load.
-  std::shared_ptr<const Schedule> schedule(const Binding& binding, int lanes);
+  std::shared_ptr<const Schedule> schedule(const Binding& binding, int lanes, const StopSource* stop);
 
  private:
   struct Program;
-  void load();
+  void load(const StopSource* stop);
   void hand_over(bool is_first_load);
-  void compile_main(Model model, ModelDescription& description, int64_t held_before);
-  std::shared_ptr<Program> compile(Graph& graph) const;
+  void compile_main(Model model, ModelDescription& description, const StopSource* stop);
+  void count_weights(ModelDescription& description, int64_t held_before);
+  std::shared_ptr<Program> compile(Graph& graph, const StopSource* stop) const;
 
   const SessionOptions options_;
   const SessionOperators operators_;
   Source source_;
-  // A model that the source has kept is shared with those planned again from this one, and is for one thread at a time.
-  std::shared_ptr<std::mutex> replanning_ = std::make_shared<std::mutex>();
   std::shared_ptr<const ModelDescription> description_;
   std::unique_ptr<Delegate> delegate_ =
       options_.load_mode == LoadMode::MetadataOnly ? nullptr : open_delegate(options_);
   // Null for metadata only.
   std::shared_ptr<Program> main_;
+  GraphRequest main_request_;
   // For runs that feed a default or ask for a value between nodes.
   RecentCache<GraphRequest, Program> others_;
 };

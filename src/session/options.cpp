@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cpu_info.h"
+#include "base/path.h"
 #include "base/platform/process.h"
 #include "base/thread_pool.h"
 #include "passes/passes.h"
@@ -19,9 +20,10 @@ void expect_among(const std::string& name, const Strings& known, ErrorCode code,
 }
 
 void settle_threads(int& threads, std::string_view name, int automatic) {
-  if (threads < 0 || threads > kMaxThreads)
+  // Programs for ONNX Runtime pass -1 for automatic.
+  if (threads < -1 || threads > kMaxThreads)
     fail(ErrorCode::InvalidArgument, "{} is {}, but must be from 0 to {}", name, threads, kMaxThreads);
-  if (threads == 0) threads = std::min(automatic, kMaxThreads);
+  if (threads <= 0) threads = std::min(automatic, kMaxThreads);
 }
 
 void settle_digest(std::string& digest, std::string_view name) {
@@ -44,11 +46,17 @@ SessionOptions resolve(const SessionOptions& given) {
          given.header_version != nullptr ? given.header_version : "(none)", version());
   }
   SessionOptions options = given;
+  options.stop_token = {};
+  options.interrupted = nullptr;
+  // The working directory may change.
+  std::error_code ignored;
+  if (!given.external_data_folder.empty())
+    options.external_data_folder = std::filesystem::absolute(to_path(given.external_data_folder), ignored).string();
   settle_provider(options);
   for (const std::string& name : options.disabled_passes)
     expect_among(name, pass_names(), ErrorCode::InvalidArgument, "pass");
   settle_threads(options.intra_op_threads, "intra_op_threads",
-                 options.intra_op_threads == 0 ? platform::usable_cores() : 1);
+                 options.intra_op_threads <= 0 ? platform::usable_cores() : 1);
   settle_threads(options.inter_op_threads, "inter_op_threads", 1);
   if (!options.expected_sha256.empty()) settle_digest(options.expected_sha256, "expected_sha256");
   for (auto& pin : options.expected_external_sha256) settle_digest(pin.second, "a digest of expected_external_sha256");
@@ -63,7 +71,8 @@ SessionOptions resolve(const SessionOptions& given) {
                                     {"max_tensor_elements", limits.max_tensor_elements},
                                     {"max_live_bytes", limits.max_live_bytes},
                                     {"max_loop_iterations", limits.max_loop_iterations},
-                                    {"max_steps", limits.max_steps}}) {
+                                    {"max_steps", limits.max_steps},
+                                    {"max_unpinned_bytes", limits.max_unpinned_bytes}}) {
     if (value < 0) fail(ErrorCode::InvalidArgument, "the limit {} is {}, but cannot be negative", name, value);
   }
   cpu_level();  // A misspelt WHIMBREL_CPU fails here, and not inside some kernel.

@@ -104,7 +104,7 @@ std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const
 std::vector<Value> Runner::execute(const Binding& binding, const RunOptions& options, const StopSource* stop,
                                    const OutputBuffers* buffers) {
   const Signature& signature = model_->description()->signature;
-  const std::shared_ptr<const Schedule> schedule = model_->schedule(binding, options_.inter_op_threads);
+  const std::shared_ptr<const Schedule> schedule = model_->schedule(binding, options_.inter_op_threads, stop);
 
   // A run for only some of the outputs may leave out the inputs that those do not need.
   const bool wants_all = binding.graph.exposed.empty() && binding.outputs.size() >= signature.outputs().size();

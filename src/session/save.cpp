@@ -19,10 +19,11 @@ constexpr int64_t kLargestModel = INT_MAX;
 
 class Saver {
  public:
-  Saver(ModelFiles& files, GraphEdit edit, const IoOptions& io)
-      : files_(files), edit_(std::move(edit)), transfer_(io) {}
+  Saver(fs::path source, ModelFiles& files, GraphEdit edit, const IoOptions& io)
+      : source_(std::move(source)), files_(files), edit_(std::move(edit)), transfer_(io) {}
 
   IoTrace save(const std::string& target, bool external_data) {
+    spare_source(target, target);
     const Rope whole = external_data ? Rope() : write_model(files_, edit_, std::nullopt).model;
     if (external_data || whole.size() > kLargestModel) {
       save_with_data(target);
@@ -35,11 +36,29 @@ class Saver {
   }
 
  private:
+  // A file of the source may be replaced only together with the source's model itself.
+  void spare_source(const std::string& replaced, const std::string& target) const {
+    std::error_code ignored;
+    const fs::path entry =
+        fs::canonical(fs::absolute(to_path(target), ignored).parent_path(), ignored) / to_path(target).filename();
+    const fs::path source_entry =
+        fs::canonical(fs::absolute(source_, ignored).parent_path(), ignored) / source_.filename();
+    if (entry == source_entry || entry == fs::canonical(source_, ignored)) return;
+    for (const auto& file : files_.stamps()) {
+      // Another name for the source's model is only taken from it.
+      const bool is_spare_name = replaced == target && fs::equivalent(to_path(file.first), source_, ignored);
+      if (is_spare_name || !fs::equivalent(to_path(file.first), to_path(replaced), ignored)) continue;
+      fail(ErrorCode::InvalidArgument,
+           "saving would replace '{}', which the source reads; choose another name or folder", replaced);
+    }
+  }
+
   void write(const Rope& rope, NewFile& file) {
     // What is written has not been near the page cache before.
     transfer_.run(transfer_.plan(Storage::Cold, rope.size()), rope.size(), [&](int64_t offset, int64_t length) {
       rope.for_each_in(offset, length, [&](int64_t at, Bytes bytes) { file.write(at, bytes); });
     });
+    files_.check_unchanged();
     file.flush();
   }
 
@@ -58,6 +77,7 @@ class Saver {
     NewFile model(target);
     write(written.model, model);
     if (written.external_data.size() == 0) return model.publish(target);
+    spare_source(data_path, target);
     NewFile data(data_path);
     write(written.external_data, data);
 
@@ -77,6 +97,7 @@ class Saver {
     fs::remove(to_path(interim_path), ignored);
   }
 
+  const fs::path source_;
   ModelFiles& files_;
   const GraphEdit edit_;
   BlockTransfer transfer_;
@@ -91,9 +112,10 @@ IoTrace save_model(const fs::path& source, const fs::path& target, const SaveOpt
     Source(source).naming_errors([&] {
       ModelFiles files(source.string(), loading);
       const Model model = read_model(files);
+      if (files.has_been_replaced()) fail(ErrorCode::IntegrityError, "it was replaced while it was being read");
       build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.
       GraphEdit edit = options.optimize ? optimizing_edit(model, options.limits) : ordering_edit(model);
-      trace = Saver(files, std::move(edit), options.io).save(target.string(), options.external_data);
+      trace = Saver(source, files, std::move(edit), options.io).save(target.string(), options.external_data);
     });
     return trace;
   });

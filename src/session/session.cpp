@@ -2,12 +2,14 @@
 
 #include <atomic>
 
+#include "base/platform/leaf_lock.h"
 #include "base/platform/memory.h"
 #include "session/diagnostics.h"
 #include "session/options.h"
 #include "session/runner.h"
 #include "session/session_outline.h"
 #include "session/shortage.h"
+#include "session/stop_request.h"
 
 namespace whimbrel {
 namespace {
@@ -17,6 +19,14 @@ std::atomic<bool> trimming_allowed{true};
 void trim_heap_if(bool wanted) noexcept {
   if (wanted && trimming_allowed) platform::trim_heap();
 }
+
+struct LoadStop {
+  explicit LoadStop(const SessionOptions& given)
+      : options{.stop_token = given.stop_token, .interrupted = given.interrupted} {}
+
+  RunOptions options;
+  StopRequest request{options};
+};
 
 }  // namespace
 
@@ -34,8 +44,10 @@ class Session::State {
 
   static std::shared_ptr<State> load(Source source, const SessionOptions& given) {
     const SessionOptions options = resolve(given);
+    const LoadStop stop(given);
     const std::shared_ptr<Device> device = open_device(options);  // Before the load, which may be long.
-    auto state = std::make_shared<State>(std::make_shared<LoadedModel>(std::move(source), options), options);
+    auto state = std::make_shared<State>(
+        std::make_shared<LoadedModel>(std::move(source), options, stop.request.if_possible()), options);
     trim_heap_if(options.trim_after_load);
     return state;
   }
@@ -45,7 +57,7 @@ class Session::State {
 
   // A run holds it, so it outlasts close() until the last run has finished.
   std::shared_ptr<Runner> open_runner() const {
-    const std::lock_guard lock(mutex_);
+    const auto lock = platform::lock_leaf(this);
     if (!runner_)
       fail(ErrorCode::Closed, "{}the session is closed", description_->path ? *description_->path + ": " : "");
     return runner_;
@@ -62,17 +74,17 @@ class Session::State {
 
   void close() {
     std::shared_ptr<Runner> released;  // It goes after the lock, as a custom kernel's destructor may do anything.
-    const std::lock_guard lock(mutex_);
+    const auto lock = platform::lock_leaf(this);
     released.swap(runner_);
   }
 
   bool closed() const {
-    const std::lock_guard lock(mutex_);
+    const auto lock = platform::lock_leaf(this);
     return !runner_;
   }
 
   SessionStatus status() const {
-    std::unique_lock lock(mutex_);
+    auto lock = platform::lock_leaf(this);
     SessionStatus status{.closed = !runner_, .trimming_allowed = trimming_allowed, .placement = placement_};
     const std::shared_ptr<Runner> runner = runner_;
     lock.unlock();
@@ -89,14 +101,13 @@ class Session::State {
     if (options.events == nullptr) options.events = &own_log;
     const auto earlier = static_cast<ptrdiff_t>(options.events->size());
     std::vector<Value> results = runner.run(inputs, names, options, buffers);
-    const std::lock_guard lock(mutex_);
+    const auto lock = platform::lock_leaf(this);
     if (wants_placement_.exchange(false)) placement_.emplace(options.events->begin() + earlier, options.events->end());
     return results;
   }
 
   const SessionOptions options_;
   const std::shared_ptr<const ModelDescription> description_;
-  mutable std::mutex mutex_;
   std::shared_ptr<Runner> runner_;
   std::atomic<bool> wants_placement_;
   std::optional<EventLog> placement_;
@@ -119,7 +130,9 @@ Session Session::share(const SessionOptions& options) const {
   return reporting_shortage([&] {
     const std::shared_ptr<LoadedModel> model = state_->open_runner()->model();
     SessionOptions settled = model->options_for_sharing(resolve(options));
-    auto shared = model->suits(settled) ? model : std::make_shared<LoadedModel>(*model, settled);
+    const LoadStop stop(options);
+    auto shared =
+        model->suits(settled) ? model : std::make_shared<LoadedModel>(*model, settled, stop.request.if_possible());
     return Session(std::make_shared<State>(std::move(shared), std::move(settled)));
   });
 }
@@ -156,6 +169,18 @@ std::map<std::string, Value> Session::run_keeping_all(const Inputs& inputs, cons
     return results;
   });
 }
+
+ModelDigests Session::digests() const {
+  return reporting_shortage([&] {
+    const std::shared_ptr<LoadedModel> model = state_->open_runner()->model();
+    ModelDigests digests;
+    model->source().naming_errors(
+        [&] { digests = model->source().digests(state_->options(), state_->description().sha256); });
+    return digests;
+  });
+}
+
+std::vector<std::filesystem::path> Session::files() const { return state_->open_runner()->model()->source().paths(); }
 
 std::string Session::diagnostics() const {
   return describe_session(state_->description(), state_->options(), state_->status());

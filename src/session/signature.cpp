@@ -88,11 +88,18 @@ void Signature::bind_inputs(const Inputs& inputs, Binding& binding) const {
            list_names(inputs_.required));
     }
     const size_t position = known->second;
-    check_value(position < required ? inputs_.required[position] : inputs_.overridable[position - required], value);
-    if (std::exchange(values[position], &value) != nullptr)
+    const ValueInfo& declared =
+        position < required ? inputs_.required[position] : inputs_.overridable[position - required];
+    // ONNX Runtime checks no shape against a scalar's, and callers give it [1].
+    const bool is_boxed = declared.shape && declared.shape->empty() && value.kind() == ValueKind::Tensor &&
+                          value.tensor().rank() > 0 && value.tensor().size() == 1;
+    const Value& fed = is_boxed ? binding.reshaped.emplace_back(value.tensor().reshaped({})) : value;
+    check_value(declared, fed);
+    if (std::exchange(values[position], &fed) != nullptr)
       fail(ErrorCode::InvalidArgument, "input '{}' is given twice", name);
   }
   for (size_t i = 0; i < inputs_.overridable.size(); ++i) {
+    if (values[required + i] == nullptr && !defaults_.empty()) values[required + i] = &defaults_[i].second;
     if (values[required + i] != nullptr) binding.graph.overridden.push_back(inputs_.overridable[i].name);
   }
   values.erase(std::remove(values.begin() + static_cast<ptrdiff_t>(required), values.end(), nullptr), values.end());
@@ -113,6 +120,12 @@ void Signature::bind_outputs(const Strings& names, Binding& binding) const {
       fail(ErrorCode::InvalidArgument, "unknown output '{}'; the model's outputs are {}", name, list_names(outputs_));
     }
   }
+}
+
+GraphRequest Signature::main_graph() const {
+  GraphRequest request;
+  for (const auto& input : defaults_) request.overridden.push_back(input.first);
+  return request;
 }
 
 void Signature::check_missing(size_t index) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -17,6 +18,8 @@ struct Binding {
   std::vector<const Value*> inputs;
   // Positions among that graph's outputs.
   std::vector<int> outputs;
+  // Values that are fed under another shape.
+  std::list<Value> reshaped;
 };
 
 // The names and types by which a caller talks to a model.
@@ -33,6 +36,11 @@ class Signature {
   // Throws InvalidArgument for an unknown name, or for a value that does not fit its declaration.
   Binding bind(const Inputs& inputs, const Strings& names) const;
 
+  // From now on every binding feeds all overridable inputs, with these values where the caller gives none.
+  void always_feed(Inputs defaults) { defaults_ = std::move(defaults); }
+  // The graph of a run that asks for nothing special.
+  GraphRequest main_graph() const;
+
   // Throws InvalidArgument unless input `index` is optional.
   void check_missing(size_t index) const;
 
@@ -43,6 +51,7 @@ class Signature {
   InputSignature inputs_;
   std::vector<ValueInfo> outputs_;
   Strings inner_names_;
+  Inputs defaults_;
   // The overridable inputs are numbered after the required ones.
   std::unordered_map<std::string, size_t> input_positions_;
   std::unordered_map<std::string, int> output_positions_;

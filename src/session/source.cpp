@@ -1,7 +1,9 @@
 #include "session/source.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "base/element_type.h"
 #include "model/build_graph.h"
 #include "model/model_reader.h"
 #include "session/graph_edit.h"
@@ -10,6 +12,7 @@ namespace whimbrel {
 namespace {
 
 constexpr int64_t kAlwaysKeptBytes = int64_t{1} << 20;
+constexpr int kMostAttempts = 32;
 
 [[noreturn]] void lost(ErrorCode code, std::string_view why) {
   fail(code, "another plan needs the model as it was loaded, but {}; set keep_model in the session's options", why);
@@ -22,6 +25,16 @@ std::future<std::string> start_digest(const std::shared_ptr<FileImage>& image, c
   // A copy gives its pages back as the load goes on, and a small file is not worth a thread.
   if (image->is_copy() || image->bytes().size() <= kAlwaysKeptBytes) return known(image->digest());
   return std::async(std::launch::async | std::launch::deferred, [image] { return image->digest(); });
+}
+
+// In the order of the signature.
+std::vector<NamedConstant> defaults_of(const Model& model) {
+  const std::map<std::string, ConstantPtr> initializers(model.graph.initializers.rbegin(),
+                                                        model.graph.initializers.rend());
+  std::vector<NamedConstant> defaults;
+  for (const ValueInfo& input : input_signature(model).overridable)
+    defaults.emplace_back(input.name, initializers.at(input.name));
+  return defaults;
 }
 
 Buffer flatten(const Rope& rope) {
@@ -42,32 +55,49 @@ Source::Source(const std::filesystem::path& path) : given_path_(path.string()) {
 Source::Source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
     : bytes_(bytes), owner_(std::move(owner)) {}
 
-ModelFiles Source::open(const SessionOptions& options) const {
-  return given_path_ ? ModelFiles(absolute_path_, options) : ModelFiles(bytes_, options);
+ModelFiles Source::open(const SessionOptions& options, const StopSource* stop) const {
+  return given_path_ ? ModelFiles(absolute_path_, options, stop) : ModelFiles(bytes_, options, stop);
 }
 
-Source::FirstLoad Source::load(const SessionOptions& options) {
-  ModelFiles files = open(options);
-  FirstLoad first{.sha256 = start_digest(files.model().image, options), .transfer = files.transfer()};
-  first.model = read_model(files);
-  stamps_ = files.stamps();
-
-  // Feeding an input that has a default is ordinary use, which must not depend on the file.
-  if (options.keep_model || first.model.bytes <= kAlwaysKeptBytes ||
-      !input_signature(first.model).overridable.empty()) {
-    for (const ConstantPtr& constant : first.model.constants) {
-      if (!constant->is_hollow()) constant->tensor();
+Source::FirstLoad Source::load(const SessionOptions& options, const StopSource* stop) {
+  FirstLoad first;
+  // A save puts the model in place before it replaces the data, so a model that is still there has its own data.
+  for (int attempt = 1;; ++attempt) {
+    ModelFiles files = open(options, stop);
+    try {
+      first.sha256 = start_digest(files.model().image, options);
+      first.model = read_model(files);
+    } catch (const Error&) {
+      if (attempt == kMostAttempts || !files.has_been_replaced()) throw;
     }
+    first.transfer = files.transfer();
+    stamps_ = files.stamps();
+    paths_ = files.paths();
+    if (!files.has_been_replaced()) break;
+    if (attempt == kMostAttempts) fail(ErrorCode::IntegrityError, "it keeps being replaced while it is read");
+  }
+  if (options.load_mode == LoadMode::MetadataOnly) return first;
+
+  // Feeding an input that has a default is ordinary use, which must not depend on the file. A few such inputs stay
+  // inputs of the plan. Where they are the weights, the plan packs them, and the model is kept for another.
+  std::vector<NamedConstant> defaults = defaults_of(first.model);
+  int64_t default_bytes = 0;
+  for (const auto& [name, constant] : defaults)
+    default_bytes += static_cast<int64_t>(storage_bytes(constant->type(), constant->size()));
+  if (options.keep_model || first.model.bytes <= kAlwaysKeptBytes || default_bytes > first.model.bytes / 8) {
+    for (const ConstantPtr& constant : first.model.constants) constant->tensor();
     kept_ = first.model;
+  } else {
+    for (const auto& [name, constant] : defaults) first.defaults.emplace_back(name, constant->tensor());
   }
   return first;
 }
 
-Model Source::reload(const SessionOptions& options) const {
+Model Source::reload(const SessionOptions& options, const StopSource* stop) const {
   if (kept_) return *kept_;
   if (!given_path_ && !owner_) lost(ErrorCode::InvalidArgument, "its bytes were not kept");
   try {
-    ModelFiles files = open(options);
+    ModelFiles files = open(options, stop);
     Model model = read_model(files);
     if (files.stamps() == stamps_) return model;
   } catch (const Error& cause) {
@@ -76,9 +106,32 @@ Model Source::reload(const SessionOptions& options) const {
   lost(ErrorCode::IntegrityError, "its file has been changed or removed since");
 }
 
+ModelDigests Source::digests(const SessionOptions& options, const std::optional<std::string>& known) const {
+  if (!options.expected_sha256.empty()) return {options.expected_sha256, options.expected_external_sha256};
+  if (known && stamps_.size() == (given_path_ ? 1 : 0) && options.load_mode != LoadMode::MetadataOnly)
+    return {*known, {}};
+  if (!given_path_ && !owner_) fail(ErrorCode::InvalidArgument, "the model's bytes were not kept");
+  SessionOptions describing{.limits = options.limits,
+                            .load_mode = LoadMode::MetadataOnly,
+                            .external_data_folder = options.external_data_folder};
+  describing.limits.max_unpinned_bytes = Limits::kNone;
+  ModelFiles files = open(describing);
+  read_model(files);
+  ModelDigests digests{known ? *known : files.model().image->digest(), files.external_digests()};
+  const auto is_unchanged = [&](const auto& file) {
+    return files.stamps().contains(file.first) && files.stamps().at(file.first) == file.second;
+  };
+  if (!std::ranges::all_of(stamps_, is_unchanged))
+    fail(ErrorCode::IntegrityError, "its files have changed since the load");
+  return digests;
+}
+
 Source::Bytes Source::serialize(const SessionOptions& options, const std::string& location, bool is_first_load) const {
   if (!is_first_load && !given_path_ && !owner_) lost(ErrorCode::InvalidArgument, "its bytes were not kept");
-  ModelFiles files = open(options);
+  // The writer needs all weights at once.
+  SessionOptions copying = options;
+  if (given_path_) copying.load_mode = LoadMode::Copy;
+  ModelFiles files = open(copying);
   const Model model = read_model(files);
   if (files.stamps() != stamps_) fail(ErrorCode::IntegrityError, "the file has changed since it was first read");
   build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.

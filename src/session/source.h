@@ -15,7 +15,7 @@
 namespace whimbrel {
 
 // Where a model comes from. A session packs its weights and drops the originals, so a plan that it makes later, for a
-// value that the first one fused away, starts from here again. One thread at a time.
+// value that the first one fused away, starts from here again. After load(), any threads may call it at once.
 class Source {
  public:
   explicit Source(const std::filesystem::path& path);
@@ -29,13 +29,19 @@ class Source {
     // Not valid unless the options ask for a digest. It is computed on another thread, which reads the source.
     std::future<std::string> sha256;
     std::shared_ptr<const BlockTransfer> transfer;
+    // The defaults of the inputs that have one, if the main plan is to take those as inputs.
+    std::vector<std::pair<std::string, Value>> defaults;
   };
 
   // Reads the model, and keeps it if the options say so or if that is cheap.
-  FirstLoad load(const SessionOptions& options);
+  FirstLoad load(const SessionOptions& options, const StopSource* stop = nullptr);
 
   // The same model again. Throws where it has been lost.
-  Model reload(const SessionOptions& options) const;
+  Model reload(const SessionOptions& options, const StopSource* stop) const;
+
+  // `known` is the model's own digest, if the load has taken it.
+  ModelDigests digests(const SessionOptions& options, const std::optional<std::string>& known) const;
+  const std::vector<std::filesystem::path>& paths() const { return paths_; }
 
   struct Bytes {
     Buffer model;
@@ -49,7 +55,7 @@ class Source {
   void naming_errors(FunctionRef<void()> action) const;
 
  private:
-  ModelFiles open(const SessionOptions& options) const;
+  ModelFiles open(const SessionOptions& options, const StopSource* stop = nullptr) const;
 
   std::optional<std::string> given_path_;
   // The working directory may change.
@@ -57,6 +63,7 @@ class Source {
   std::span<const std::byte> bytes_;
   std::shared_ptr<const void> owner_;
   FileStamps stamps_;
+  std::vector<std::filesystem::path> paths_;
   std::optional<Model> kept_;
 };
 

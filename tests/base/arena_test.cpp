@@ -37,6 +37,20 @@ TEST(Arena, LiveBlocksAreAlignedAndNeverOverlap) {
   while (!live.empty()) free_one();
 }
 
+TEST(Arena, ConcurrentRunsShareOneBudgetWithTheWeights) {
+  constexpr size_t kMegabyte = 1 << 20;
+  MemoryBudget budget(10 * kMegabyte);
+  MemoryBudget::Share weights(budget);
+  weights.resize(2 * kMegabyte);
+  Arena first(page_allocator(), INT64_MAX, budget);
+  Arena second(page_allocator(), INT64_MAX, budget);
+  void* held = first.allocate(5 * kMegabyte);
+  expect_error(ErrorCode::LimitExceeded, "weights and other runs", [&] { second.allocate(5 * kMegabyte); });
+  first.deallocate(held, 5 * kMegabyte);
+  first.end_run();
+  second.deallocate(second.allocate(5 * kMegabyte), 5 * kMegabyte);
+}
+
 TEST(Arena, RefusesToPassItsLimitAndStaysUsable) {
   const auto arena = std::make_shared<Arena>(heap_allocator(), 4096);
   const Tensor held = arena->tensor(ElementType::UInt8, {3000});

@@ -41,6 +41,26 @@ TEST_F(Cgroup, AContainersOwnGroupIsTheTopFolderInVersion1) {
   EXPECT_EQ(cgroup_memory_limit(root), 4096);
 }
 
+TEST_F(Cgroup, ASubgroupIsFoundBelowWhereItsContainerIsMounted) {
+  write("/proc/self/cgroup", "4:cpu,cpuacct:/docker/abc/worker\n3:memory:/docker/abc/worker\n");
+  write("/proc/self/mountinfo",
+        "30 25 0:26 /docker/abc /limits/memory rw shared:9 - cgroup cgroup rw,memory\n"
+        "31 25 0:27 /docker/abc /limits/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n");
+  write("/limits/memory/memory.limit_in_bytes", "4096\n");
+  write("/limits/memory/worker/memory.limit_in_bytes", "1024\n");
+  write("/limits/cpu,cpuacct/worker/cpu.cfs_quota_us", "200000\n");
+  write("/limits/cpu,cpuacct/worker/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(cgroup_cpu_quota(root), 2);
+  EXPECT_EQ(cgroup_memory_limit(root), 1024);
+}
+
+TEST_F(Cgroup, TheLimitFromWhichAGroupIsThrottledCounts) {
+  write("/proc/self/cgroup", "0::/\n");
+  write("/sys/fs/cgroup/memory.max", "max\n");
+  write("/sys/fs/cgroup/memory.high", "512\n");
+  EXPECT_EQ(cgroup_memory_limit(root), 512);
+}
+
 TEST_F(Cgroup, NoQuotaIsNoLimit) {
   EXPECT_EQ(cgroup_memory_limit(root), std::nullopt);
   write("/proc/self/cgroup", "4:cpu:/\n");

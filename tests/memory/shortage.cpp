@@ -83,7 +83,7 @@ extern "C" void* mmap(void* place, size_t bytes, int protection, int flags, int 
     return MAP_FAILED;
   }
   auto* data = reinterpret_cast<void*>(syscall(SYS_mmap, place, bytes, protection, flags, file, offset));
-  if (data != MAP_FAILED) pages += pages_in(bytes);
+  if (data != MAP_FAILED && (flags & MAP_FIXED) == 0) pages += pages_in(bytes);
   return data;
 }
 

@@ -1,3 +1,5 @@
+import resource
+
 import numpy as np
 import onnx
 import pytest
@@ -55,6 +57,52 @@ def test_a_hub_cache_of_links_loads(tmp_path):
         (folder / name).rename(blobs / str(number))
         (folder / name).symlink_to(f"../../blobs/{number}")
     check(whimbrel.InferenceSession(folder / "m.onnx"))
+
+
+def save_in_shared_store(cache, store):
+    """As huggingface_hub 2.8 does: a snapshot's file links to a blob, which links to a store for all repositories."""
+    folder, blobs = cache / "models--a--b/snapshots/main/onnx", cache / "models--a--b/blobs"
+    save(folder / "m.onnx", location="w.bin")
+    blobs.mkdir()
+    for number, (name, place) in enumerate([("m.onnx", cache / "blobs/aa"), ("w.bin", store)]):
+        place.mkdir(parents=True, exist_ok=True)
+        (blobs / str(number)).symlink_to((folder / name).rename(place / f"hash{number}"))
+        (folder / name).symlink_to(f"../../../blobs/{number}")
+    return folder / "m.onnx"
+
+
+def test_a_hub_cache_with_a_shared_store_loads(tmp_path):
+    check(whimbrel.InferenceSession(save_in_shared_store(tmp_path, tmp_path / "blobs/bb")))
+
+
+@pytest.mark.parametrize("store", ["secrets", "secrets/bb", "blobs/bb/deeper"])
+def test_a_blob_that_leads_anywhere_else_is_refused(tmp_path, store):
+    with pytest.raises(whimbrel.InvalidModel, match="outside the model's folder"):
+        whimbrel.InferenceSession(save_in_shared_store(tmp_path, tmp_path / store))
+
+
+def test_more_files_than_descriptors_load(tmp_path):
+    constants = {f"c{i}": np.full(300, i, np.float32) for i in range(300)}
+    proto = model([node("Sum", ["x", *constants], "y")], {"x": normal(300)}, "y", constants)
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
+    try:
+        (y,) = whimbrel.run_model(tmp_path / "m.onnx", {"x": np.zeros(300, np.float32)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert set(y) == {sum(range(300))}
+
+
+def test_the_folder_of_the_data_can_be_named_as_for_onnx_runtime(tmp_path):
+    path = save(tmp_path / "graph/m.onnx", location="w.bin")
+    (tmp_path / "data").mkdir()
+    size = (tmp_path / "graph/w.bin").rename(tmp_path / "data/w.bin").stat().st_size
+    (tmp_path / "graph/w.bin").write_bytes(bytes(size))
+    options = whimbrel.SessionOptions()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path / "data"))
+    for source in (path, path.read_bytes()):
+        check(whimbrel.InferenceSession(source, options))
 
 
 @pytest.mark.parametrize("how", ["relative", "absolute", "link"])

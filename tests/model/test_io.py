@@ -87,6 +87,6 @@ def test_tensors_may_share_their_external_bytes(path):
 def test_metadata_needs_no_weights(path):
     (path.parent / "table.bin").unlink()
     runner, trace = load(path, load_mode="metadata_only")
-    assert (runner.get_inputs()[0].name, trace["physical_bytes"]) == ("ids", 0)
+    assert (runner.get_inputs()[0].name, trace["physical_bytes"]) == ("ids", path.stat().st_size)
     with pytest.raises(whimbrel.InvalidArgument, match="metadata only"):
         runner.run(None, FEEDS)

@@ -97,3 +97,13 @@ def test_random_graphs_mean_the_same_after_optimising(tmp_path):
         case = RandomGraph(seed)
         whimbrel.save_model(write(case.model(), tmp_path / "in.onnx"), tmp_path / "out.onnx", optimize=True)
         assert_close(run(onnx.load(tmp_path / "out.onnx"), case.feeds, False), run(case.model(), case.feeds, False))
+
+
+@pytest.mark.parametrize(("target", "external_data"), [("m.onnx", True), ("m.onnx.data", False)])
+def test_a_save_never_replaces_a_file_that_its_source_reads(tmp_path, target, external_data):
+    whimbrel.save_model(write(sample(), tmp_path / "m.onnx"), tmp_path / "m.onnx", external_data=True)
+    backup = (tmp_path / "m.onnx").rename(tmp_path / "backup.onnx")
+    with pytest.raises(whimbrel.InvalidArgument, match=r"m\.onnx\.data', which the source reads"):
+        whimbrel.save_model(backup, tmp_path / target, external_data=external_data, optimize=True)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["backup.onnx", "m.onnx.data"]
+    check(backup, sample())

@@ -25,7 +25,8 @@ def test_transpose_takes_every_order_and_element_size(dtype):
 def test_slice_takes_extreme_bounds_and_steps():
     x = np.arange(4)
     for start, end, step in itertools.product([-1, 1, HIGHEST], [LOWEST, 2, HIGHEST], [LOWEST, -1, 1, 2, HIGHEST]):
-        assert_close(run_op("Slice", x, ints(start), ints(end), ints(0), ints(step)), x[start:end:step])
+        expected = x[start : None if end == HIGHEST else end : step]  # As in ONNX Runtime, that is the far end.
+        assert_close(run_op("Slice", x, ints(start), ints(end), ints(0), ints(step)), expected)
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])

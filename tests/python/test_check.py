@@ -10,11 +10,13 @@ import onnx
 import onnxruntime
 import pytest
 
-from graphs import normal
+import encoders
+from graphs import declare, normal, session, single
 from small_models import BUILD, DIGITS, identity, lookup, lookup_feeds, parse
 from whimbrel._check.command import check
-from whimbrel._check.difference import difference
+from whimbrel._check.difference import difference, quantizes_activations
 from whimbrel._check.divergence import Divergence, first_divergence
+from whimbrel._check.inputs import complete
 from whimbrel._check.wire import Node, read_nodes
 
 
@@ -105,7 +107,7 @@ def test_inputs_come_from_files_and_the_rest_are_made_up_to_fit(check_model):
         (["-i", "all.npz"], "1, 3"),
         (["-i", "mask=all.npz"], "1, 3"),
         (["-s", "ids=4x5"], "4, 5"),
-        ([], "1, 32"),
+        ([], "3, 32"),
     ]:
         inputs = check_model(lookup(), "--json", *arguments)["inputs"]
         assert inputs == {"ids": f"int64[{size}]", "mask": f"float32[{size}, 1]"}
@@ -116,7 +118,7 @@ def test_a_decoders_cache_starts_empty(check_model):
         all = Concat<axis = 1>(past, new)
         y = Mul(all, mask)
     }""")
-    assert list(check_model(model, "--json")["inputs"].values()) == ["float32[1, 0]", *["float32[1, 32]"] * 2]
+    assert list(check_model(model, "--json")["inputs"].values()) == ["float32[3, 0]", *["float32[3, 32]"] * 2]
 
 
 @pytest.mark.parametrize(
@@ -184,3 +186,24 @@ def test_a_difference_is_a_share_of_the_largest_magnitude(ours, theirs, expected
 
 def test_large_integers_that_differ_by_one_differ():
     assert difference(np.array([2**62]), np.array([2**62 + 1])) > 0
+
+
+def test_a_huge_element_hides_no_other():
+    assert difference(np.float32([-5, 9, 7, -1e9]), np.float32([5, 1, -2, -1e9])) > 1
+    assert difference(np.float32([5, 1, -2, -1.00001e9]), np.float32([5, 1, -2, -1e9])) < 1e-4
+
+
+def test_masks_are_ragged_and_batches_are_compared(check_model):
+    proto = encoders.build(encoders.POOLINGS["mean"])
+    proto.graph.output[0].CopyFrom(declare(proto.graph.output[0].name, (np.float32, [None, encoders.WIDTH])))
+    batching = check_model(proto, "--json")["batching"]
+    assert (batching["mode"], batching["agrees"]) == ("pad", True)
+    mask = complete({}, {}, session(proto).get_inputs(), 8)["mask"]
+    assert mask.sum(axis=1).tolist() == [8, 6, 4]
+
+
+@pytest.mark.parametrize(("level", "is_lenient"), [(0, False), (4, True)])
+def test_narrow_weights_alone_widen_no_tolerance(tmp_path, level, is_lenient):
+    proto, _ = single("com.microsoft.MatMulNBits", normal(1, 32), accuracy_level=level)
+    onnx.save(proto, tmp_path / "m.onnx")
+    assert quantizes_activations(["com.microsoft.MatMulNBits"], tmp_path / "m.onnx") == is_lenient

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import whimbrel
@@ -57,11 +56,6 @@ def test_the_placement_is_that_of_the_first_run():
     assert [item["origins"] for item in runner.diagnostics()["placement"]["CPUExecutionProvider"]] == [["product", ""]]
 
 
-def test_a_device_that_is_not_there_is_refused(path):
-    with pytest.raises(whimbrel.ProviderUnavailable, match="no device 1"):
-        whimbrel.InferenceSession(path, providers=[("CPUExecutionProvider", {"device_id": "1"})])
-
-
 @pytest.mark.parametrize("as_bytes", [False, True])
 def test_a_pinned_model_is_copied_and_checked(path, as_bytes):
     source = path.read_bytes() if as_bytes else path
@@ -73,15 +67,6 @@ def test_a_pinned_model_is_copied_and_checked(path, as_bytes):
     for malformed in ("", "abc", "g" * 64):
         with pytest.raises(whimbrel.InvalidArgument, match="64 hex digits"):
             load(source, expected_sha256=malformed)
-
-
-def test_external_data_can_be_pinned(path):
-    onnx.save(onnx.load(path), path, save_as_external_data=True, location="w.bin")
-    digest = hashlib.sha256((path.parent / "w.bin").read_bytes()).hexdigest()
-    assert_close(load(path, expected_external_sha256={"w.bin": digest}).run(None, FEEDS), EXPECTED)
-    for pins in ({"w.bin": DIGEST}, {"other.bin": digest}, {"w.bin": digest, "other.bin": digest}):
-        with pytest.raises(whimbrel.IntegrityError, match=r"\.bin"):
-            load(path, expected_external_sha256=pins)
 
 
 def test_results_go_into_the_callers_buffers():

@@ -1,6 +1,8 @@
 import multiprocessing
 import pickle
+import shutil
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,6 +10,9 @@ import pytest
 
 import whimbrel
 from small_models import LOOKUP_RESULT, identity, lookup, lookup_feeds
+
+# Written by version 0.1, with strict limits and a pin on the graph alone.
+STORED = Path(__file__).parent / "stored"
 
 
 def test_a_session_from_bytes_runs_in_another_process():
@@ -40,4 +45,27 @@ def test_a_closed_session_cannot_be_pickled():
     session = whimbrel.InferenceSession(lookup().SerializeToString())
     session.close()
     with pytest.raises(whimbrel.Closed):
+        pickle.dumps(session)
+
+
+def test_a_pickle_of_the_first_release_opens(monkeypatch):
+    monkeypatch.chdir(STORED)
+    restored = pickle.loads((STORED / "session-0.1.pickle").read_bytes())
+    options = restored.get_session_options()
+    assert (options.get_session_config_entry("a"), options.limits.max_steps) == (
+        "b",
+        whimbrel.Limits.strict().max_steps,
+    )
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(restored)).run(None, lookup_feeds())[0], LOOKUP_RESULT)
+
+
+def test_other_weights_beside_the_same_graph_are_refused(tmp_path):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    session = whimbrel.InferenceSession(tmp_path / "model.onnx")
+    pickled = pickle.dumps(session)
+    (tmp_path / "other").write_bytes(bytes(160))
+    (tmp_path / "other").replace(tmp_path / "model.onnx.data")
+    with pytest.raises(whimbrel.IntegrityError, match=r"external data.*the session that was pickled"):
+        pickle.loads(pickled)
+    with pytest.raises(whimbrel.IntegrityError, match="changed since the load"):
         pickle.dumps(session)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from commands import output_of
 from small_models import BUILD, DIGITS, ROOT
 
 USE = f"""
@@ -129,3 +130,14 @@ def test_a_wheel_holds_the_whole_stand_in(tmp_path):
     ]
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {str(path.relative_to(ROOT / "python")) for path in files} <= set(wheel.namelist())
+
+
+def test_a_script_starts_before_the_engine_and_its_libraries_are_loaded(python, tmp_path):
+    """A package may need its own environment's C++ library, which must then come first."""
+    (tmp_path / "tool.py").write_text(f"print('libwhimbrel' in open('/proc/self/maps').read(), __debug__)\n{USE}")
+    assert python("-O", "-m", "whimbrel", "tool.py") == ["False", "False", "whimbrel"]
+
+
+def test_a_child_in_an_environment_without_whimbrel_gets_its_own_onnx_runtime(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(BUILD / "python/whimbrel/_stand_in")}
+    assert output_of(sys.executable, "-c", USE, env=environment, cwd=tmp_path).split() == ["onnxruntime"]

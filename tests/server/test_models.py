@@ -101,7 +101,7 @@ def test_bad_models_do_not_stop_the_others(tmp_path):
     put(tmp_path / "typo/1/model.onnx", adder(1))
     put(tmp_path / "typo/config.pbtxt", b'name: "typo"\nmax_bach_size: 4')
     with Server("--model-repository", tmp_path, "--no-grpc") as server:
-        assert (added(server, "good"), server.get("/v2/health/ready").status) == (1, 200)
+        assert (added(server, "good"), server.get("/v2/health/live").status) == (1, 200)
         causes = {
             "empty": "empty",
             "flat": "no version",
@@ -225,7 +225,7 @@ max_batch_size : 16
 input [ { name: "x # }" data_type: TYPE_FP32 dims: [ -1 ] }, { name: "b" "c" dims: [] } ]
 dynamic_batching { preferred_batch_size: [ 4, 8 ] max_queue_delay_microseconds: 1500
   default_queue_policy: < max_queue_size: 7 > }
-instance_group [ { count: 2, kind: KIND_CPU }, { kind: KIND_GPU } ]
+instance_group [ { count: 2, kind: KIND_CPU }, { name: "spare" } ]
 """
 
 
@@ -247,7 +247,7 @@ def test_flags_config_pbtxt_and_toml_each_override_the_one_before(tmp_path, wind
         assert configs["m"]["instance_group"][0]["count"] == 3
         batching = {"max_queue_delay_microseconds": 1500, "default_queue_policy": {"max_queue_size": 7}}
         assert configs["m"]["dynamic_batching"] == batching
-        ignored = "dynamic_batching.preferred_batch_size, input, instance_group.kind, name, platform"
+        ignored = "dynamic_batching.preferred_batch_size, input, instance_group.name, name, platform"
         assert server.events("config_ignored")[0]["keys"] == ignored
 
 

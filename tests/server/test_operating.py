@@ -1,13 +1,32 @@
 import gzip
 import http.client
 import json
+import os
+import resource
+import select
 import signal
 import socket
 import ssl
+import subprocess
 
+import numpy as np
 import pytest
 
-from server.harness import FOREVER, Reply, Server, body, echo, failure_to_start, finish, put, read_reply, until
+from server.harness import (
+    COMMAND,
+    FOREVER,
+    PATIENCE,
+    Reply,
+    Server,
+    body,
+    echo,
+    failure_to_start,
+    finish,
+    put,
+    read_reply,
+    until,
+)
+from small_models import DIGITS, parse
 
 SHORT = body([[3]], "INT64")
 BATCHED_OR_NOT = pytest.mark.parametrize("batching", ["--max-batch-rows=0", "--max-batch-rows=1"])
@@ -216,3 +235,50 @@ def test_metrics_statistics_and_logs_count_alike_and_keep_text_as_text(tmp_path)
         assert 0 < sum(stages[part]["ns"] for part in parts) <= stages["success"]["ns"]
         until(lambda: len(server.events("inference")) == 3)
         assert server.events("inference")[0].items() >= {"model": name, "id": "x\n\x1b", "outcome": "success"}.items()
+
+
+def test_requests_wait_while_unread_replies_fill_the_buffers(tmp_path):
+    text = "g (float[n, m] x) => (float[n, k] y) { y = Expand(x, size) }"
+    file = put(tmp_path / "m.onnx", parse(text, size=np.array([1, 5_000_000])))
+    request = body([[1]], parameters={"binary_data_output": True})
+    with Server(file, "--no-grpc", "--concurrency=1", "--max-buffered-bytes=30000000") as server:
+        # All are let in before the first reply fills the buffers, since each holds back its last byte.
+        content = json.dumps(request).encode()
+        clients = [server.connect() for _ in range(10)]
+        for client in clients:
+            client.sendall(
+                b"POST /v2/models/m/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(content) + content[:-1]
+            )
+        for client in clients:
+            client.sendall(content[-1:])
+        until(lambda: server.metric("whimbrel_buffered_bytes") > 30_000_000)
+        unread = set(clients)
+        while unread:
+            assert server.metric("whimbrel_buffered_bytes") < 90_000_000
+            client = select.select(list(unread), [], [], PATIENCE)[0][0]
+            assert read_reply(client).status in (200, 503)
+            unread.remove(client)
+            client.close()
+
+
+def test_too_few_threads_stop_the_start_with_the_cause():
+    def restrict():
+        if os.getuid() == 0:
+            os.setuid(54321)  # The limit does not hold for root.
+        resource.setrlimit(resource.RLIMIT_NPROC, (6, 6))
+
+    command = [COMMAND, "serve", DIGITS, "--http-port=0", "--grpc-port=0"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, preexec_fn=restrict)
+    assert (result.returncode, "raise the limit on processes" in result.stderr) == (1, True), result.stderr
+
+
+def test_control_characters_reach_no_terminal(tmp_path):
+    with Server(put(tmp_path / "m.onnx", echo()), "--name", "a\x1b\r\x9bb", "--no-grpc") as server:
+        for text in (server.get("/metrics").content.decode(), b"".join(server.lines).decode()):
+            assert "u009b" in text
+            assert not set(text) & set("\x1b\r\x9b")
+
+
+def test_a_wrong_method_is_told_the_right_one(server):
+    assert server.get("/v2/models/spin/infer").headers["Allow"] == "POST"
+    assert server.post("/v2/health/ready").headers["Allow"] == "GET"

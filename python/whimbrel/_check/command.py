@@ -53,7 +53,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("-s", "--shape", action="append", default=[], metavar="[NAME=]1x128", help="the shape of a made-up input")
     add("-t", "--threads", type=int, default=0, help="for both engines (default: all cores)")
     add("--provider", default="CPUExecutionProvider", help="Whimbrel's provider; ONNX Runtime runs on the CPU")
-    add("--tolerance", type=_amount, help="a share of an output's largest magnitude (default: 1e-4 for float32)")
+    add("--tolerance", type=_amount, help="a share of each element's size (default: 1e-4 for float32)")
     add("--seconds", type=_amount, default=2, help="how long to time each engine (default: 2; 0 skips it)")
     add("--json", action="store_true", help="print JSON")
     return parser.parse_args(arguments)
@@ -104,6 +104,11 @@ def _lines(findings: Findings) -> Iterator[str]:
         yield f"{engine:<14}load {load * 1e3:8.1f} ms" + (f"    run {run * 1e3:10.3f} ms" if run else "")
     yield ""
     yield from _verdict_lines(findings)
+    if batching := findings.batching:
+        how = {"pad": "are padded", "stack": "of equal shapes are stacked", "apart": "run apart"}[batching.mode]
+        yield f"In the batcher, requests {how}" + (f": {batching.reason}." if batching.reason else ".")
+        if batching.agrees is not None:
+            yield f"Their results {'match' if batching.agrees else 'DIFFER from'} those that they get alone."
     if speedup := _speedup(findings):
         yield f"Whimbrel runs it {speedup:.2f} times as fast."
 
@@ -117,7 +122,11 @@ def _as_json(findings: Findings) -> str:
         name: {"difference": each.difference if each.difference < math.inf else None, "allowed": each.allowed}
         for name, each in findings.outputs.items()
     }
-    return json.dumps(vars(findings) | {"outputs": outputs, "divergence": divergence, "speedup": _speedup(findings)})
+    batching = findings.batching and vars(findings.batching)
+    return json.dumps(
+        vars(findings)
+        | {"outputs": outputs, "divergence": divergence, "batching": batching, "speedup": _speedup(findings)}
+    )
 
 
 def check(command_line: Sequence[str]) -> int:
@@ -129,4 +138,4 @@ def check(command_line: Sequence[str]) -> int:
         _complain(type(error).__name__, str(error))
         return FAILED
     print(_as_json(findings) if arguments.json else "\n".join(map(_printable, _lines(findings))))
-    return STATUS[findings.verdict]
+    return FAILED if findings.batching and findings.batching.agrees is False else STATUS[findings.verdict]

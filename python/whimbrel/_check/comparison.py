@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from whimbrel._check.batching import Batching, compare_batched
 from whimbrel._check.difference import default_tolerance, difference, quantizes_activations
 from whimbrel._check.divergence import Divergence, first_divergence
 from whimbrel._check.inputs import Feeds
@@ -39,6 +40,7 @@ class Findings:
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, Output] = field(default_factory=dict)
     divergence: Divergence | None = None
+    batching: Batching | None = None
     load_seconds: dict[str, float] = field(default_factory=dict)
     run_seconds: dict[str, float] = field(default_factory=dict)
 
@@ -77,7 +79,7 @@ class Comparison:
     def __init__(self, model: Path, session: InferenceSession, load_seconds: float, tolerance: float | None) -> None:
         self._model, self._ours, self._tolerance = model, session, tolerance
         self._names = [output.name for output in session.get_outputs()]
-        self._quantized = quantizes_activations(inspect_model(model).operator_counts)
+        self._quantized = quantizes_activations(inspect_model(model).operator_counts, model)
         self._findings = Findings(load_seconds={OURS: load_seconds})
         self._reference = Reference.find(model, session.intra_op_threads)
         self._theirs = self._load_reference()
@@ -96,6 +98,7 @@ class Comparison:
             else:
                 runs[THEIRS] = partial(self._theirs.run, None, feeds)
                 self._judge(feeds, ours, theirs)
+        self._findings.batching = compare_batched(self._ours, feeds, self._tolerance_for)
         if seconds > 0:
             self._findings.run_seconds = _median_seconds(runs, seconds)
         return self._findings

@@ -3,16 +3,33 @@
 import math
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 SMALLEST_SCALE = 1e-2
 """What rounds to 0 on one engine, as the sigmoid of a very negative number does, is not far from it on the other."""
+_MASKED_FROM = 1e4
+
+
+def scales(values: NDArray[Any], smallest: float = SMALLEST_SCALE) -> NDArray[np.float64]:
+    """For each element, the size that its error is measured against.
+
+    That is its own, unless it is near 0: a sum's rounding error goes with its terms, so the usual size of its neighbours
+    then counts. Huge values among them, such as masked logits, do not add to that.
+    """
+    sizes: NDArray[np.float64] = np.abs(np.asarray(values, np.complex128 if values.dtype.kind == "c" else np.float64))
+    finite = sizes[np.isfinite(sizes) & (sizes > 0)]
+    ordinary = finite[finite < _MASKED_FROM]
+    usual = ordinary if ordinary.size else finite
+    typical = min(usual.max(), 8 * np.median(usual)) if usual.size else 0
+    return np.fmax(sizes, max(typical, smallest))
 
 
 def difference(ours: Any, theirs: Any) -> float:
-    """The largest gap between elements, as a share of the largest finite magnitude in `theirs`.
+    """The largest gap between two elements, as a share of that element's scale in `theirs`.
 
     It is infinite where the two differ in type, shape or structure, or in their strings, NaNs or infinities.
     """
@@ -38,14 +55,18 @@ def difference(ours: Any, theirs: Any) -> float:
         return 0
     wide = np.complex128 if theirs.dtype.kind == "c" else np.float64
     with np.errstate(all="ignore"):
-        gap = np.abs(ours[unequal].astype(wide) - theirs[unequal].astype(wide)).max()
-        share = gap / np.abs(theirs[np.isfinite(theirs)].astype(wide)).max(initial=SMALLEST_SCALE)
+        share = (np.abs(ours[unequal].astype(wide) - theirs[unequal].astype(wide)) / scales(theirs)[unequal]).max()
     # Large integers that differ may be equal as floats.
     return max(float(share), sys.float_info.min) if np.isfinite(share) else math.inf
 
 
-def quantizes_activations(operators: Iterable[str]) -> bool:
-    return any("Quantize" in operator or "MatMulNBits" in operator for operator in operators)
+def quantizes_activations(operators: Iterable[str], model: Path) -> bool:
+    """Narrow weights alone do not count, since both engines decode them to the same numbers."""
+    types = {operator.rpartition(".")[2] for operator in operators}
+    if any(name.startswith(("Quantize", "DynamicQuantize", "QMoE")) for name in types):
+        return True
+    # The attribute accuracy_level=4, as it is encoded.
+    return "MatMulNBits" in types and b"\x0a\x0eaccuracy_level\x18\x04" in model.read_bytes()
 
 
 def default_tolerance(value: Any, quantized: bool) -> float:

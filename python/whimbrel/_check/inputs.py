@@ -1,5 +1,6 @@
 """A model's inputs: read from the user's files, or made up."""
 
+import math
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -85,12 +86,27 @@ def read_shapes(arguments: Sequence[str], required: Sequence[NodeArg]) -> Shapes
     return shapes
 
 
+def is_mask(name: str) -> bool:
+    return "mask" in name.lower()
+
+
+def _ragged_mask(shape: Sequence[int]) -> NDArray[np.bool_]:
+    """The first row is full, and the last is about half padding."""
+    rows, length = shape[:2]
+    lengths = length - np.arange(rows) * length // (2 * max(rows - 1, 1))
+    return (np.arange(length) < lengths[:, None]).reshape(shape)
+
+
 def _made_up(arg: NodeArg, shape: Sequence[int], random: np.random.Generator) -> NDArray[Any]:
-    """Integers may be indices, masks or divisors, and 1 suits them all. Real numbers lie in [0, 1)."""
+    """Masks are ragged, and tokens vary. Other integers may be indices or divisors, and 1 suits both. Real numbers lie in [0, 1)."""
     if arg._kind != "tensor":
         raise InvalidArgument(f"input {arg.name!r} is a {arg.type}, which cannot be made up; give it with --input")
     dtype = dtype_of(arg._element_type)
     try:
+        if is_mask(arg.name) and len(shape) > 1 and math.prod(shape[2:]) == 1 and not dtype.hasobject:
+            return _ragged_mask(shape).astype(dtype)
+        if arg.name.endswith("input_ids") and dtype.kind in "iu":
+            return random.integers(1, 4, shape).astype(dtype)
         if "float" in dtype.name:
             return np.asarray(random.random(shape), dtype)
         return np.full(shape, "a" if dtype.hasobject else 1, dtype)
@@ -102,7 +118,7 @@ def complete(feeds: Feeds, shapes: Shapes, required: Sequence[NodeArg], free_siz
     """Makes up what `feeds` lacks.
 
     A free dimension takes the size that one of its name has in another input. Otherwise the first, which is usually the
-    batch, is 1, the length of a decoder's cache is 0, so that its lengths add up, and any other is `free_size`.
+    batch, is 1, or 3 where there is a mask to make ragged; the length of a decoder's cache is 0, so that its lengths add up; and any other is `free_size`.
     """
     known = {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)} | dict(shapes)
     sizes = {
@@ -112,8 +128,11 @@ def complete(feeds: Feeds, shapes: Shapes, required: Sequence[NodeArg], free_siz
         if isinstance(label, str)
     }
 
+    masks = [arg for arg in required if is_mask(arg.name) and len(arg.shape) > 1 and not isinstance(arg.shape[0], int)]
+    rows = 3 if masks and not known and free_size > 1 else 1
+
     def size_of(axis: int, label: int | str | None) -> int:
-        guess = 0 if re.fullmatch(r"past\w*", str(label)) else free_size if axis else 1
+        guess = 0 if re.fullmatch(r"past\w*", str(label)) else free_size if axis else rows
         return label if isinstance(label, int) else guess if label is None else sizes.setdefault(label, guess)
 
     random = np.random.default_rng(0)

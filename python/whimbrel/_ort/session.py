@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from whimbrel._descriptions import NodeArg
+from whimbrel._errors import InvalidArgument
 from whimbrel._io import save_model
 from whimbrel._options import GraphOptimizationLevel, RunOptions, SessionOptions
 from whimbrel._ort.binding import IOBinding
@@ -43,6 +44,14 @@ def with_overrides(args: list[NodeArg], options: SessionOptions) -> list[NodeArg
 
 
 def write_optimized_model(source: Path | bytes, options: SessionOptions) -> None:
+    if os.fsdecode(options.optimized_model_filepath).lower().endswith(".ort") or (
+        options._entries.get("session.save_model_format", "").upper() == "ORT"
+    ):
+        raise InvalidArgument(
+            "optimized_model_filepath is written as ONNX, and not in ONNX Runtime's own format (.ort)"
+        )
+    if options._external_data_folder:
+        raise InvalidArgument("optimized_model_filepath needs the external data beside the model")
     if isinstance(source, bytes):
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder) / "model.onnx").write_bytes(source)

@@ -7,6 +7,9 @@ from typing import NoReturn
 
 from whimbrel._errors import InvalidArgument
 
+# Entries that change ONNX Runtime's results in a way that the engine lacks, with the values that leave them as they are.
+_HARMLESS_VALUES = {"session.gqa_value_layout": ("", "BNSH"), "mlas.qnbit.force_fp32": ("", "0")}
+
 
 class ExecutionMode(IntEnum):
     ORT_SEQUENTIAL = 0
@@ -56,7 +59,17 @@ class OrtSessionSettings(_Settings):
     use_per_session_threads: bool = True
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        if value not in _HARMLESS_VALUES.get(key, (value,)):
+            raise InvalidArgument(f"the config entry {key}={value!r} would change the results, and is not supported")
         self._add_entry(key, value)
+
+    @property
+    def _flushes_denormals(self) -> bool:
+        return self._entries.get("session.set_denormal_as_zero") == "1"
+
+    @property
+    def _external_data_folder(self) -> str:
+        return self._entries.get("session.model_external_initializers_file_folder_path", "")
 
     def get_session_config_entry(self, key: str) -> str:
         return self._entry(key)

@@ -20,6 +20,12 @@ def is_stand_in(module: object) -> bool:
     return hasattr(module, "__whimbrel_version__")
 
 
+def export_path() -> None:
+    """For the Python processes that this one starts."""
+    inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    os.environ["PYTHONPATH"] = os.pathsep.join([FOLDER, *(entry for entry in inherited if entry != FOLDER)])
+
+
 def install_as_onnxruntime() -> None:
     """From now on, `import onnxruntime` gives Whimbrel, in this process and in the Python processes that it starts."""
     imported = sys.modules.get("onnxruntime")
@@ -32,7 +38,6 @@ def install_as_onnxruntime() -> None:
     # Scripts take the first entry for their own folder, so it keeps its place unless it would win.
     path.insert(0 if PathFinder.find_spec("onnxruntime", path[:1]) else 1, FOLDER)
     sys.path[:] = path
-    inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
-    os.environ["PYTHONPATH"] = os.pathsep.join([FOLDER, *(entry for entry in inherited if entry != FOLDER)])
+    export_path()
     # Imported now, it stays in force whatever becomes of the path.
     importlib.import_module("onnxruntime")

@@ -1,13 +1,41 @@
 #include "base/platform/cgroup.h"
 
 #include <fstream>
+#include <sstream>
 #include <vector>
 
 namespace whimbrel::platform {
 namespace {
 
-// The folders of the process's group and its ancestors. In a container the group's own folder is mounted as the top
-// one, which is among them.
+bool lists(const std::string& list, const std::string& word) {
+  return ("," + list + ",").find("," + word + ",") != std::string::npos;
+}
+
+struct Mount {
+  // The group that is the mount's top folder: in a container, the container's own.
+  std::string group;
+  std::string folder;
+};
+
+// Where the controller's hierarchy is mounted, or with no controller that of version 2.
+Mount find_mount(const std::string& root, const std::string& controller) {
+  std::ifstream mounts(root + "/proc/self/mountinfo");
+  for (std::string line; std::getline(mounts, line);) {
+    std::istringstream fields(line);
+    Mount mount;
+    std::string skipped;
+    std::string type;
+    std::string options;
+    fields >> skipped >> skipped >> skipped >> mount.group >> mount.folder;
+    while (fields >> skipped && skipped != "-") {
+    }
+    fields >> type >> skipped >> options;
+    if (controller.empty() ? type == "cgroup2" : type == "cgroup" && lists(options, controller)) return mount;
+  }
+  return {"/", "/sys/fs/cgroup/" + controller};
+}
+
+// The folders of the process's group and of its ancestors, as far as they are mounted.
 std::vector<std::string> group_folders(const std::string& root, const std::string& controller) {
   std::vector<std::string> folders;
   std::ifstream groups(root + "/proc/self/cgroup");
@@ -16,12 +44,12 @@ std::vector<std::string> group_folders(const std::string& root, const std::strin
     const size_t second = line.find(':', first + 1);
     if (second == std::string::npos) continue;
     const std::string controllers = line.substr(first + 1, second - first - 1);
-    const bool unified = controllers.empty();
-    if (!unified && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
-    const std::string top = root + "/sys/fs/cgroup" + (unified ? "" : "/" + controller);
-    for (std::string path = line.substr(second + 1); path.starts_with('/'); path.resize(path.rfind('/'))) {
-      folders.push_back(top + path);
-    }
+    if (!controllers.empty() && !lists(controllers, controller)) continue;
+    const Mount mount = find_mount(root, controllers.empty() ? "" : controller);
+    const std::string top = root + mount.folder;
+    std::string path = line.substr(second + 1);
+    if ((path + "/").starts_with(mount.group + "/")) path.erase(0, mount.group.size());
+    for (; path.starts_with('/'); path.resize(path.rfind('/'))) folders.push_back(top + path);
     folders.push_back(top);
   }
   return folders;
@@ -45,7 +73,7 @@ void tighten(std::optional<T>& limit, T value) {
 std::optional<uint64_t> cgroup_memory_limit(const std::string& root) {
   std::optional<uint64_t> limit;
   for (const std::string& folder : group_folders(root, "memory")) {
-    for (const char* file : {"/memory.max", "/memory.limit_in_bytes"}) {
+    for (const char* file : {"/memory.max", "/memory.high", "/memory.limit_in_bytes"}) {
       for (const int64_t bytes : read_numbers(folder + file)) tighten<uint64_t>(limit, bytes);
     }
   }

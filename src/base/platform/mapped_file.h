@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "whimbrel/io.h"
 
@@ -30,17 +32,25 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return bytes_; }
   const FileStamp& stamp() const { return stamp_; }
 
+  // What the open file has become. A file that has been renamed over is another one, and does not count.
+  FileStamp current_stamp() const;
+  // Whether it has been written within that time, and is still open for writing. False where the system does not tell.
+  bool has_recent_writer(std::chrono::milliseconds within) const;
+
   Storage probe() const;
+
+  // Puts zeros of the process's own in the mapping's place, which take no memory until they are written. Unlike a
+  // mapping they survive a truncation. bytes() may move.
+  std::span<std::byte> blank();
+  // Only bytes() is of use afterwards.
+  void close() noexcept { [[maybe_unused]] const Descriptor closed{std::exchange(file_.number, -1)}; }
+  bool is_open() const { return file_.number >= 0; }
 
   // Copies without the mapping. Throws InvalidModel if the file has become shorter.
   void read(int64_t offset, std::span<std::byte> target) const;
 
   // Faults every page in, and returns how many there are.
   int64_t touch() const;
-
-  // Takes a part's pages out of the process's resident memory, with or without those that the system mapped around
-  // them. They come back if they are read again.
-  void release(std::span<const std::byte> part, bool with_neighbours) const noexcept;
 
  private:
   struct Descriptor {

@@ -11,7 +11,7 @@ int usable_cores();
 
 std::optional<size_t> data_cache_bytes(int level);
 
-// How many forks lie between this process and the one that first called this.
+// How many forks lie between this process and the one that loaded the library.
 int fork_count();
 
 // A monotonic clock that is only good to a few milliseconds, and much cheaper to read than the precise one.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/denormals.h"
 #include "cpu/attention/scores.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {

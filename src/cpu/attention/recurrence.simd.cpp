@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/simd/flush_denormals.h"
+#include "base/denormals.h"
 #include "cpu/simd/simd.h"
 
 WHIMBREL_SIMD_BEGIN

@@ -1,12 +1,12 @@
 // Convolutions with one input channel a group: the vectors run over the channels.
 #include <algorithm>
 
+#include "base/denormals.h"
 #include "cpu/conv/depthwise_strip.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/phase.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "base/cpu_info.h"
+#include "base/denormals.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/phase.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {

@@ -1,21 +1,19 @@
 // Winograd convolution: a block of tiles is transformed, multiplied by one matrix for each position in the tile, and
-// transformed back while it is still in cache.
+// transformed back while it is still in cache. The transforms mix all of a tile's inputs, so a tile with a value that
+// is huge or not finite is computed directly instead.
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
 #include "base/cpu_info.h"
+#include "base/denormals.h"
 #include "cpu/conv/method.h"
-#include "cpu/conv/winograd_plan.h"
+#include "cpu/conv/winograd_weights.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {
-
-// The output channels that are finished together: a whole number of panels on every CPU.
-constexpr int64_t kChunk = 64;
 
 // The tiles along one axis. A dilated convolution is `dilation` interleaved dense ones, whose tiles take turns.
 struct TileAxis {
@@ -51,23 +49,16 @@ struct TileAxis {
 struct PointMatrices {
   float* data;
   int64_t stride;
+  // Of inputs: for each tile, whether the transform suits it.
+  bool* is_sound = nullptr;
 };
 
 // An odd number of cache lines apart, the matrices fall into different cache sets.
 int64_t matrix_stride(int64_t rows, int64_t columns) { return round_up(rows * columns, 32) + 16; }
 
-// A filter of one column is transformed along the height. Its plan sees the two axes exchanged.
-bool is_upright(const ConvSpec& spec) { return spec.kernel[2] == 1; }
-
-ConvSpec lying_down(ConvSpec spec) {
-  if (!is_upright(spec)) return spec;
-  for (Spatial* sizes : {&spec.kernel, &spec.dilations, &spec.expected_output}) std::swap((*sizes)[1], (*sizes)[2]);
-  return spec;
-}
-
 class WinogradRun {
  public:
-  WinogradRun(const ConvSpec& spec, const WinogradPlan& plan, const float* weights, const ConvCall& call)
+  WinogradRun(const ConvSpec& spec, const WinogradPlan& plan, const WinogradWeights& weights, const ConvCall& call)
       : spec_(spec),
         plan_(plan),
         weights_(weights),
@@ -77,8 +68,8 @@ class WinogradRun {
         tiles_(call.shape.batch * call.shape.output[0] * down_.tiles * along_.tiles),
         overlap_((plan.segments - 1) * along_.dilation),
         row_floats_(round_up(spec.in_channels, vector_lanes())),
-        chunk_floats_(std::min(kChunk, round_up(spec.out_channels, vector_lanes()))),
-        chunks_(divide_up(spec.out_channels, kChunk)) {}
+        chunk_floats_(std::min(kWinogradChunk, round_up(spec.out_channels, vector_lanes()))),
+        chunks_(divide_up(spec.out_channels, kWinogradChunk)) {}
 
   void run(Compute& compute) {
     const auto zeros = compute.scratch<float>(row_floats_);
@@ -125,9 +116,12 @@ class WinogradRun {
     const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
     const int64_t floats = plan_.positions() * (in_stride + out_stride);
     const auto memory = compute.scratch<float>(floats * compute.threads());
+    const int64_t rows = longest_block(blocks) + overlap_;
+    const auto is_sound = compute.scratch<bool>(round_up(rows, kAlignment) * compute.threads());
     compute.parallel_for(blocks, [&](int64_t index, int worker) {
       const FlushDenormals flush;
-      const PointMatrices inputs{memory.data() + worker * floats, in_stride};
+      const PointMatrices inputs{memory.data() + worker * floats, in_stride,
+                                 is_sound.data() + worker * round_up(rows, kAlignment)};
       const PointMatrices products{inputs.data + plan_.positions() * in_stride, out_stride};
       const int64_t begin = block_start(index, blocks);
       const int64_t end = block_start(index + 1, blocks);
@@ -146,16 +140,17 @@ class WinogradRun {
     const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
     const auto inputs = compute.scratch<float>(plan_.positions() * in_stride);
     const auto products = compute.scratch<float>(plan_.positions() * out_stride * compute.threads());
+    const auto is_sound = compute.scratch<bool>(tiles_ + overlap_);
     const int64_t grain = divide_up(kLeastTaskWork / 8, plan_.positions() * row_floats_);
     compute.parallel_ranges(tiles_ + overlap_, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
       const FlushDenormals flush;
-      transform_inputs(begin, end, {inputs.data() + begin * row_floats_, in_stride});
+      transform_inputs(begin, end, {inputs.data() + begin * row_floats_, in_stride, is_sound.data() + begin});
     });
     compute.parallel_for(chunks_ * blocks, [&](int64_t index, int worker) {
       const FlushDenormals flush;
       const int64_t begin = block_start(index % blocks, blocks);
       finish(begin, block_start(index % blocks + 1, blocks), index / blocks,
-             {inputs.data() + begin * row_floats_, in_stride},
+             {inputs.data() + begin * row_floats_, in_stride, is_sound.data() + begin},
              {products.data() + worker * plan_.positions() * out_stride, out_stride});
     });
   }
@@ -193,7 +188,7 @@ class WinogradRun {
       tile.rows_inside = batch < shape.batch && z >= 0 && z < shape.input[0] ? down_.inputs_inside(y) : 0;
       tile.columns_inside = along_.inputs_inside(x);
       tile.points = inputs.data + row * row_floats_;
-      plan_.form.transform_input(tile);
+      inputs.is_sound[row] = plan_.form.transform_input(tile);
     });
   }
 
@@ -218,8 +213,8 @@ class WinogradRun {
 
   void finish(int64_t begin, int64_t end, int64_t chunk, const PointMatrices& inputs,
               const PointMatrices& products) const {
-    const int64_t first = chunk * kChunk;
-    const int64_t channels = std::min(kChunk, spec_.out_channels - first);
+    const int64_t first = chunk * kWinogradChunk;
+    const int64_t channels = std::min(kWinogradChunk, spec_.out_channels - first);
     const int64_t depth = plan_.segments * spec_.in_channels;
     Block block{.a = {.data = inputs.data,
                       .stride = row_floats_,
@@ -228,7 +223,7 @@ class WinogradRun {
                       .depth = spec_.in_channels},
                 .rows = end - begin,
                 .columns = round_up(channels, vector_lanes()),
-                .panels = weights_ + first * plan_.positions() * depth,
+                .panels = weights_.transformed() + first * plan_.positions() * depth,
                 .panel_depth = depth,
                 .out = products.data,
                 .out_stride = chunk_floats_};
@@ -266,13 +261,63 @@ class WinogradRun {
       tile.points = products.data + row * chunk_floats_;
       tile.out = call_.out + offset;
       if (call_.epilogue.residual != nullptr) tile.epilogue.residual = call_.epilogue.residual + offset;
-      plan_.form.transform_output(tile);
+      bool is_sound = true;
+      for (int64_t segment = 0; segment < plan_.segments; ++segment)
+        is_sound &= inputs.is_sound[row + segment * along_.dilation];
+      is_sound ? plan_.form.transform_output(tile) : compute_directly(tile, plane, y, x, first);
     });
+  }
+
+  // The window of one output, tap by tap, with zeros for the padding.
+  void gather_window(int64_t plane, int64_t y, int64_t x, float* window) const {
+    const ConvShape& shape = call_.shape;
+    const int64_t batch = plane / shape.output[0];
+    const int64_t z = plane % shape.output[0] - shape.pads[0];
+    const Spatial kernel = lying_down(spec_).kernel;
+    for (int64_t tap = 0; tap < volume(kernel); ++tap, window += spec_.in_channels) {
+      const int64_t row = y - down_.pad + tap / kernel[2] * down_.dilation;
+      const int64_t column = x - along_.pad + tap % kernel[2] * along_.dilation;
+      const bool is_inside =
+          z >= 0 && z < shape.input[0] && row >= 0 && row < down_.in_size && column >= 0 && column < along_.in_size;
+      const int64_t pixel =
+          (batch * shape.input[0] + z) * down_.in_size * along_.in_size + row * down_.in_step + column * along_.in_step;
+      std::copy_n(is_inside ? call_.in + pixel * spec_.in_channels : zeros_, spec_.in_channels, window);
+    }
+  }
+
+  void compute_directly(const OutputTile& tile, int64_t plane, int64_t y, int64_t x, int64_t first_channel) const {
+    const int64_t depth = volume(spec_.kernel) * spec_.in_channels;
+    const int64_t outputs = tile.rows * tile.columns;
+    std::vector<float> windows(outputs * depth);
+    std::vector<float> sums(outputs * tile.channels);
+    for (int64_t i = 0; i < outputs; ++i)
+      gather_window(plane, y + i / tile.columns * down_.dilation, x + i % tile.columns * along_.dilation,
+                    &windows[i * depth]);
+    multiply_unpacked({.a = windows.data(),
+                       .a_stride = depth,
+                       .b = weights_.plain() + first_channel,
+                       .b_row_stride = spec_.out_channels,
+                       .b_column_stride = 1,
+                       .rows = outputs,
+                       .columns = tile.channels,
+                       .depth = depth,
+                       .out = sums.data(),
+                       .out_stride = tile.channels});
+    const Epilogue& epilogue = tile.epilogue;
+    for (int64_t i = 0; i < outputs; ++i) {
+      const int64_t offset = i / tile.columns * tile.row_step + i % tile.columns * tile.column_step;
+      float* own = &sums[i * tile.channels];
+      for (int64_t channel = 0; channel < tile.channels; ++channel) {
+        if (epilogue.bias != nullptr) own[channel] += epilogue.bias[channel];
+        if (epilogue.residual != nullptr) own[channel] += epilogue.residual[offset + channel];
+      }
+      activate(epilogue.activation, own, tile.out + offset, tile.channels);
+    }
   }
 
   const ConvSpec& spec_;
   const WinogradPlan& plan_;
-  const float* weights_;
+  const WinogradWeights& weights_;
   const ConvCall& call_;
   TileAxis down_;
   TileAxis along_;
@@ -284,59 +329,22 @@ class WinogradRun {
   const float* zeros_ = nullptr;
 };
 
-// The weights are one packed matrix [segments * in_channels, chunk] for each chunk and position, in the order of use.
 class Winograd final : public ConvMethod {
  public:
   Winograd(const ConvSpec& spec, const WinogradPlan& plan, const Filters& filters)
-      : spec_(spec),
-        plan_(plan),
-        weights_(plan.positions() * packed_floats(plan.segments * spec.in_channels, spec.out_channels) *
-                 sizeof(float)) {
-    const FlushDenormals flush;
-    const int64_t taps = volume(spec.kernel);
-    const int64_t channels = spec.in_channels;
-    const int64_t depth = plan.segments * channels;
-    const std::vector<float> transform = filter_transform(plan, lying_down(spec));
-    std::vector<float> panel(taps * channels * panel_width());
-    for (int64_t column = 0; column < spec.out_channels; column += panel_width()) {
-      const int64_t columns = std::min(panel_width(), spec.out_channels - column);
-      pack_panels({.source = {filters.address(column * taps * channels), 1, taps * channels},
-                   .depth = taps * channels,
-                   .columns = columns,
-                   .column_scales = filters.scales != nullptr ? filters.scales + column : nullptr,
-                   .taps = taps,
-                   .panels = panel.data(),
-                   .panel_depth = taps * channels});
-      // Each position's panel is a weighted sum of the taps' panels.
-      const int64_t first = column / kChunk * kChunk;
-      const int64_t tap_floats = packed_floats(channels, columns);
-      float* out = weights_.data<float>() + (first * plan.positions() + column - first) * depth;
-      for (int64_t segment = 0; segment < plan.segments; ++segment) {
-        multiply_unpacked({.a = transform.data() + segment * plan.positions() * taps,
-                           .a_stride = taps,
-                           .b = panel.data(),
-                           .b_row_stride = tap_floats,
-                           .b_column_stride = 1,
-                           .rows = plan.positions(),
-                           .columns = tap_floats,
-                           .depth = taps,
-                           .out = out + segment * tap_floats,
-                           .out_stride = packed_floats(depth, std::min(kChunk, spec.out_channels - first))});
-      }
-    }
-  }
+      : spec_(spec), plan_(plan), weights_(spec, plan, filters) {}
 
   void run(const ConvCall& call, Compute& compute) const override {
-    WinogradRun(spec_, plan_, weights_.data<float>(), call).run(compute);
+    WinogradRun(spec_, plan_, weights_, call).run(compute);
   }
 
-  int64_t bytes() const override { return static_cast<int64_t>(weights_.size()); }
+  int64_t bytes() const override { return weights_.bytes(); }
   const char* name() const override { return "winograd"; }
 
  private:
   ConvSpec spec_;
   WinogradPlan plan_;
-  Buffer weights_;
+  WinogradWeights weights_;
 };
 
 }  // namespace

@@ -103,4 +103,30 @@ std::vector<float> filter_transform(const WinogradPlan& plan, const ConvSpec& sp
   return matrix;
 }
 
+// By least squares: Gauss-Jordan elimination of [G'G | G'], whose left part is positive definite.
+std::vector<double> inverse_filter_transform(const WinogradPlan& plan, const ConvSpec& spec) {
+  const std::vector<float> forward = filter_transform(plan, spec);
+  const int64_t taps = volume(spec.kernel);
+  const int64_t values = plan.segments * plan.positions();
+  std::vector rows(taps, std::vector<double>(taps + values));
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t value = 0; value < values; ++value) {
+      const double weight = rows[tap][taps + value] = forward[value * taps + tap];
+      for (int64_t other = 0; other < taps && weight != 0; ++other)
+        rows[tap][other] += weight * forward[value * taps + other];
+    }
+  }
+  for (int64_t pivot = 0; pivot < taps; ++pivot) {
+    for (int64_t row = 0; row < taps; ++row) {
+      const double factor = row == pivot ? 0 : rows[row][pivot] / rows[pivot][pivot];
+      for (int64_t i = 0; i < taps + values && factor != 0; ++i) rows[row][i] -= factor * rows[pivot][i];
+    }
+  }
+  std::vector<double> inverse;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t value = 0; value < values; ++value) inverse.push_back(rows[tap][taps + value] / rows[tap][tap]);
+  }
+  return inverse;
+}
+
 }  // namespace whimbrel::cpu

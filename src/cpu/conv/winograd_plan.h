@@ -24,4 +24,7 @@ std::optional<WinogradPlan> plan_winograd(const ConvSpec& spec);
 // The matrix [segments, positions, taps] that takes a filter to its values at the points.
 std::vector<float> filter_transform(const WinogradPlan& plan, const ConvSpec& spec);
 
+// The matrix [taps, segments, positions] that takes those values back to the filter.
+std::vector<double> inverse_filter_transform(const WinogradPlan& plan, const ConvSpec& spec);
+
 }  // namespace whimbrel::cpu

@@ -50,7 +50,9 @@ struct WinogradForm {
   int axes;  // 1 transforms the width alone, and 2 the height as well.
   int points;
   int outputs;
-  void (*transform_input)(const InputTile&);
+  // False if the tile holds a value that is not finite, or so much larger than its neighbours that its rounding error
+  // would swamp the outputs that do not depend on it.
+  bool (*transform_input)(const InputTile&);
   void (*transform_output)(const OutputTile&);
 
   int taps() const { return points - outputs + 1; }

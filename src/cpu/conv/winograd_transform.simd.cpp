@@ -84,25 +84,55 @@ WHIMBREL_INLINE void from_points(const Vec (&points)[kPoints], Vec (&outputs)[kO
   }
 }
 
+// Sums of squares. A tile below the first needs no closer look.
+constexpr float kHarmlessEnergy = 1e6F;
+constexpr float kWidestEnergyRatio = 1e5F;
+constexpr float kMostEnergyBesideZeros = 1e12F;
+
+bool is_balanced(const float* const* pixels, int count, int64_t channels, const float* padding) {
+  float least = kMostEnergyBesideZeros * kMostEnergyBesideZeros;
+  float most = 0;
+  for (int i = 0; i < count; ++i) {
+    if (pixels[i] == padding) continue;
+    Vec squares{};
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      const Vec value = load_up_to(pixels[i] + channel, channels - channel);
+      squares = fma(value, value, squares);
+    }
+    const float energy = reduce_sum(squares);
+    if (energy != energy) return false;
+    const float floor = energy == 0 ? kMostEnergyBesideZeros / kWidestEnergyRatio : energy;
+    least = floor < least ? floor : least;
+    most = energy > most ? energy : most;
+  }
+  return most <= least * kWidestEnergyRatio;
+}
+
 template <int kAxes, int kPoints>
-void transform_input(const InputTile& tile) {
+bool transform_input(const InputTile& tile) {
   constexpr int kRows = kAxes == 2 ? kPoints : 1;
-  const float* pixels[kRows][kPoints];
+  const float* pixels[kRows * kPoints];
   for (int y = 0; y < kRows; ++y) {
     const uint32_t inside = (tile.rows_inside >> y & 1) != 0 ? tile.columns_inside : 0;
     WHIMBREL_UNROLL
     for (int x = 0; x < kPoints; ++x) {
-      pixels[y][x] =
+      pixels[y * kPoints + x] =
           (inside >> x & 1) != 0 ? tile.in + (tile.origin + y * tile.row_step + x * tile.column_step) : tile.zeros;
     }
   }
   const int64_t stride = tile.point_stride;
+  Vec energy{};
   for (int64_t channel = 0; channel < tile.channels; channel += kLanes) {
     Vec half_done[kRows][kPoints];
     Vec values[kPoints];
     for (int y = 0; y < kRows; ++y) {
       WHIMBREL_UNROLL
-      for (int x = 0; x < kPoints; ++x) values[x] = load_up_to(pixels[y][x] + channel, tile.channels - channel);
+      for (int x = 0; x < kPoints; ++x)
+        values[x] = load_up_to(pixels[y * kPoints + x] + channel, tile.channels - channel);
+      Vec squares = values[0] * values[0];
+      WHIMBREL_UNROLL
+      for (int x = 1; x < kPoints; ++x) squares = fma(values[x], values[x], squares);
+      energy += squares;
       to_points(values, half_done[y]);
     }
     float* out = tile.points + channel;
@@ -120,6 +150,7 @@ void transform_input(const InputTile& tile) {
       }
     }
   }
+  return reduce_sum(energy) <= kHarmlessEnergy || is_balanced(pixels, kRows * kPoints, tile.channels, tile.zeros);
 }
 
 // The values at all the points along the width, for each row of outputs.

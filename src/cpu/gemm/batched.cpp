@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "base/denormals.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
 #include "cpu/gemm/gemm.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "base/cpu_info.h"
+#include "base/denormals.h"
 #include "base/fail.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
-#include "cpu/simd/flush_denormals.h"
 #include "cpu/vector/convert.h"
 
 namespace whimbrel::cpu {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/denormals.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 

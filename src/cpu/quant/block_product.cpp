@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/denormals.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
 #include "cpu/quant/block_panel.h"
 #include "cpu/quant/integer_product.h"
-#include "cpu/simd/flush_denormals.h"
 #include "cpu/vector/packed.h"
 
 namespace whimbrel::cpu {

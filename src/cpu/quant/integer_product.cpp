@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/denormals.h"
 #include "base/fail.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
 #include "cpu/quant/integer_block.h"
 #include "cpu/quant/integer_winograd.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/cpu_info.h"
+#include "base/denormals.h"
 #include "cpu/gemm/block.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {

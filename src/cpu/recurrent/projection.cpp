@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/denormals.h"
 #include "cpu/gemm/block.h"
 #include "cpu/plain/plain.h"
-#include "cpu/simd/flush_denormals.h"
 
 namespace whimbrel::cpu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/denormals.h"
 #include "cpu/gemm/block.h"
-#include "cpu/simd/flush_denormals.h"
 #include "whimbrel/shape.h"
 
 namespace whimbrel::cpu {

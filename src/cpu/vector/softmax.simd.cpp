@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/simd/flush_denormals.h"
+#include "base/denormals.h"
 #include "cpu/vector/functions.h"
 #include "cpu/vector/sums.h"
 #include "cpu/vector/walk.h"

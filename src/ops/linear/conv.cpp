@@ -2,6 +2,7 @@
 
 #include "cpu/plain/plain.h"
 #include "cpu/vector/transpose.h"
+#include "model/graph.h"
 #include "ops/linear/conv_geometry.h"
 #include "ops/linear/packed_conv.h"
 #include "ops/registry.h"
@@ -16,7 +17,8 @@ class Conv final : public Operator {
   Conv(Attributes& attributes, bool transposed, bool fused)
       : geometry_(attributes, transposed),
         tail_(fused ? FusedTail(attributes) : FusedTail()),
-        channels_last_(fused && attributes.get("channels_last", false)) {}
+        channels_last_(fused && attributes.get("channels_last", false)),
+        is_exact_(attributes.get(kKeepsExact, false) || attributes.get(kKeepsDenormals, false)) {}
 
   void infer(Inference& io) const override {
     io.set_type(0, common_type(io, 0, FusedTail::kBias));
@@ -35,7 +37,7 @@ class Conv final : public Operator {
     if (weights == nullptr || weights->type() != ElementType::Float32 || weights->size() == 0) return;
     geometry_.check_weights(to_dims(weights->shape()));
     cpu::ConvSpec spec = geometry_.spec(weights->shape());
-    spec.allow_winograd = !load.low_memory();
+    spec.allow_winograd = !load.low_memory() && !is_exact_;
     expect_sizes(spec, load.facts(0), weights->shape());
     packed_ = pack_conv(load, 1, spec, FusedTail::kScale);
   }
@@ -105,6 +107,7 @@ class Conv final : public Operator {
   ConvGeometry geometry_;
   FusedTail tail_;
   bool channels_last_;
+  bool is_exact_;
   std::shared_ptr<const cpu::PackedConv> packed_;
 };
 

@@ -8,7 +8,7 @@ namespace whimbrel {
 // Packs the constant input `weights`, times the optional input `scale`, once for all the nodes that share them.
 inline std::shared_ptr<const cpu::PackedConv> pack_conv(Preparation& load, int weights, const cpu::ConvSpec& spec,
                                                         int scale) {
-  Ints numbers{spec.groups, spec.transposed};
+  Ints numbers{spec.groups, spec.transposed, spec.allow_winograd};
   for (const cpu::Spatial& list : {spec.strides, spec.dilations})
     numbers.insert(numbers.end(), list.begin(), list.end());
   const std::span scales = optional_floats(load, scale);

@@ -52,7 +52,7 @@ void reduce_middle(Reduction kind, const Tensor& in, Tensor& out, AxisSplit spli
     return cpu::reduce(kind, in.data<float>(), out.data<float>(), split.outer, split.length, split.inner,
                        static_cast<float>(divisor), compute);
   }
-  with_type<double, int64_t, uint64_t>(in.type(), [&]<class T>() {
+  const bool is_number = cpu::with_number_type(in.type(), [&]<class T>() {
     if (std::is_integral_v<T> && divisor == 0)
       fail(ErrorCode::InvalidArgument, "the mean of zero integers is undefined");
     const int64_t grain = cpu::rows_per_grain(split.length * split.inner);
@@ -61,12 +61,20 @@ void reduce_middle(Reduction kind, const Tensor& in, Tensor& out, AxisSplit spli
       for (T* totals = out.data<T>() + begin * split.inner; begin < end; ++begin, totals += split.inner) {
         std::fill_n(totals, split.inner, identity_of<T>(kind));
         for (int64_t i = 0; i < split.length; ++i) {
+          split.inner > 1024 ? compute.check_stop() : compute.check_stop_at(i);
           for (int64_t j = 0; j < split.inner; ++j) totals[j] = fold(kind, totals[j], *x++);
         }
         for (int64_t j = 0; divisor != 1 && j < split.inner; ++j) totals[j] /= static_cast<T>(divisor);
       }
     });
   });
+  if (!is_number) unsupported_type(in.type());
+}
+
+// Truth values are ordered as their bytes are.
+Tensor as_numbers(const Tensor& tensor) {
+  return tensor.type() == ElementType::Bool ? Tensor::view(ElementType::UInt8, tensor.shape(), tensor.raw_data())
+                                            : tensor;
 }
 
 // What follows, or surrounds, the fold.
@@ -109,7 +117,12 @@ class Reduce final : public Operator {
     Tensor& out = io.output(0);
     const ElementType wide = working_type(in.type());
     if (wide == in.type()) return compute(io, in, axes, out);
-    if (in.size() == 0 && (kind_ == Reduction::Max || kind_ == Reduction::Min)) return fill_identity(out);
+    if (kind_ == Reduction::Max || kind_ == Reduction::Min) {
+      Tensor extremes = as_numbers(out);
+      if (in.size() == 0 && in.type() == ElementType::Bool)
+        return static_cast<void>(std::ranges::fill(out.values<bool>(), kind_ == Reduction::Min));
+      if (bit_width(in.type()) >= 8) return compute(io, as_numbers(in), axes, extremes);
+    }
     Tensor result = io.temporary(wide, out.shape());
     compute(io, as_type(io, in, wide), axes, result);
     cpu::convert(result, out, io.compute());
@@ -127,13 +140,6 @@ class Reduce final : public Operator {
     if (!is_integer(type) && type != ElementType::Bool) unsupported_type(type);
     if (finish_ > Finish::Mean) return ElementType::Float64;
     return type == ElementType::UInt64 ? type : ElementType::Int64;
-  }
-
-  // The extremes of a narrow type are not those of the working type.
-  void fill_identity(Tensor& out) const {
-    const auto fill = [&]<class T>() { std::fill_n(out.data<T>(), out.size(), identity_of<T>(kind_)); };
-    if (cpu::with_number_type(out.type(), fill)) return;
-    std::fill_n(out.data<bool>(), out.size(), kind_ == Reduction::Min);
   }
 
   void compute(const Call& io, const Tensor& in, const AxisSet& axes, Tensor& out) const {
@@ -186,10 +192,10 @@ class ArgExtreme final : public Operator {
     const ElementType type = io.input(0).type();
     const AxisSplit split = split_at(io.input(0).shape(), attribute_axis(axis_, io.input(0).rank()));
     if (split.length == 0) fail(ErrorCode::InvalidArgument, "axis {} is empty, so it has no extreme", axis_);
-    const bool widens = (is_integer(type) && type != ElementType::UInt64) || type == ElementType::Bool;
-    const Tensor in = as_type(io, io.input(0), widens ? ElementType::Int64 : type);
+    const Tensor in =
+        is_integer(type) && bit_width(type) < 8 ? as_type(io, io.input(0), ElementType::Int8) : as_numbers(io.input(0));
     auto* out = io.output<int64_t>(0);
-    with_type<float, double, int64_t, uint64_t>(in.type(), [&]<class T>() {
+    const bool is_number = cpu::with_number_type(in.type(), [&]<class T>() {
       const auto lines = [&](int64_t begin, int64_t end, int) {
         for (int64_t line = begin; line < end; ++line) {
           const T* x = in.data<T>() + line / split.inner * split.length * split.inner + line % split.inner;
@@ -200,6 +206,7 @@ class ArgExtreme final : public Operator {
       };
       io.compute().parallel_ranges(split.outer * split.inner, cpu::rows_per_grain(split.length), lines);
     });
+    if (!is_number) unsupported_type(type);
   }
 
  private:

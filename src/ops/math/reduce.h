@@ -9,7 +9,7 @@ namespace whimbrel {
 using AxisSet = detail::InlineVector<bool, 8>;
 
 // Folds the chosen axes of `in` into `out`, whose shape matters only by its size, and divides by `divisor`. Both have
-// the same type, which is float32, float64, int64 or uint64.
+// the same type, in which it also computes.
 void reduce_axes(const Call& io, cpu::Reduction kind, const Tensor& in, const AxisSet& axes, Tensor& out,
                  int64_t divisor = 1);
 

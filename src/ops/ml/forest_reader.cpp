@@ -95,6 +95,24 @@ void set_votes(Forest& forest, const std::vector<uint32_t>& leaves, const Ints& 
   }
 }
 
+// With one target, ONNX Runtime reads one weight of each leaf. Converters rely on that, and list it once for each
+// class.
+void keep_first_votes(const Forest& forest, std::vector<uint32_t>& leaves, Ints& targets,
+                      std::vector<double>& weights) {
+  std::vector<bool> has_voted(forest.nodes.size());
+  size_t kept = 0;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    if (has_voted[leaves[i]]) continue;
+    has_voted[leaves[i]] = true;
+    leaves[kept] = leaves[i];
+    targets[kept] = targets[i];
+    weights[kept++] = weights[i];
+  }
+  leaves.resize(kept);
+  targets.resize(kept);
+  weights.resize(kept);
+}
+
 size_t mode_named(const std::string& name) {
   const auto* mode =
       std::find_if(kModes.begin(), kModes.begin() + kMember, [&](const auto& known) { return known.first == name; });
@@ -153,12 +171,14 @@ Forest read_listed_forest(Attributes& attributes, const std::string& prefix, int
   for (const uint32_t node : check_acyclic(forest)) roots.emplace(trees[node], node);
   for (const auto& root : roots) forest.roots.push_back(root.second);
 
-  const std::vector<double> weights = read_numbers(attributes, prefix + "weights");
+  std::vector<double> weights = read_numbers(attributes, prefix + "weights");
   const Ints vote_trees = read_ints(attributes, prefix + "treeids", weights.size());
   const Ints vote_nodes = read_ints(attributes, prefix + "nodeids", weights.size());
   std::vector<uint32_t> leaves;
   for (size_t i = 0; i < weights.size(); ++i) leaves.push_back(find(vote_trees[i], vote_nodes[i]));
-  set_votes(forest, leaves, read_ints(attributes, prefix + "ids", weights.size()), weights);
+  Ints ids = read_ints(attributes, prefix + "ids", weights.size());
+  if (targets == 1) keep_first_votes(forest, leaves, ids, weights);
+  set_votes(forest, leaves, ids, weights);
   return forest;
 }
 

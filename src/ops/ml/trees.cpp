@@ -113,8 +113,13 @@ class TreeEnsembleClassifier final : public ForestOperator {
       const std::span pair = row_of(result, row);
       pair[0] = *complement_ - pair[1];
     }
+    for (int64_t row = 0; row < result.shape()[0]; ++row) {
+      apply(transform_, row_of(result, row));
+      for (double& score : row_of(result, row)) score = static_cast<float>(score);
+    }
+    // The label follows the scores as they are returned, and the first class wins a tie.
     write_labels(io, labels_, [&](int64_t row) { return largest(row_of(result, row)); });
-    write_scores(io, 1, result, transform_);
+    write_scores(io, 1, result, PostTransform::None);
   }
 
  private:

@@ -20,7 +20,8 @@ class LayerNormalization final : public Operator {
   LayerNormalization(Attributes& attributes, bool center)
       : axis_(attributes.get<int64_t>("axis", -1)),
         epsilon_(attributes.get("epsilon", 1e-5F)),
-        stash_type_(attributes.get("stash_type", ElementType::Float32)),
+        stash_type_(attributes.get<int64_t>("stash_type", 0) == 0 ? ElementType::Float32
+                                                                  : attributes.require<ElementType>("stash_type")),
         center_(center) {}
 
   void infer(Inference& io) const override {

@@ -72,16 +72,20 @@ class Pool final : public Operator {
     const bool has_kernel =
         in.type() == ElementType::Float32 ? kind_ != Kind::Norm : is_byte(in.type()) && kind_ == Kind::Max;
     if (first_ == 1 || (has_kernel && !io.has_output(1))) return run_vectorised(io, axes);
-    if (!is_floating(in.type()) && bit_width(in.type()) != 8) unsupported_type(in.type());
-    const Tensor wide = as_type(io, in, ElementType::Float64);
-    Tensor result = io.temporary(ElementType::Float64, io.output_shape(0));
     int64_t* indices = kind_ == Kind::Max && io.has_output(1) ? io.output<int64_t>(1) : nullptr;
-    io.compute().parallel_ranges(result.size(), 1024, [&](int64_t begin, int64_t end, int) {
-      for (int64_t i = begin, unused = 0; i < end; ++i) {
-        result.data<double>()[i] = pool_one(axes, wide.data<double>(), i, indices != nullptr ? indices[i] : unused);
-      }
+    with_type<float, double, int8_t, uint8_t>(in.type(), [&]<class T>() {
+      T* out = io.output<T>(0);
+      const int64_t grain = 1 + 4096 / std::max<int64_t>(axes[0].kernel, 1) / std::max<int64_t>(axes[1].kernel, 1) /
+                                    std::max<int64_t>(axes[2].kernel, 1);
+      io.compute().parallel_ranges(io.output(0).size(), grain, [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin, unused = 0; i < end; ++i) {
+          const double value = pool_one(axes, in.data<T>(), i, indices != nullptr ? indices[i] : unused);
+          out[i] = static_cast<T>(std::is_integral_v<T> ? std::clamp<double>(value, std::numeric_limits<T>::lowest(),
+                                                                             std::numeric_limits<T>::max())
+                                                        : value);
+        }
+      });
     });
-    cpu::convert(result, io.output(0), io.compute());
   }
 
  private:
@@ -92,7 +96,10 @@ class Pool final : public Operator {
     const int64_t stride = strides_[i];
     if (pads_to_same()) return (input + (stride - 1)) / stride;
     const Dim room = input + (pads_[i] + pads_[i + kernel_.size()] - extent(i));
-    if (!input.is_number()) return ceil_ ? Dim::unknown() : (room + stride) / stride;
+    // As in ONNX Runtime, a window that passes the end by less than a stride still gives a result.
+    if (!input.is_number())
+      return ceil_ || (stride > 1 && !never_negative(room)) ? Dim::unknown() : (room + stride) / stride;
+    if (room.number() < 0 && room.number() > -stride && input != 0) return 1;
     const int64_t reach = (room + (ceil_ ? 2 * stride - 1 : stride)).number();
     if (reach < 0) fail(ErrorCode::InvalidArgument, "a window of {} does not fit a size of {}", extent(i), input);
     const int64_t count = reach / stride;
@@ -141,7 +148,8 @@ class Pool final : public Operator {
   }
 
   // One element of a channels-first output. For Max, `index` becomes the position of its input.
-  double pool_one(const cpu::PoolAxes& axes, const double* in, int64_t position, int64_t& index) const {
+  template <class T>
+  double pool_one(const cpu::PoolAxes& axes, const T* in, int64_t position, int64_t& index) const {
     cpu::PoolAxis::Taps taps[3];
     int64_t count = 1;
     double padded_count = 1;

@@ -1,5 +1,8 @@
 #include "cpu/vector/softmax.h"
 
+#include <algorithm>
+
+#include "base/denormals.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -23,6 +26,10 @@ class Softmax final : public Operator {
     const Tensor& in = io.input(0);
     AxisSplit split = split_at(in.shape(), attribute_axis(axis_, in.rank()));
     if (flattens_) split = {split.outer, split.length * split.inner, 1};
+    // The float32 kernel ends at the smallest normal number.
+    if (kind_ == Kind::Soft && in.type() == ElementType::Float32 && denormals_wanted() == Denormals::Keep &&
+        reaches_denormals(in))
+      return run_in_double(io, split);
     with_type<float, double>(in.type(), [&]<class T>() {
       if (kind_ == Kind::Hard) return hardmax(in.data<T>(), io.output<T>(0), split);
       cpu::softmax(in.data<T>(), io.output<T>(0), split.outer, split.length, split.inner, kind_ == Kind::Log,
@@ -31,6 +38,18 @@ class Softmax final : public Operator {
   }
 
  private:
+  static bool reaches_denormals(const Tensor& in) {
+    constexpr float kNormalSpan = 70;
+    const auto [lowest, highest] = std::ranges::minmax(in.values<float>());
+    return !(highest - lowest < kNormalSpan);
+  }
+
+  static void run_in_double(Call& io, AxisSplit split) {
+    Tensor wide = as_type(io, io.input(0), ElementType::Float64);
+    cpu::softmax(wide.data<double>(), wide.data<double>(), split.outer, split.length, split.inner, false, io.compute());
+    cpu::convert(wide, io.output(0), io.compute());
+  }
+
   template <class T>
   static void hardmax(const T* in, T* out, AxisSplit split) {
     for (int64_t line = 0; line < split.outer * split.inner; ++line) {

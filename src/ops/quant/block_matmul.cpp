@@ -5,9 +5,12 @@
 #include "cpu/vector/packed.h"
 #include "model/builder.h"
 #include "ops/linear/fused_tail.h"
+#include "ops/quant/grouped_weights.h"
 #include "ops/quant/parameters.h"
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
+
+#include <algorithm>
 
 namespace whimbrel {
 namespace {
@@ -175,9 +178,15 @@ class BlockMatMul final : public Operator {
 };
 
 std::vector<Edge*> matmul_nbits(Attributes& attributes, const std::vector<Edge*>& in, Builder& graph) {
-  if (in[4] != nullptr) fail(ErrorCode::UnsupportedOperator, "the deprecated input g_idx is not supported");
   attributes.ignore({"K", "N", "bits", "block_size", "accuracy_level", "weight_prepacked"});
   attributes.expect_all_read();
+  const Shape matrix{attributes.require<int64_t>("K"), attributes.require<int64_t>("N")};
+  if (std::ranges::min(matrix) == 0) {
+    Edge* product =
+        graph.add("MatMul", {in[0], graph.add("CastLike", {graph.constant(Tensor(Float32, matrix)), in[0]})});
+    return {in[5] != nullptr ? graph.add("Add", {product, in[5]}) : product};
+  }
+  if (in[4] != nullptr) return {ungroup_weights(attributes, in, graph)};
   return {graph.add(kBlockMatMul, {in[0], in[1], in[5], nullptr, nullptr, in[2], in[3]},
                     attributes.whole_node().attributes)};
 }

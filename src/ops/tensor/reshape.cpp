@@ -47,11 +47,16 @@ class Reshape final : public ViewOperator {
         shape[axis] = input ? (*input)[axis] : Dim::unknown();
       } else {
         shape[axis] = checked_size(shape[axis]);
+        if (!allow_zero_ && may_copy(target, axis, input)) shape[axis] = Dim::unknown();
       }
     }
     const Dim count = input ? product(*input) : Dim::unknown();
-    if (free != nullptr) {
-      if (product(shape) == 0) refuse("beside a size of 0, -1 could be anything");
+    if (free != nullptr && product(shape) == 0) {
+      // As in ONNX Runtime, the other sizes tell it, so that an empty batch passes.
+      const Dim filled = input ? product(without_zeros(*input)) : Dim::unknown();
+      *free = filled / product(without_zeros(shape));
+      if (differ(filled, product(without_zeros(shape)))) refuse("beside a size of 0, -1 could be anything");
+    } else if (free != nullptr) {
       *free = count / product(shape);
     }
     if (differ(count, product(shape))) refuse("the numbers of elements differ");
@@ -59,6 +64,22 @@ class Reshape final : public ViewOperator {
   }
 
  private:
+  static Dims without_zeros(Dims sizes) {
+    for (Dim& size : sizes) size = size == 0 ? 1 : size;
+    return sizes;
+  }
+
+  // Whether a symbolic size may turn out to be 0, and then stand for another size of the input.
+  static bool may_copy(const Dims& target, size_t axis, const std::optional<Dims>& input) {
+    const Dim size = target[axis];
+    if (zero_implies(size, 1) || (input && (axis >= input->size() || zero_implies(size, (*input)[axis])))) return false;
+    // If the input is then empty, and no other size can be 0 or -1, the copy makes the run fail.
+    const auto is_fixed = [&](const Dim& other) {
+      return &other == &target[axis] || (other.is_number() && other.number() > 0);
+    };
+    return !(input && zero_implies(size, product(*input)) && std::ranges::all_of(target, is_fixed));
+  }
+
   bool allow_zero_;
   Dims fixed_;
 };

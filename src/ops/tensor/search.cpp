@@ -5,6 +5,8 @@
 #include <compare>
 #include <numeric>
 
+#include "base/mix.h"
+#include "cpu/vector/number_types.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -13,30 +15,41 @@
 namespace whimbrel {
 namespace {
 
-// Integers that are ordered as the tensor's numbers are. Every NaN has the one largest key.
-Tensor sort_keys(const Call& io, const Tensor& in) {
-  const bool floating = is_floating(in.type());
-  Tensor keys = io.temporary(ElementType::Int64, in.shape());
-  cpu::convert(in.raw_data(), in.type(), keys.raw_data(), floating ? ElementType::Float64 : ElementType::Int64,
-               in.size(), io.compute());
-  if (!floating && in.type() != ElementType::UInt64) return keys;
-  for (int64_t i = 0; i < in.size(); ++i) {
-    int64_t& key = keys.data<int64_t>()[i];
-    if (floating) {
-      key = std::isnan(std::bit_cast<double>(key)) ? INT64_MAX : key < 0 ? -(key & INT64_MAX) : key;
-    } else {
-      key ^= INT64_MIN;
-    }
+// An integer that is ordered as the numbers are. Every NaN has the one largest key.
+template <class T>
+int64_t sort_key(T value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto bits = std::bit_cast<int64_t>(double{value});
+    return std::isnan(value) ? INT64_MAX : bits < 0 ? -(bits & INT64_MAX) : bits;
+  } else {
+    return static_cast<int64_t>(value) ^ (std::is_same_v<T, uint64_t> ? INT64_MIN : 0);
   }
-  return keys;
+}
+
+// The same numbers in a type that C++ has.
+Tensor with_plain_type(const Call& io, const Tensor& tensor) {
+  if (cpu::with_number_type(tensor.type(), []<class T>() {})) return tensor;
+  if (tensor.type() == ElementType::Bool) return Tensor::view(ElementType::UInt8, tensor.shape(), tensor.raw_data());
+  return as_type(io, tensor, ElementType::Float32);
+}
+
+// An order whose comparisons ask now and then whether the run should stop, which cancels a long sort.
+template <class Less>
+auto stoppable(const Compute& compute, int64_t& steps, Less less) {
+  return [&compute, &steps, less](const auto& a, const auto& b) {
+    compute.check_stop_at(++steps);
+    return less(a, b);
+  };
 }
 
 // Copies the slices of `in` at `indices` along the split's axis.
-void take_slices(const Tensor& in, AxisSplit split, std::span<const int64_t> indices, Tensor& out) {
+void take_slices(const Tensor& in, AxisSplit split, std::span<const int64_t> indices, Tensor& out,
+                 const Compute& compute) {
   const Mover mover(in, out);
   int64_t to = 0;
   for (int64_t line = 0; line < split.outer && out.size() > 0; ++line) {
     for (const int64_t index : indices) {
+      compute.check_stop_at(to);
       mover.copy((line * split.length + index) * split.inner, to++ * split.inner, split.inner);
     }
   }
@@ -68,37 +81,58 @@ class TopK final : public Operator {
     const int axis = attribute_axis(axis_, in.rank());
     const AxisSplit split = split_at(in.shape(), axis);
     const int64_t k = io.output_shape(0)[axis];
-    const Tensor keys = sort_keys(io, in);
     Tensor values = io.has_output(0) ? io.output(0) : io.temporary(in.type(), io.output_shape(0));
     int64_t* indices = io.has_output(1) ? io.output<int64_t>(1) : nullptr;
     const Mover mover(in, values);
+    const Tensor numbers = with_plain_type(io, in);
     io.compute().parallel_ranges(
         split.outer * split.inner, mover.grain(8 * split.length), [&](int64_t line, int64_t end, int) {
-          // The best has the smallest key, and among equals the lowest index.
-          using Entry = std::pair<int64_t, int64_t>;
-          const Scratch<Entry> entries = io.compute().scratch<Entry>(split.length);
-          Entry* first = entries.data();
+          const Scratch<Entry> entries = io.compute().scratch<Entry>(std::min(split.length, 2 * k + 256));
           for (; line < end; ++line) {
             const int64_t from = line / split.inner * split.length * split.inner + line % split.inner;
-            const int64_t* key = keys.data<int64_t>() + from;
-            for (int64_t i = 0; i < split.length; ++i)
-              first[i] = {largest_ ? ~key[i * split.inner] : key[i * split.inner], i};
-            if (k * 16 < split.length) {
-              std::partial_sort(first, first + k, first + split.length);
-            } else {
-              std::nth_element(first, first + k - 1, first + split.length);
-              std::sort(first, first + k);
-            }
+            select(io, numbers, from, split, k, entries.span());
             for (int64_t i = 0; i < k; ++i) {
               const int64_t to = (line / split.inner * k + i) * split.inner + line % split.inner;
-              mover.copy(from + first[i].second * split.inner, to);
-              if (indices != nullptr) indices[to] = first[i].second;
+              mover.copy(from + entries[i].second * split.inner, to);
+              if (indices != nullptr) indices[to] = entries[i].second;
             }
           }
         });
   }
 
  private:
+  // The best has the smallest key, and among equals the lowest index.
+  using Entry = std::pair<int64_t, int64_t>;
+
+  // Leaves the best k of a line at the start of `entries`, in order. Whenever those are full, all but the best k go,
+  // and the worst of them is the bar for later ones.
+  void select(const Call& io, const Tensor& numbers, int64_t from, AxisSplit split, int64_t k,
+              std::span<Entry> entries) const {
+    int64_t steps = 0;
+    const auto less = stoppable(io.compute(), steps, std::less<Entry>());
+    auto end = entries.begin();
+    std::optional<int64_t> bar;
+    cpu::with_number_type(numbers.type(), [&]<class T>() {
+      const T* line = numbers.data<T>() + from;
+      for (int64_t i = 0; i < split.length; ++i) {
+        io.compute().check_stop_at(i);
+        const int64_t key = sort_key(line[i * split.inner]) ^ (largest_ ? -1 : 0);
+        if (bar && key >= *bar) continue;
+        *end++ = {key, i};
+        if (end != entries.end()) continue;
+        end = keep_best(entries.begin(), end, k, less);
+        bar = end[-1].first;
+      }
+    });
+    std::sort(entries.begin(), keep_best(entries.begin(), end, k, less), less);
+  }
+
+  template <class Iterator, class Less>
+  static Iterator keep_best(Iterator begin, Iterator end, int64_t k, const Less& less) {
+    std::nth_element(begin, begin + k - 1, end, less);
+    return begin + k;
+  }
+
   int64_t axis_;
   bool largest_;
   int64_t k_ = 0;
@@ -123,6 +157,7 @@ class NonZero final : public Operator {
     auto* out = io.allocate_output(0, ElementType::Int64, {in.rank(), count}).data<int64_t>();
     Shape position(in.rank(), 0);
     for (int64_t i = 0, found = 0; found < count; ++i) {
+      io.compute().check_stop_at(i);
       for (int axis = 0; set[i] != 0 && axis < in.rank(); ++axis) out[axis * count + found] = position[axis];
       found += set[i] != 0 ? 1 : 0;
       for (int axis = in.rank() - 1; axis >= 0 && ++position[axis] == in.shape()[axis]; --axis) position[axis] = 0;
@@ -152,7 +187,7 @@ class Filter : public Operator {
     const Tensor& in = io.input(0);
     Shape shape = axis_ ? in.shape() : Shape(1);
     shape[axis_ ? attribute_axis(*axis_, in.rank()) : 0] = static_cast<int64_t>(indices.size());
-    if (io.has_output(0)) take_slices(in, split_of(in), indices, io.allocate_output(0, in.type(), shape));
+    if (io.has_output(0)) take_slices(in, split_of(in), indices, io.allocate_output(0, in.type(), shape), io.compute());
   }
 
  private:
@@ -166,7 +201,8 @@ class Compress final : public Filter {
   void run(Call& io) const override {
     const auto* condition = reinterpret_cast<const uint8_t*>(io.input<bool>(1));
     const int64_t length = split_of(io.input(0)).length;
-    const Scratch<int64_t> indices = io.compute().scratch<int64_t>(io.input(1).size());
+    const Scratch<int64_t> indices =
+        io.compute().scratch<int64_t>(io.input(1).size() - std::count(condition, condition + io.input(1).size(), 0));
     size_t count = 0;
     for (int64_t i = 0; i < io.input(1).size(); ++i) {
       if (condition[i] != 0) indices[count++] = checked_index(i, length);
@@ -182,47 +218,102 @@ class Unique final : public Filter {
   void run(Call& io) const override {
     const Tensor& in = io.input(0);
     const AxisSplit split = split_of(in);
-    const bool text = in.type() == ElementType::String;
-    const Tensor keys = text ? in : sort_keys(io, in);
-    const auto compare = [&](int64_t a, int64_t b) {
-      for (int64_t i = 0; i < split.outer * split.inner; ++i) {
-        const int64_t x = (i / split.inner * split.length + a) * split.inner + i % split.inner;
-        const int64_t y = x + (b - a) * split.inner;
-        const std::strong_ordering order = text ? keys.data<std::string>()[x] <=> keys.data<std::string>()[y]
-                                                : keys.data<int64_t>()[x] <=> keys.data<int64_t>()[y];
-        if (std::is_neq(order)) return order;
-      }
-      return std::strong_ordering::equal;
-    };
-    const Scratch<int64_t> space = io.compute().scratch<int64_t>(4 * split.length);
-    const auto part = [&](int index) { return space.span().subspan(index * split.length, split.length); };
-    const std::span<int64_t> order = part(0);
-    const std::span<int64_t> inverse = part(1);
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return std::is_lt(compare(a, b)); });
-    // For now `inverse` holds the first slice that equals each one.
-    size_t count = 0;
-    for (size_t i = 0; i < order.size(); ++i) {
-      if (i == 0 || std::is_neq(compare(order[i - 1], order[i]))) part(2)[count++] = order[i];
-      inverse[order[i]] = part(2)[count - 1];
+    const Tensor keys = in.type() == ElementType::String ? in : with_plain_type(io, in);
+    Tensor inverse = io.has_output(2) ? io.allocate_output(2, ElementType::Int64, {split.length}) : Tensor();
+    std::vector<Group> groups;
+    if (keys.type() == ElementType::String) {
+      groups = group(io, split, inverse, [&](int64_t at) { return std::string_view(keys.data<std::string>()[at]); });
+    } else {
+      int64_t (*key_at)(const void*, int64_t) = nullptr;
+      cpu::with_number_type(keys.type(), [&]<class T>() {
+        key_at = [](const void* data, int64_t at) { return sort_key(static_cast<const T*>(data)[at]); };
+      });
+      groups = group(io, split, inverse, [&](int64_t at) { return key_at(keys.raw_data(), at); });
     }
-    const std::span<int64_t> firsts = part(2).first(count);
-    const std::span<int64_t> counts = part(3).first(count);
-    if (!sorted_) std::sort(firsts.begin(), firsts.end());
-    for (size_t i = 0; i < count; ++i) order[firsts[i]] = static_cast<int64_t>(i);
-    std::fill(counts.begin(), counts.end(), 0);
-    for (int64_t& slice : inverse) ++counts[slice = order[slice]];
-
-    keep(io, firsts);
-    int output = 0;
-    for (const std::span<int64_t> list : {firsts, inverse, counts}) {
-      if (!io.has_output(++output)) continue;
-      Tensor& out = io.allocate_output(output, ElementType::Int64, {static_cast<int64_t>(list.size())});
-      std::copy(list.begin(), list.end(), out.data<int64_t>());
-    }
+    const int64_t count = std::ssize(groups);
+    Tensor firsts = io.has_output(1) ? io.allocate_output(1, ElementType::Int64, {count})
+                                     : io.temporary(ElementType::Int64, {count});
+    std::ranges::transform(groups, firsts.data<int64_t>(), &Group::first);
+    if (io.has_output(3))
+      std::ranges::transform(groups, io.allocate_output(3, ElementType::Int64, {count}).data<int64_t>(), &Group::count);
+    keep(io, firsts.values<int64_t>());
   }
 
  private:
+  // Of equal slices.
+  struct Group {
+    int64_t first;
+    int64_t count;
+  };
+
+  // Its memory grows with the number of groups, and not with that of the slices.
+  template <class KeyAt>
+  std::vector<Group> group(const Call& io, AxisSplit split, Tensor& inverse, const KeyAt& key_at) const {
+    const auto key = [&](int64_t slice, int64_t i) {
+      return key_at((i / split.inner * split.length + slice) * split.inner + i % split.inner);
+    };
+    const int64_t width = split.outer * split.inner;
+    const auto compare = [&](int64_t a, int64_t b) {
+      if (width == 1) return key_at(a) <=> key_at(b);
+      for (int64_t i = 0; i < width; ++i) {
+        if (const auto order = key(a, i) <=> key(b, i); std::is_neq(order)) return order;
+      }
+      return std::strong_ordering::equal;
+    };
+    const auto hash = [&](int64_t slice) {
+      uint64_t sum = 0;
+      for (int64_t i = 0; i < width; ++i)
+        sum = mix(sum, std::hash<decltype(key(0, 0))>()(width == 1 ? key_at(slice) : key(slice, i)));
+      return sum;
+    };
+
+    // Open addressing, with the number of a group or -1 in each slot.
+    std::vector<Group> groups;
+    Scratch<int64_t> slots;
+    const auto slot_of = [&](int64_t slice) -> int64_t& {
+      size_t at = hash(slice);
+      while (slots[at &= slots.size() - 1] >= 0 && std::is_neq(compare(groups[slots[at]].first, slice))) ++at;
+      return slots[at];
+    };
+    for (int64_t slice = 0; slice < split.length; ++slice) {
+      width > 64 ? io.compute().check_stop() : io.compute().check_stop_at(slice);
+      if (2 * groups.size() >= slots.size()) {
+        const size_t size = std::max<size_t>(2 * slots.size(), 16);
+        slots = {};
+        slots = io.compute().scratch<int64_t>(size);
+        std::ranges::fill(slots.span(), -1);
+        for (int64_t i = 0; i < std::ssize(groups); ++i) {
+          io.compute().check_stop_at(i);
+          slot_of(groups[i].first) = i;
+        }
+      }
+      int64_t& number = slot_of(slice);
+      if (number < 0) {
+        number = std::ssize(groups);
+        groups.push_back({slice, 0});
+      }
+      ++groups[number].count;
+      if (io.has_output(2)) inverse.data<int64_t>()[slice] = number;
+    }
+    if (!sorted_) return groups;
+
+    int64_t steps = 0;
+    const auto less = [&](const Group& a, const Group& b) { return std::is_lt(compare(a.first, b.first)); };
+    std::sort(groups.begin(), groups.end(), stoppable(io.compute(), steps, less));
+    if (!io.has_output(2)) return groups;
+    // The slots now map each group's number to its place.
+    const std::span numbers = inverse.values<int64_t>();
+    for (int64_t place = 0; place < std::ssize(groups); ++place) {
+      io.compute().check_stop_at(place);
+      slots[numbers[groups[place].first]] = place;
+    }
+    for (int64_t& number : numbers) {
+      io.compute().check_stop_at(++steps);
+      number = slots[number];
+    }
+    return groups;
+  }
+
   bool sorted_;
 };
 

@@ -16,15 +16,30 @@ class Concat final : public Operator {
   void infer(Inference& io) const override {
     io.set_type(0, io.type(0));
     common_type(io, 0, io.inputs() - 1);
-    Dims shape = io.shape(0);
-    const int axis = attribute_axis(axis_, io.rank(0));
-    io.set_shape(0, Dims(shape.size(), Dim::unknown()));
-    for (int i = 1; i < io.inputs(); ++i) {
-      const Dims next = shape_of_rank(io, i, io.rank(0));
-      for (int j = 0; j < shape.size(); ++j) {
-        shape[j] = j == axis ? shape[j] + next[j] : unify(shape[j], next[j], "the sizes beside the joined axis");
+    const int rank = io.rank(0);
+    const int axis = attribute_axis(axis_, rank);
+    io.set_shape(0, Dims(rank, Dim::unknown()));
+    // As in ONNX Runtime, an input that adds nothing to the axis may have any other sizes.
+    std::optional<Dims> certain;
+    std::optional<Dims> possible;
+    Dim total = 0;
+    for (int i = 0; i < io.inputs(); ++i) {
+      const Dims next = shape_of_rank(io, i, rank);
+      total = total + next[axis];
+      if (next[axis] == 0) continue;
+      const bool is_certain = zero_implies(next[axis], 1);
+      std::optional<Dims>& known = is_certain ? certain : possible;
+      if (!known) known = next;
+      for (int j = 0; j < rank; ++j) {
+        Dim& size = (*known)[j];
+        if (j != axis)
+          size = is_certain        ? unify(size, next[j], "the sizes beside the joined axis")
+                 : size == next[j] ? size
+                                   : Dim::unknown();
       }
     }
+    Dims shape = certain ? *certain : possible ? *possible : io.shape(0);
+    shape[axis] = total;
     io.set_shape(0, std::move(shape));
   }
 
@@ -35,6 +50,7 @@ class Concat final : public Operator {
     int64_t to = 0;
     for (int i = 0; i < io.inputs(); ++i) {
       const int64_t width = io.input(i).shape()[axis] * split.inner;
+      if (width == 0) continue;
       const Mover mover(io.input(i), out);
       if (split.outer == 1 && width <= cpu::kStreamGrain) {
         mover.copy(0, to, width);
@@ -182,7 +198,9 @@ class Slice final : public Operator {
     if (size.is_number() && start.is_number() && end.is_number() && step.is_number()) {
       const int64_t n = size.number();
       const int64_t by = step.number();
-      const int64_t last = end.number() < 0 ? end.number() + n : end.number();
+      // Exporters write the largest integer for the far end in either direction.
+      const bool is_open = by < 0 && (end == INT64_MAX || end == INT32_MAX);
+      const int64_t last = is_open ? -1 : end.number() < 0 ? end.number() + n : end.number();
       const int64_t from = first(n, start.number(), by);
       const int64_t span =
           by > 0 ? std::clamp<int64_t>(last, 0, n) - from : from - std::clamp<int64_t>(last, -1, n - 1);

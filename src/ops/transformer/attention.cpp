@@ -59,7 +59,7 @@ class Attention final : public Operator {
     if (io.has_input(kLengths)) unify(shape_of_rank(io, kLengths, 1)[0], q[0], "the numbers of lengths and of batches");
     if (!io.has_input(kMask)) return;
     const Dims mask = shape_of_rank(io, kMask, 1, 4);
-    if (mask.back().number() < k[2].number()) scores.back() = mask.back();
+    if (mask.back() != 1 && mask.back().number() < k[2].number()) scores.back() = mask.back();
     expect_broadcasts_to(mask, scores, "the mask");
   }
 
@@ -91,8 +91,9 @@ class Attention final : public Operator {
     problem.window = left_ + 1;
     if (io.has_input(kPastKey)) problem.causal_offset = io.input(kPastKey).shape()[2];
 
-    // A mask that is too short hides the keys beyond it.
-    Shape lengths(problem.batches, io.has_input(kMask) ? io.input(kMask).shape().back() : problem.keys);
+    // A mask that is too short hides the keys beyond it, unless it has one column, which broadcasts.
+    const int64_t columns = io.has_input(kMask) ? io.input(kMask).shape().back() : 1;
+    Shape lengths(problem.batches, columns == 1 ? problem.keys : columns);
     problem.key_lengths = lengths.data();
     if (io.has_input(kLengths)) {
       problem.causal_offsets = io.input<int64_t>(kLengths);

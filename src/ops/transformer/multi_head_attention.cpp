@@ -43,6 +43,7 @@ class PaddedAttention {
     cpu::Attention problem = attention_problem(io, q, k, v, scale_);
     problem.causal = causal_ && problem.queries > 1;
     problem.causal_offset = past;
+    problem.zero_masked_rows = problem.causal;
     Tensor terms = io.has_input(mask_) ? padding_terms(io, problem.batches, problem.keys) : Tensor();
     if (io.has_input(bias_)) terms = io.has_input(mask_) ? sum(io, terms, io.input(bias_)) : io.input(bias_);
     if (terms.size() > 0) problem.mask = broadcast_view<float>(terms);
@@ -175,7 +176,7 @@ class MultiHeadAttention final : public Operator {
       v = appended_shape(io.shape(kPastValue), v);
     }
     expect_attendable(q, k, v);
-    const bool buffered = io.has_input(kPastLength);
+    const bool buffered = io.has_input(kPastLength) && io.has_input(kPastKey);
     io.set_shape(1, buffered ? io.shape(kPastKey) : k);
     io.set_shape(2, buffered ? io.shape(kPastValue) : v);
     const Dims scores{q[0], q[1], q[2], buffered ? buffered_length(io) : k[2]};
@@ -186,7 +187,7 @@ class MultiHeadAttention final : public Operator {
   void run(Call& io) const override {
     const auto heads = [&](int index) { return Heads<float>(io.input(index), attention_.heads()); };
     Tensor caches[2];
-    if (io.has_input(kPastLength)) {
+    if (io.has_input(kPastLength) && io.has_input(kPastKey)) {
       return attention_.run(io, heads(0), with_buffer(io, heads(1), 0, caches[0]),
                             with_buffer(io, heads(2), 1, caches[1]), io.input_ints(kPastLength)[0]);
     }

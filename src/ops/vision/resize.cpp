@@ -196,20 +196,77 @@ class Resize final : public Operator {
     }
   }
 
+  // In doubles, which are up to 8 times as large, so it goes a slab at a time.
   void interpolate_integers(const Call& io, const ResizedAxes& axes, const Tensor& in, Tensor& out) const {
-    if (!is_integer(in.type())) unsupported_type(in.type());
-    Tensor wide = io.temporary(ElementType::Float64, out.shape());
-    interpolate<double>(io, axes, as_type(io, in, ElementType::Float64), wide);
+    constexpr int64_t kSlabElements = int64_t{1} << 18;
+    constexpr int64_t kEnoughSlabs = 64;
+    if (!is_integer(in.type()) || bit_width(in.type()) < 8) unsupported_type(in.type());
+    const auto* cut =
+        std::ranges::max_element(axes, {}, [&](const ResizedAxis& axis) { return std::min(axis.out, kEnoughSlabs); });
+    const auto axis = static_cast<int>(cut - axes.begin());
+    const ResizeFilter::Table<double> table =
+        cut->changes() ? filter_.weighted<double>(*cut, io.compute()) : ResizeFilter::Table<double>();
+    ResizedAxes others = axes;
+    const int64_t step = std::max<int64_t>(kSlabElements / (std::max(in.size(), out.size()) / cut->out + 1), 1);
+    for (int64_t first = 0; first < cut->out; first += step) {
+      io.compute().check_stop();
+      const int64_t count = std::min(step, cut->out - first);
+      Tensor wide = cut->changes() ? interpolate_slab(io, in, axis, table.taps, first, count)
+                                   : widened_slab(io, in, axis, first, count);
+      others[axis] = {count, count};
+      Shape shape = out.shape();
+      shape[axis] = count;
+      if (std::ranges::any_of(others, &ResizedAxis::changes)) {
+        Tensor resized = io.temporary(ElementType::Float64, shape);
+        interpolate<double>(io, others, wide, resized);
+        wide = resized;
+      }
+      round_to_range(wide, in.type());
+      const Tensor narrow = as_type(io, wide, in.type());
+      const Shape strides = cpu::dense_strides(out.shape());
+      Mover(narrow, out).copy_box(shape, 0, cpu::dense_strides(shape), first * strides[axis], strides, io.compute());
+    }
+  }
+
+  static Tensor widened_slab(const Call& io, const Tensor& in, int axis, int64_t first, int64_t count) {
+    Shape shape = in.shape();
+    shape[axis] = count;
+    Tensor slab = io.temporary(in.type(), shape);
+    const Shape strides = cpu::dense_strides(in.shape());
+    Mover(in, slab).copy_box(shape, first * strides[axis], strides, 0, cpu::dense_strides(shape), io.compute());
+    return as_type(io, slab, ElementType::Float64);
+  }
+
+  // `count` positions of the result along one axis, with the other axes as they are.
+  static Tensor interpolate_slab(const Call& io, const Tensor& in, int axis, cpu::AxisTaps<double> taps, int64_t first,
+                                 int64_t count) {
+    std::vector<int32_t> sources;
+    std::vector<double> weights;
+    for (int64_t at = first; at < taps.taps * taps.size; at += taps.size) {
+      sources.insert(sources.end(), taps.sources + at, taps.sources + at + count);
+      weights.insert(weights.end(), taps.weights + at, taps.weights + at + count);
+    }
+    const auto [lowest, highest] = std::ranges::minmax(sources);
+    for (int32_t& source : sources) source -= lowest;
+    const Tensor slab = widened_slab(io, in, axis, lowest, highest - lowest + 1);
+    Shape shape = slab.shape();
+    const AxisSplit split = split_at(shape, axis);
+    shape[axis] = count;
+    Tensor result = io.temporary(ElementType::Float64, shape);
+    cpu::interpolate_axis<double>(slab.data<double>(), result.data<double>(), split.outer, split.length, split.inner,
+                                  {count, taps.taps, sources.data(), weights.data(), taps.ascending}, io.compute());
+    return result;
+  }
+
+  static void round_to_range(Tensor& wide, ElementType type) {
     double low = 0;
     double high = 0;
-    const bool plain = cpu::with_number_type(in.type(), [&]<class T>() {
+    cpu::with_number_type(type, [&]<class T>() {
       low = static_cast<double>(std::numeric_limits<T>::lowest());
       high = static_cast<double>(std::numeric_limits<T>::max());
       if (sizeof(T) == sizeof(double)) high = std::nextafter(high, 0.0);
     });
-    if (!plain) unsupported_type(in.type());
     for (double& value : wide.values<double>()) value = std::clamp(std::nearbyint(value), low, high);
-    cpu::convert(wide, out, io.compute());
   }
 
   void extrapolate(const Call& io, const ResizedAxes& axes, Tensor& out) const {

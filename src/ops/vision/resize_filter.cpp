@@ -61,10 +61,24 @@ template <class Real>
   return axis.out > 1 ? start * (in - 1) + x * (end - start) * (in - 1) / (out - 1) : half * (start + end) * (in - 1);
 }
 
-// Models are trained and checked with float32 coordinates, whose rounding decides which neighbour is the nearest.
+// Models are trained and checked with float32 coordinates.
 [[gnu::always_inline]] inline double ResizeFilter::coordinate(const ResizedAxis& axis, int64_t position,
                                                               bool precise) const {
   return precise || std::max(axis.in, axis.out) > kLongAxis ? map<double>(axis, position) : map<float>(axis, position);
+}
+
+// Where the scale is the ratio of the sizes, a coordinate is a fraction of integers. One division rounds it once, so
+// that a tie between two neighbours comes out as one.
+double ResizeFilter::exact_coordinate(const ResizedAxis& axis, int64_t position) const {
+  const auto x = static_cast<double>(position);
+  const auto in = static_cast<double>(axis.in);
+  const auto out = static_cast<double>(axis.out);
+  if (mapping_ == Mapping::AlignCorners) return map<double>(axis, position);
+  if (mapping_ == Mapping::Crop || static_cast<float>(out / in) != static_cast<float>(axis.scale))
+    return coordinate(axis, position, false);
+  if (mapping_ == Mapping::Asymmetric) return x * in / out;
+  if (mapping_ == Mapping::PyTorch && axis.out == 1) return 0;
+  return ((2 * x + 1) * in - (mapping_ == Mapping::HalfPixelForNearest ? 0 : out)) / (2 * out);
 }
 
 bool ResizeFilter::extrapolates(const ResizedAxis& axis, int64_t position) const {
@@ -84,7 +98,7 @@ ResizeFilter::Table<float> ResizeFilter::nearest(const ResizedAxis& axis, const 
   compute.parallel_ranges(axis.out, kGrain, [&](int64_t begin, int64_t end, int /*worker*/) {
     const ResizedAxis local = axis;
     for (int64_t p = begin; p < end; ++p) {
-      const double x = bounded(coordinate(local, p, false), 0, static_cast<double>(local.in - 1));
+      const double x = bounded(exact_coordinate(local, p), 0, static_cast<double>(local.in - 1));
       const auto below = static_cast<int32_t>(x);
       sources[p] = below + (x - below > threshold ? 1 : 0);
     }

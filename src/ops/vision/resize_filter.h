@@ -47,6 +47,7 @@ class ResizeFilter {
   template <class Real>
   Real map(const ResizedAxis& axis, int64_t position) const;
   double coordinate(const ResizedAxis& axis, int64_t position, bool precise) const;
+  double exact_coordinate(const ResizedAxis& axis, int64_t position) const;
 
   Mode mode_ = Mode::Nearest;
   Mapping mapping_ = Mapping::Asymmetric;

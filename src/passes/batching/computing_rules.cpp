@@ -266,11 +266,13 @@ void add_computing_rules(Rules& rules) {
     for (const std::string_view op : ops) rules.emplace(op, rule);
   };
   add(each_element, {"QuantizeLinear", "DequantizeLinear", "com.microsoft.QuantizeLinear", "RegexFullMatch",
-                     "com.microsoft.DequantizeLinear", "ai.onnx.ml.LabelEncoder", "ai.onnx.ml.CategoryMapper"});
+                     "com.microsoft.MurmurHash3", "com.microsoft.DequantizeLinear", "ai.onnx.ml.LabelEncoder",
+                     "ai.onnx.ml.CategoryMapper"});
   add(along_last_axis, {kBlockMatMul, "whimbrel.DynamicQuantize"});
-  add(on_features, {kOutlinedClassifier, kOutlinedRegressor, "TfIdfVectorizer", "ai.onnx.ml.ArrayFeatureExtractor"});
+  add(on_features, {kOutlinedClassifier, kOutlinedRegressor, "TfIdfVectorizer", "com.microsoft.CDist",
+                    "ai.onnx.ml.ArrayFeatureExtractor"});
   add(within_rows, {"ConvTranspose", "InstanceNormalization", "GroupNormalization", "DepthToSpace", "SpaceToDepth",
-                    "Col2Im", "STFT"});
+                    "Col2Im", "STFT", "whimbrel.ToBlocks", "whimbrel.FromBlocks"});
   add(within_channels, {"MaxPool", "AveragePool", "LpPool", "GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"});
   add(across_channels, {"LRN"});
   add(along_axis, {"LpNormalization", "TopK"});

@@ -17,11 +17,11 @@ using namespace batching;
 using Finding = RowVerdict::Finding;
 
 Rule rule_for(const Node& node, const Registry& operators) {
-  static const Rules rules = [] {
+  static const Rules& rules = *new Rules([] {
     Rules all;
     for (const auto add : {add_movement_rules, add_indexing_rules, add_computing_rules, add_sequence_rules}) add(all);
     return all;
-  }();
+  }());
   const bool is_sound = node.refusal.empty() && (node.opset >= 7 || node.find("broadcast") == nullptr);
   if (const auto rule = rules.find(node.op); rule != rules.end() && is_sound) return rule->second;
   const OperatorEntry* entry = operators.find(node);
@@ -60,10 +60,10 @@ class RowAnalysis {
       : graph_(graph),
         question_(question),
         limits_(limits),
-        length_(graph.symbols()->fresh("length")),
+        length_(graph.symbols()->fresh_positive("length")),
         walk_{operators,
               Evaluator(limits),
-              {graph.symbols()->fresh("rows"), question.pads ? std::optional(length_) : std::nullopt},
+              {graph.symbols()->fresh_positive("rows"), question.pads ? std::optional(length_) : std::nullopt},
               verdict_} {}
 
   RowVerdict run() {

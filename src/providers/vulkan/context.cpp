@@ -1,6 +1,9 @@
 #include "providers/vulkan/context.h"
 
 #include "base/platform/per_process.h"
+#include "providers/vulkan/provider.h"
+
+#include <algorithm>
 
 namespace whimbrel::vulkan {
 namespace {
@@ -160,12 +163,27 @@ VulkanContext::~VulkanContext() { retire(); }
 
 void VulkanContext::retire() { context_->retire(); }
 
-std::vector<std::string> vulkan_devices() {
+namespace {
+
+std::vector<VkPhysicalDeviceProperties> usable_devices() {
   try {
     return vulkan::Gpu::list(vulkan::ContextSettings(ProviderOptions({}), 0, {}).library);
   } catch (const Error&) {
     return {};
   }
+}
+
+}  // namespace
+
+std::vector<std::string> vulkan_devices() {
+  std::vector<std::string> names;
+  for (const VkPhysicalDeviceProperties& device : usable_devices()) names.emplace_back(device.deviceName);
+  return names;
+}
+
+bool vulkan::has_hardware_device() {
+  return std::ranges::any_of(usable_devices(),
+                             [](const auto& device) { return device.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU; });
 }
 
 }  // namespace whimbrel

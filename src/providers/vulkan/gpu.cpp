@@ -113,11 +113,11 @@ Gpu::~Gpu() {
   if (vk.DestroyInstance != nullptr) vk.DestroyInstance(instance_, nullptr);
 }
 
-std::vector<std::string> Gpu::list(const std::string& library) {
+std::vector<VkPhysicalDeviceProperties> Gpu::list(const std::string& library) {
   const Gpu gpu(library);
-  std::vector<std::string> names;
-  for (VkPhysicalDevice physical : gpu.usable_devices()) names.emplace_back(gpu.properties_of(physical).deviceName);
-  return names;
+  std::vector<VkPhysicalDeviceProperties> devices;
+  for (VkPhysicalDevice physical : gpu.usable_devices()) devices.push_back(gpu.properties_of(physical));
+  return devices;
 }
 
 void Gpu::load_instance_functions(PFN_vkGetInstanceProcAddr find) {

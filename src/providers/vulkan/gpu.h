@@ -40,7 +40,7 @@ struct Functions {
 class Gpu {
  public:
   // `library` is the loader's file. Each throws ProviderUnavailable where there is no device that will do.
-  static std::vector<std::string> list(const std::string& library);
+  static std::vector<VkPhysicalDeviceProperties> list(const std::string& library);
   Gpu(const std::string& library, int device_id);
   explicit Gpu(const BorrowedVulkanDevice& borrowed);
   Gpu(const Gpu&) = delete;

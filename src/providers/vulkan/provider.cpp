@@ -50,8 +50,17 @@ class SessionDevice final : public Device {
 std::shared_ptr<Device> open_device(const SessionOptions& options) {
   ProviderOptions given(options.provider_options);
   given.flag("strict_placement");
-  if (!options.vulkan_context)
-    return std::make_shared<SessionDevice>(Context::shared({std::move(given), options.device_id, options.limits}));
+  const bool allows_software = given.number("allow_software", 1, 0, 1) != 0;
+  if (!options.vulkan_context) {
+    const std::shared_ptr<Context> context = Context::shared({std::move(given), options.device_id, options.limits});
+    if (const auto resources = context->lease(); !allows_software && resources->gpu->is_software()) {
+      fail(ErrorCode::ProviderUnavailable,
+           "its device, {}, is software, which is slower than the CPU provider; to use it, name Vulkan alone or set "
+           "allow_software to 1",
+           std::string_view(resources->gpu->properties.deviceName));
+    }
+    return std::make_shared<SessionDevice>(context);
+  }
 
   if (!given.rest().empty()) {
     fail(ErrorCode::InvalidArgument, "provider option '{}' cannot change the context in vulkan_context",

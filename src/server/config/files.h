@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -13,8 +14,20 @@ std::string read_small_file(const std::filesystem::path& path);
 
 // The parsers throw InvalidArgument, with a message that starts with the line.
 
-/// Changes `settings` as the table `[models.MODEL]` says, and returns the names of all tables. It checks them all.
-std::vector<std::string> apply_toml(std::string_view text, std::string_view model, ModelSettings& settings);
+/// The tables `[models.NAME]` of a TOML file, all of them checked.
+class TomlSettings {
+ public:
+  explicit TomlSettings(std::string text = {});
+
+  const std::string& text() const { return text_; }
+  std::vector<std::string> models() const;
+  /// Changes `settings` as the model's table says, if it has one.
+  void apply(const std::string& model, ModelSettings& settings) const;
+
+ private:
+  std::string text_;
+  std::map<std::string, std::function<void(ModelSettings&)>> tables_;
+};
 
 /// Changes `settings` as a config.pbtxt says, and returns the keys that have no effect.
 std::vector<std::string> apply_pbtxt(std::string_view text, ModelSettings& settings);

@@ -1,6 +1,7 @@
 // Protocol buffers' text format, read without a schema: a build without gRPC has no protobuf.
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cstdlib>
 #include <set>
 
@@ -148,13 +149,23 @@ class Reader {
       } else if (field.key == "instance_group") {
         instances += count_in_group(field);
         set("instances", static_cast<double>(instances), field);
+      } else if (field.key == "version_policy") {
+        read_version_policy(field);
+      } else if (field.key == "default_model_filename") {
+        read_file_name(field);
       } else {
+        refuse_if_it_changes_results(field);
         ignore(field, "", kModelKeys);
       }
     }
     const int64_t rows = size != nullptr ? number_in(*size) : settings_.max_batch_rows;
-    // In Triton too, max_batch_size alone joins no requests.
-    if (size != nullptr && (rows == 0 || batching != nullptr)) set("max_batch_rows", static_cast<double>(rows), *size);
+    if (size != nullptr) {
+      set("max_batch_rows", static_cast<double>(rows), *size);
+      // Triton counts no tokens, and completes such a file with a dynamic_batching that waits for nothing.
+      if (settings_.max_batch_tokens == ModelSettings().max_batch_tokens) settings_.max_batch_tokens = INT64_MAX;
+      settings_.batching_is_implied = batching == nullptr;
+      if (batching == nullptr) settings_.max_wait_ms = 0;
+    }
     if (batching != nullptr) read_batching(*batching);
     if (batching != nullptr && rows == 0) ignored_.insert("dynamic_batching (without max_batch_size)");
     return {ignored_.begin(), ignored_.end()};
@@ -175,12 +186,66 @@ class Reader {
     return number;
   }
 
+  static void refuse_if_it_changes_results(const Field& field) {
+    const auto refuse = [](const Field& culprit) {
+      reject("line {}: {} changes what the model is given or returns, and is not supported", culprit.line, culprit.key);
+    };
+    if (field.key == "sequence_batching" || field.key == "ensemble_scheduling" || field.key == "batch_input" ||
+        field.key == "batch_output")
+      refuse(field);
+    if (field.key != "input" && field.key != "output") return;
+    for (const Field& part : field.fields) {
+      const bool is_set = part.scalar == "true" || part.scalar == "True" || part.scalar == "t" || part.scalar == "1";
+      if (part.key == "reshape" || (is_set && (part.key == "allow_ragged_batch" || part.key == "is_shape_tensor")))
+        refuse(part);
+    }
+  }
+
+  void read_version_policy(const Field& policy) {
+    for (const Field& choice : fields_in(policy)) {
+      if (choice.key != "latest" && choice.key != "all" && choice.key != "specific")
+        reject("line {}: version_policy takes latest, all or specific, not '{}'", choice.line, choice.key);
+      settings_.keep_versions = choice.key == "latest" ? 1 : INT32_MAX;
+      for (const Field& field : fields_in(choice)) {
+        if (choice.key == "latest" && field.key == "num_versions") {
+          set("keep_versions", static_cast<double>(number_in(field)), field);
+        } else if (choice.key == "specific" && field.key == "versions") {
+          settings_.only_versions.insert(version_in(field));
+        } else {
+          reject("line {}: {} has no key '{}'", field.line, choice.key, field.key);
+        }
+      }
+      if (choice.key == "specific" && settings_.only_versions.empty())
+        reject("line {}: specific names no versions", choice.line);
+    }
+  }
+
+  // Versions are often times, which pass 32 bits.
+  static int64_t version_in(const Field& field) {
+    int64_t version = 0;
+    const char* end = field.scalar.data() + field.scalar.size();
+    if (const auto read = std::from_chars(field.scalar.data(), end, version); read.ec != std::errc() || read.ptr != end)
+      reject("line {}: '{}' is not a version", field.line, field.scalar);
+    return version;
+  }
+
+  void read_file_name(const Field& field) {
+    const bool is_quoted = field.scalar.starts_with('"') || field.scalar.starts_with('\'');
+    const std::string_view name = is_quoted ? field.scalar.substr(1, field.scalar.size() - 2) : "";
+    if (!is_quoted || name.find_first_of("/\\") != name.npos || name.starts_with('.'))
+      reject("line {}: default_model_filename must be the name of a file in the version's folder, in quotes",
+             field.line);
+    if (!name.empty()) settings_.file_name = name;
+  }
+
   int64_t count_in_group(const Field& group) {
     int64_t count = 1;
     for (const Field& field : fields_in(group)) {
       if (field.key == "count") {
         count = std::max<int64_t>(number_in(field), 1);
-      } else if (field.key != "kind" || field.scalar != "KIND_CPU") {
+      } else if (field.key == "kind") {
+        settings_.needs_gpu |= field.scalar == "KIND_GPU";
+      } else {
         ignore(field, "instance_group.", kGroupKeys);
       }
     }

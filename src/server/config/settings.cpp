@@ -29,6 +29,7 @@ std::string Setting::flag() const {
 std::string Setting::form() const {
   if (const auto* whole = std::get_if<int64_t*>(&target)) return fmt::format("[{}]", **whole);
   if (const auto* real = std::get_if<double*>(&target)) return fmt::format("[{}]", **real);
+  if (std::holds_alternative<std::map<std::string, std::string>*>(target)) return "NAME=TEXT";
   const auto* string = std::get_if<std::string*>(&target);
   return string == nullptr ? "NAME=NUMBER" : (*string)->empty() ? "TEXT" : fmt::format("[{}]", **string);
 }
@@ -52,6 +53,10 @@ void Setting::set_from_flag(const std::string& text) const {
     const size_t equals = text.rfind('=');
     if (equals == std::string::npos) reject("{} needs NAME=NUMBER, not '{}'", key, text);
     (**table)[text.substr(0, equals)] = number_in(text.substr(equals + 1), key);
+  } else if (const auto* texts = std::get_if<std::map<std::string, std::string>*>(&target)) {
+    const size_t equals = text.rfind('=');
+    if (equals == std::string::npos) reject("{} needs NAME=TEXT, not '{}'", key, text);
+    (**texts)[text.substr(0, equals)] = text.substr(equals + 1);
   } else {
     set_number(number_in(text, key));
   }
@@ -62,6 +67,7 @@ std::vector<Setting> settings_of(ModelSettings& model) {
       {"provider", &model.provider, "The execution provider"},
       {"device", &model.device, "The provider's device", 0, 1024},
       {"sha256", &model.sha256, "Refuse a model with another digest"},
+      {"external_sha256", &model.external_sha256, "The same for a file of external data, by its location"},
       {"strict", &model.strict, "Use the limits for untrusted files"},
       {"precision", &model.precision, "Of products with weights: fp32 or bf16"},
       {"skip_padding", &model.skip_padding, "Leave out the positions that an attention mask rules out"},

@@ -11,7 +11,9 @@ namespace whimbrel::server {
 /// One field of the options. With dashes for its underscores, its key is also a flag.
 struct Setting {
   std::string_view key;
-  std::variant<bool*, int64_t*, double*, std::string*, std::map<std::string, double>*> target;
+  std::variant<bool*, int64_t*, double*, std::string*, std::map<std::string, double>*,
+               std::map<std::string, std::string>*>
+      target;
   std::string_view help;
   double least = 0;
   double most = 1e15;

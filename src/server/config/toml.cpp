@@ -42,6 +42,9 @@ void assign(const Setting& setting, const toml::node& value) {
     (*numbers)->clear();
     for (const auto& [name, number] : table_in(value, setting.key))
       (**numbers)[std::string(name.str())] = number_in(number, name.str());
+  } else if (const auto* texts = std::get_if<std::map<std::string, std::string>*>(&setting.target)) {
+    for (const auto& [name, text] : table_in(value, setting.key))
+      (**texts)[std::string(name.str())] = string_in(text, setting.key);
   } else {
     setting.set_number(number_in(value, setting.key));
   }
@@ -60,12 +63,7 @@ void assign_digests(const toml::table& digests, ModelSettings& model) {
 
 void assign(std::string_view key, const toml::node& value, ModelSettings& model) {
   if (key == "sha256" && value.is_table()) return assign_digests(*value.as_table(), model);
-  std::vector<std::string_view> keys{"external_sha256"};
-  if (key == keys[0]) {
-    for (const auto& [file, digest] : table_in(value, key))
-      model.external_sha256[std::string(file.str())] = string_in(digest, key);
-    return;
-  }
+  std::vector<std::string_view> keys;
   for (const Setting& setting : settings_of(model)) {
     if (setting.key == key) return assign(setting, value);
     keys.push_back(setting.key);
@@ -101,29 +99,40 @@ std::string read_small_file(const std::filesystem::path& path) {
   return text;
 }
 
-std::vector<std::string> apply_toml(std::string_view text, std::string_view model, ModelSettings& settings) {
-  const toml::table root = parse(without_byte_order_mark(text));
-  std::vector<std::string> names;
+TomlSettings::TomlSettings(std::string text) : text_(std::move(text)) {
+  const auto root = std::make_shared<const toml::table>(parse(without_byte_order_mark(text_)));
   toml::source_index line = 0;
   try {
-    for (const auto& [section, models] : root) {
+    for (const auto& [section, models] : *root) {
       line = section.source().begin.line;
       if (section.str() != "models")
         reject("unknown key '{}'; the nearest valid key is 'models', as in [models.NAME]", section.str());
       for (const auto& [name, table] : table_in(models, "models")) {
         line = name.source().begin.line;
-        names.emplace_back(name.str());
-        ModelSettings other;
-        for (const auto& [key, value] : table_in(table, "models." + names.back())) {
+        const toml::table& own = table_in(table, fmt::format("models.{}", name.str()));
+        ModelSettings checked;
+        for (const auto& [key, value] : own) {
           line = key.source().begin.line;
-          assign(key.str(), value, name.str() == model ? settings : other);
+          assign(key.str(), value, checked);
         }
+        tables_[std::string(name.str())] = [root, &own](ModelSettings& settings) {
+          for (const auto& [key, value] : own) assign(key.str(), value, settings);
+        };
       }
     }
   } catch (const Error& error) {
     reject("line {}: {}", line, error.what());
   }
+}
+
+std::vector<std::string> TomlSettings::models() const {
+  std::vector<std::string> names;
+  for (const auto& table : tables_) names.push_back(table.first);
   return names;
+}
+
+void TomlSettings::apply(const std::string& model, ModelSettings& settings) const {
+  if (const auto table = tables_.find(model); table != tables_.end()) table->second(settings);
 }
 
 }  // namespace whimbrel::server

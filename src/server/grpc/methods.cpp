@@ -95,6 +95,11 @@ std::string unload(Service& service, const std::string& bytes) {
   return "";
 }
 
+// gRPC's own health check, which Kubernetes' probes call. The reply's first field is 1 for serving, and 2 for not.
+std::string health(Service& service, const std::string& /*bytes*/) { return service.ready() ? "\x08\x01" : "\x08\x02"; }
+
+constexpr GrpcMethod kHealthCheck{.name = "/grpc.health.v1.Health/Check", .answer = health, .checks_health = true};
+
 constexpr GrpcMethod kMethods[] = {
     {"ModelInfer"},
     {.name = "ModelStreamInfer", .streams = true},
@@ -250,6 +255,8 @@ class GrpcExchange final : public Exchange, public std::enable_shared_from_this<
       bytes_ = method_.answer(service_, bytes_);
       return finish(nullptr);
     }
+    // The message, its parsed form and its tensors.
+    pass.hold_at_most(3 * bytes_.size());
     request_ = parsed<inference::ModelInferRequest>(std::exchange(bytes_, {}));
     id_ = request_.id();
     // Only now can a refusal in a stream name the request.
@@ -270,6 +277,7 @@ class GrpcExchange final : public Exchange, public std::enable_shared_from_this<
 }  // namespace
 
 const GrpcMethod& grpc_method(std::string_view path) {
+  if (path == kHealthCheck.name) return kHealthCheck;
   const std::string_view name = path.starts_with(kService) ? path.substr(kService.size()) : "";
   for (const GrpcMethod& method : kMethods) {
     if (method.name == name) return method;

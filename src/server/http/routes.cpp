@@ -113,6 +113,9 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
         reject("Inference-Header-Content-Length is '{}', but the body has {} bytes", header, body.size());
       if (json_size == 0) refuse_extension("raw binary request");
     }
+    // The parser's copy, and for each number its place in the parser's tables and in a tensor.
+    constexpr size_t kBytesPerNumber = 32;
+    pass.hold_at_most(2 * body.size() + kBytesPerNumber * std::count(body.data(), body.data() + json_size, ','));
     return parse_infer_request(std::string_view(body).substr(0, json_size), std::string_view(body).substr(json_size));
   }
 
@@ -125,6 +128,7 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
 
   void finish(const Refusal* refusal) override {
     if (refusal != nullptr) reply_ = HttpReply::from(*refusal);
+    reply_.allowed_method = expected_method_;
     pass.hold_regardless(reply_.body.bytes.size());
     std::exchange(respond_, nullptr)(std::move(reply_), std::move(pass));
   }
@@ -198,7 +202,8 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
                       [&](size_t size) { pass.hold(std::max(size, body.size())); });
   }
 
-  void expect(std::string_view method) const {
+  void expect(std::string_view method) {
+    expected_method_ = method;
     if (request_.method != method)
       refuse(Status::WrongMethod, "{} takes {}, not {}", request_.target, method, request_.method);
   }
@@ -213,6 +218,7 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
   Service& service_;
   HttpRequest request_;
   HttpReply reply_;
+  std::string_view expected_method_;
   Respond respond_;
 };
 
@@ -226,6 +232,7 @@ std::string HttpReply::head(bool keep_alive) const {
   if (encoding != Encoding::Identity)
     head += encoding == Encoding::Gzip ? "Content-Encoding: gzip\r\n" : "Content-Encoding: deflate\r\n";
   if (status == Status::Unavailable) head += "Retry-After: 1\r\n";
+  if (status == Status::WrongMethod) head += fmt::format("Allow: {}\r\n", allowed_method);
   if (status == Status::Unauthenticated) head += "WWW-Authenticate: Bearer\r\n";
   head += "\r\n";
   return head;

@@ -24,6 +24,7 @@ struct HttpReply {
   ReplyBody body = {};
   std::string_view content_type = "application/json";
   Encoding encoding = Encoding::Identity;
+  std::string_view allowed_method = {};
 
   static HttpReply from(const Refusal& refusal) { return {refusal.status(), {write_error(refusal.what())}}; }
   /// The status line and the headers.

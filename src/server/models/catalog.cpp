@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "server/config/files.h"
+#include "server/models/file_state.h"
 #include "server/refusal.h"
 #include "server/text.h"
+#include "whimbrel/session.h"
 
 namespace whimbrel::server {
 namespace {
@@ -29,118 +30,157 @@ bool is_version(const fs::path& folder) {
   return name.size() < 19 && name.find_first_not_of("0123456789") == name.npos && fs::is_directory(folder);
 }
 
-// Such as model.onnx.data or model.onnx_data beside model.onnx.
-std::set<fs::path> with_external_data(const fs::path& file) {
-  std::set<fs::path> files{file};
-  for (const char* suffix : {".data", "_data"}) files.insert(fs::path(file) += suffix);
-  return files;
+bool is_onnx(const fs::path& path) { return equal_ignoring_case(path.extension().string(), ".onnx"); }
+
+bool holds_onnx(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::directory_iterator entries(folder, ignored);
+  return std::any_of(begin(entries), end(entries),
+                     [](const fs::directory_entry& entry) { return is_onnx(entry.path()); });
 }
 
-class Scanner {
- public:
-  Scanner(const ServeOptions& options, std::string_view toml) : options_(options), toml_(toml) {}
+std::string leads_outside(const fs::path& path) {
+  return fmt::format("{} leads outside the repository, which --allow-model-control forbids", path.string());
+}
 
-  Catalog scan() && {
-    if (!options_.model.empty()) {
-      add(options_.name.empty() ? fs::path(options_.model).stem().string() : options_.name, options_.model, false);
-      return std::move(catalog_);
-    }
-    for (const fs::path& path : visible_entries(options_.model_repository)) {
-      if (std::error_code ignored; fs::is_directory(path, ignored)) {
-        add(path.filename().string(), path, true);
-      } else if (path.extension() == ".onnx") {
-        add(path.stem().string(), path, false);
-      }
-    }
-    return std::move(catalog_);
+// A version keeps its own digest alone, so that adding the next one's does not reload it.
+void settle(ModelSource& source, const ModelSettings& settings) {
+  source.settings = settings;
+  source.settings.sha256_by_version.clear();
+  if (settings.sha256_by_version.empty()) return;
+  if (const auto own = settings.sha256_by_version.find(source.version); own != settings.sha256_by_version.end()) {
+    source.settings.sha256 = own->second;
+  } else {
+    source.problem = fmt::format("the configuration has no sha256 for version {}", source.version);
   }
+}
 
- private:
-  void add(const std::string& given_name, const fs::path& path, bool is_folder) {
-    const std::string name = valid_utf8(given_name);
-    Listing listing;
-    try {
-      if (catalog_.contains(name)) reject("both a folder and a file have the name '{}'", name);
-      ModelSettings settings = options_.defaults;
-      is_folder ? read_folder(path, listing, settings)
-                : listing.versions.push_back(source(1, path, with_external_data(path)));
-      apply_toml(toml_, name, settings);
-      for (ModelSource& version : listing.versions) settle(version, settings);
-    } catch (const std::exception& error) {
-      listing = {.problem = error.what()};
-    }
-    // A folder with no sign of a model is something else's.
-    if (!listing.versions.empty() || !listing.problem.empty()) catalog_[name] = std::move(listing);
+// None for a file that cannot be read, which its load then reports.
+std::vector<fs::path> external_files(const ModelSource& source) {
+  try {
+    const std::vector<fs::path> files =
+        Session(source.file, {.limits = source.settings.strict ? Limits::strict() : Limits(),
+                              .trim_on_release = false,
+                              .load_mode = LoadMode::MetadataOnly,
+                              .compute_sha256 = false})
+            .files();
+    return {files.begin() + 1, files.end()};
+  } catch (const Error&) {
+    return {};
   }
-
-  void read_folder(const fs::path& folder, Listing& listing, ModelSettings& settings) const {
-    check_inside(folder);
-    for (const fs::path& path : visible_entries(folder)) {
-      if (!is_version(path)) continue;
-      listing.versions.push_back(
-          source(std::stoll(path.filename().string()), path / "model.onnx", visible_entries(path)));
-    }
-    std::sort(listing.versions.begin(), listing.versions.end(), [](auto& a, auto& b) { return a.version > b.version; });
-    const fs::path config = folder / "config.pbtxt";
-    if (listing.versions.empty() && (fs::exists(config) || fs::exists(folder / "model.onnx")))
-      reject("{} has no version, such as 1/model.onnx", folder.string());
-    if (!fs::exists(config)) return;
-    check_inside(config);
-    const std::string text = read_small_file(config);
-    try {
-      listing.ignored = apply_pbtxt(text, settings);
-    } catch (const Error& error) {
-      reject("{}: {}", config.string(), error.what());
-    }
-  }
-
-  ModelSource source(int64_t version, const fs::path& file, const std::set<fs::path>& files) const {
-    ModelSource source{version, file};
-    for (const fs::path& path : files) {
-      std::error_code missing;
-      const fs::path real = fs::canonical(path, missing);
-      if (missing) continue;
-      if (!is_inside(real)) source.problem = leads_outside(path);
-      source.stamp += fmt::format("{} {} {}\n", real.string(), fs::file_size(real, missing),
-                                  fs::last_write_time(real, missing).time_since_epoch().count());
-    }
-    return source;
-  }
-
-  // A version keeps its own digest alone, so that adding the next one's does not reload it.
-  static void settle(ModelSource& source, const ModelSettings& settings) {
-    source.settings = settings;
-    source.settings.sha256_by_version.clear();
-    if (settings.sha256_by_version.empty()) return;
-    if (const auto own = settings.sha256_by_version.find(source.version); own != settings.sha256_by_version.end()) {
-      source.settings.sha256 = own->second;
-    } else {
-      source.problem = fmt::format("the configuration has no sha256 for version {}", source.version);
-    }
-  }
-
-  // Links are the owner's own business, unless a client can have them followed.
-  bool is_inside(const fs::path& real) const {
-    if (!options_.allow_model_control || options_.model_repository.empty()) return true;
-    const fs::path root = fs::canonical(options_.model_repository);
-    return std::mismatch(root.begin(), root.end(), real.begin(), real.end()).first == root.end();
-  }
-
-  static std::string leads_outside(const fs::path& path) {
-    return fmt::format("{} leads outside the repository, which --allow-model-control forbids", path.string());
-  }
-
-  void check_inside(const fs::path& path) const {
-    if (!is_inside(fs::canonical(path))) reject("{}", leads_outside(path));
-  }
-
-  const ServeOptions& options_;
-  std::string_view toml_;
-  Catalog catalog_;
-};
+}
 
 }  // namespace
 
-Catalog scan(const ServeOptions& options, std::string_view toml) { return Scanner(options, toml).scan(); }
+Catalog Scanner::scan(const TomlSettings& toml) {
+  earlier_files_ = std::exchange(files_, {});
+  Catalog catalog;
+  if (!options_.model.empty()) {
+    add(options_.name.empty() ? fs::path(options_.model).stem().string() : options_.name, options_.model, toml,
+        catalog);
+    return catalog;
+  }
+  for (const fs::path& path : visible_entries(options_.model_repository)) {
+    if (std::error_code ignored; fs::is_directory(path, ignored)) {
+      add(path.filename().string(), path, toml, catalog);
+    } else if (is_onnx(path)) {
+      add(path.stem().string(), path, toml, catalog);
+    }
+  }
+  return catalog;
+}
+
+void Scanner::add(const std::string& given_name, const fs::path& path, const TomlSettings& toml, Catalog& catalog) {
+  const std::string name = valid_utf8(given_name);
+  Listing listing;
+  try {
+    if (catalog.contains(name)) reject("two files or folders have the name '{}'", name);
+    ModelSettings settings = options_.defaults;
+    std::error_code ignored;
+    fs::is_directory(path, ignored) ? read_folder(path, listing, settings) : listing.versions.push_back({1, path});
+    toml.apply(name, settings);
+    for (ModelSource& version : listing.versions) {
+      settle(version, settings);
+      stamp(version, listing);
+    }
+  } catch (const std::exception& error) {
+    listing = {.problem = error.what()};
+  }
+  // A folder with no sign of a model is something else's.
+  if (!listing.versions.empty() || !listing.problem.empty()) catalog[name] = std::move(listing);
+}
+
+void Scanner::read_folder(const fs::path& folder, Listing& listing, ModelSettings& settings) const {
+  check_inside(folder);
+  const std::set<fs::path> entries = visible_entries(folder);
+  const auto is_config = [](const fs::path& path) {
+    return equal_ignoring_case(path.filename().string(), "config.pbtxt");
+  };
+  const auto config = entries.contains(folder / "config.pbtxt") ? entries.find(folder / "config.pbtxt")
+                                                                : std::ranges::find_if(entries, is_config);
+  if (config != entries.end()) {
+    check_inside(*config);
+    const std::string text = read_small_file(*config);
+    try {
+      listing.ignored = apply_pbtxt(text, settings);
+    } catch (const Error& error) {
+      reject("{}: {}", config->string(), error.what());
+    }
+  }
+
+  std::set<int64_t> missing = settings.only_versions;
+  std::string stray;
+  for (const fs::path& path : entries) {
+    if (!is_version(path)) {
+      if (is_onnx(path) || holds_onnx(path)) listing.ignored.push_back(stray = path.filename().string());
+      continue;
+    }
+    const int64_t version = std::stoll(path.filename().string());
+    if (!settings.only_versions.empty() && !settings.only_versions.contains(version)) continue;
+    missing.erase(version);
+    // Triton's layout for a model with external data is a folder in the file's place.
+    const fs::path file = path / settings.file_name;
+    listing.versions.push_back({version, fs::is_directory(file) ? file / "model.onnx" : file});
+  }
+  std::ranges::sort(listing.versions, std::greater(), &ModelSource::version);
+  if (!missing.empty())
+    reject("{} has no version {}, which its version_policy names", folder.string(), *missing.begin());
+  if (!listing.versions.empty() || (config == entries.end() && stray.empty())) return;
+  listing.is_stray = config == entries.end() && stray != "model.onnx";
+  listing.problem = fmt::format("{} has no version, such as 1/model.onnx{}", folder.string(),
+                                stray.empty() ? "" : fmt::format("; '{}' is not served", stray));
+}
+
+void Scanner::stamp(ModelSource& source, Listing& listing) {
+  if (!is_inside(source.file)) {
+    source.problem = leads_outside(source.file);
+    return;
+  }
+  source.stamp = stamp_of(source.file);
+  const auto known = earlier_files_.find(source.stamp);
+  const std::vector<fs::path>& files = files_[source.stamp] =
+      known != earlier_files_.end() ? known->second : external_files(source);
+  for (const fs::path& file : files) {
+    source.stamp += stamp_of(file);
+    if (!is_inside(file)) {
+      source.problem = leads_outside(file);
+    } else if (is_being_written(file)) {
+      listing.unfinished = file.string();
+    }
+  }
+}
+
+// Links are the owner's own business, unless a client can have them followed.
+bool Scanner::is_inside(const fs::path& path) const {
+  if (!options_.allow_model_control || options_.model_repository.empty()) return true;
+  std::error_code missing;
+  const fs::path real = fs::canonical(path, missing);
+  const fs::path root = fs::canonical(options_.model_repository);
+  return missing || std::mismatch(root.begin(), root.end(), real.begin(), real.end()).first == root.end();
+}
+
+void Scanner::check_inside(const fs::path& path) const {
+  if (!is_inside(path)) reject("{}", leads_outside(path));
+}
 
 }  // namespace whimbrel::server

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/options.h"
+#include "server/config/files.h"
 
 namespace whimbrel::server {
 
@@ -13,7 +13,7 @@ namespace whimbrel::server {
 struct ModelSource {
   int64_t version = 1;
   std::filesystem::path file;
-  /// The names, sizes and times of the file and of what may be its external data.
+  /// The stamps of the file and of its external data.
   std::string stamp;
   ModelSettings settings = {};
   /// Why it must not be loaded, if so.
@@ -25,18 +25,42 @@ struct ModelSource {
 struct Listing {
   /// The newest first.
   std::vector<ModelSource> versions;
-  /// The keys of its config.pbtxt that have no effect.
+  /// The keys of its config.pbtxt that have no effect, and the folders that only look like versions.
   std::vector<std::string> ignored;
   /// Why it has no versions, if so.
   std::string problem;
+  /// It only holds a model somewhere, and may not be meant for the server.
+  bool is_stray = false;
+  /// A file that is still being written, if there is one.
+  std::string unfinished;
 
   bool operator==(const Listing&) const = default;
 };
 
 using Catalog = std::map<std::string, Listing>;
 
-/// The models that the options name, with the settings that `toml` and their own files give. It opens no model.
-/// Throws if the repository cannot be listed.
-Catalog scan(const ServeOptions& options, std::string_view toml);
+/// Finds the models that the options name. It opens a model only when it has changed, to learn its external files.
+class Scanner {
+ public:
+  explicit Scanner(const ServeOptions& options) : options_(options) {}
+
+  /// With the settings that `toml` and their own files give. Throws if the repository cannot be listed.
+  Catalog scan(const TomlSettings& toml);
+
+ private:
+  using Path = std::filesystem::path;
+  using NamedFiles = std::map<std::string, std::vector<Path>>;
+
+  void add(const std::string& given_name, const Path& path, const TomlSettings& toml, Catalog& catalog);
+  void read_folder(const Path& folder, Listing& listing, ModelSettings& settings) const;
+  void stamp(ModelSource& source, Listing& listing);
+  bool is_inside(const Path& path) const;
+  void check_inside(const Path& path) const;
+
+  const ServeOptions& options_;
+  /// By a model's stamp: from the last scan, and from this one.
+  NamedFiles earlier_files_;
+  NamedFiles files_;
+};
 
 }  // namespace whimbrel::server

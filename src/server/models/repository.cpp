@@ -14,15 +14,16 @@ std::string Repository::Entry::why_unavailable() const {
   return failures.empty() ? listing->problem : failures[0].reason;
 }
 
-Repository::Repository(const ServeOptions& options, Workers& workers) : options_(options), workers_(workers) {
+Repository::Repository(const ServeOptions& options, Workers& workers, Gate& gate)
+    : options_(options), workers_(workers), gate_(gate) {
   read_configuration();
-  last_scan_ = scan(options_, toml_);
+  last_scan_ = scanner_.scan(toml_);
   std::vector<std::string_view> names;
   for (const auto& model : last_scan_) {
-    entries_[model.first] = {};
+    entries_[model.first] = {.is_awaited = true};
     names.push_back(model.first);
   }
-  for (const std::string& name : configured_) {
+  for (const std::string& name : toml_.models()) {
     if (last_scan_.contains(name)) continue;
     std::string message = fmt::format("{}: there is no model '{}'", options_.config, name);
     if (!names.empty()) message += fmt::format("; the nearest is '{}'", nearest(name, names).word);
@@ -48,15 +49,13 @@ void Repository::read_configuration() {
   // A write that has failed or is under way must not turn the digests off.
   if (text.empty()) reject("{} is empty", options_.config);
   try {
-    ModelSettings unused;
-    configured_ = apply_toml(text, "", unused);
+    if (text != toml_.text()) toml_ = TomlSettings(std::move(text));
   } catch (const Error& error) {
     reject("{}: {}", options_.config, error.what());
   }
-  toml_ = std::move(text);
 }
 
-void Repository::refresh(const std::stop_token& stop) {
+void Repository::refresh() {
   const std::lock_guard changing(changing_);
   std::string complaint;
   Catalog catalog = last_scan_;
@@ -64,11 +63,16 @@ void Repository::refresh(const std::stop_token& stop) {
     if (started_) {
       // A broken configuration may have been meant to check the very files that have changed, so they wait too.
       read_configuration();
-      catalog = scan(options_, toml_);
+      catalog = scanner_.scan(toml_);
     }
     for (const auto& [name, listing] : catalog) {
       const auto seen = last_scan_.find(name);
-      if (stop.stop_requested() || seen == last_scan_.end() || seen->second != listing) continue;
+      const bool is_known = started_ && seen != last_scan_.end() && seen->second.unfinished == listing.unfinished;
+      if (!listing.unfinished.empty() && !is_known)
+        log(Level::Info, "waiting", {{"model", name}, {"file", listing.unfinished}});
+      if (stopping_.stop_requested() || seen == last_scan_.end() || seen->second != listing ||
+          !listing.unfinished.empty())
+        continue;
       const auto entry = entries_.find(name);
       if (entry == entries_.end() || (!entry->second.unloaded && entry->second.listing != listing))
         reconcile(name, listing);
@@ -118,8 +122,9 @@ void Repository::reconcile(const std::string& name, const Listing& listing) {
 
 std::shared_ptr<ServedModel> Repository::try_to_load(const std::string& name, const ModelSource& source, Entry& entry) {
   try {
-    return std::make_shared<ServedModel>(name, source, workers_, options_.log_requests);
+    return std::make_shared<ServedModel>(name, source, workers_, gate_, options_.log_requests, stopping_.get_token());
   } catch (const std::exception& error) {
+    if (stopping_.stop_requested()) return nullptr;
     entry.failures.push_back({source.version, error.what()});
     ++entry.load_failures;
     log(Level::Error, "load_failed",
@@ -162,8 +167,10 @@ void Repository::load(const std::string& name) {
   check_control();
   const std::lock_guard changing(changing_);
   read_configuration();
-  const Catalog catalog = scan(options_, toml_);
+  const Catalog catalog = scanner_.scan(toml_);
   if (!catalog.contains(name)) refuse(Status::NotFound, "the repository has no model '{}'", name);
+  if (const std::string& file = catalog.at(name).unfinished; !file.empty())
+    refuse(Status::Unavailable, "{} is still being written", file);
   reconcile(name, last_scan_[name] = catalog.at(name));
   if (const std::string reason = entries_.at(name).why_unavailable(); !reason.empty())
     reject("model '{}' failed to load: {}", name, reason);
@@ -219,11 +226,17 @@ std::vector<IndexEntry> Repository::index() const {
 }
 
 bool Repository::ready() const {
+  if (has_failed()) return false;
   const std::lock_guard lock(mutex_);
-  const auto serves = [](const auto& entry) { return !entry.second.served.empty(); };
-  const auto is_unloaded = [](const auto& entry) { return entry.second.unloaded; };
-  return started_ && (std::any_of(entries_.begin(), entries_.end(), serves) ||
-                      std::all_of(entries_.begin(), entries_.end(), is_unloaded));
+  return started_ && std::ranges::none_of(entries_, [](const auto& entry) { return entry.second.is_awaited; });
+}
+
+bool Repository::has_failed() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(entries_, [](const auto& named) {
+    const Entry& entry = named.second;
+    return entry.listing && !entry.listing->is_stray && entry.served.empty();
+  });
 }
 
 std::map<std::string, int64_t> Repository::load_failures() const {

@@ -22,13 +22,15 @@ struct IndexEntry {
 class Repository {
  public:
   /// Throws InvalidArgument for a wrong configuration, or a folder that cannot be listed. It loads nothing yet.
-  Repository(const ServeOptions& options, Workers& workers);
+  Repository(const ServeOptions& options, Workers& workers, Gate& gate);
   /// Waits until the last request has let go of its model.
   ~Repository();
 
   /// The first call loads all. Later ones load what has changed and has since stayed as it is from one call to the
   /// next, because a file may be half written. Failures are logged.
-  void refresh(const std::stop_token& stop = {});
+  void refresh();
+  /// Cancels the load under way, and all later ones.
+  void stop_loading() { stopping_.request_stop(); }
   /// Frees the versions that are served no more and have finished their requests.
   void release_retired();
 
@@ -41,8 +43,10 @@ class Repository {
   /// An empty name or version stands for all. Throws a Refusal for one that is not served.
   ServedModels served(std::string_view name = {}, std::string_view version = {}) const;
   std::vector<IndexEntry> index() const;
-  /// Whether the first loads are over, and they have not all failed.
+  /// Whether the first loads are over, and every model that is meant to be served has a version that is.
   bool ready() const;
+  /// Whether a model has failed to load, and has no other version to serve.
+  bool has_failed() const;
   /// By model.
   std::map<std::string, int64_t> load_failures() const;
 
@@ -59,6 +63,8 @@ class Repository {
     std::optional<Listing> listing;
     bool unloaded = false;
     int64_t load_failures = 0;
+    /// It was there at the start, and its files have not been at rest yet.
+    bool is_awaited = false;
 
     /// Empty if nothing is amiss.
     std::string why_unavailable() const;
@@ -72,11 +78,13 @@ class Repository {
 
   const ServeOptions& options_;
   Workers& workers_;
+  Gate& gate_;
+  std::stop_source stopping_;
 
   /// Held for the whole of a change. It guards the next five, and lets its holder read those below them.
   std::mutex changing_;
-  std::string toml_;
-  std::vector<std::string> configured_;
+  TomlSettings toml_;
+  Scanner scanner_{options_};
   std::string last_complaint_;
   Catalog last_scan_;
   ServedModels retired_;

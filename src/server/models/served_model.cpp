@@ -23,17 +23,19 @@ SessionOptions session_options(const ModelSettings& settings, int threads) {
           .per_row_quantization = settings.per_row_quantization,
           .skip_padding = settings.skip_padding,
           .limits = settings.strict ? Limits::strict() : Limits(),
-          // Somebody may be writing the file, which a mapping would not survive.
-          .load_mode = LoadMode::Copy,
           .expected_sha256 = settings.sha256,
           .expected_external_sha256 = settings.external_sha256,
           .compute_sha256 = false};
 }
 
-Session load(const ModelSource& source) {
+Session load(const ModelSource& source, const std::stop_token& stop) {
   if (!source.problem.empty()) reject("{}", source.problem);
+  const std::string& provider = source.settings.provider;
+  if (source.settings.needs_gpu && (provider == ModelSettings().provider || provider == "cpu"))
+    reject("its config.pbtxt asks for KIND_GPU, but its provider is the CPU; name a GPU provider, or ask for KIND_CPU");
   SessionOptions options = session_options(source.settings, static_cast<int>(source.settings.threads));
   options.trim_after_load = true;
+  options.stop_token = stop;
   return Session(source.file, options);
 }
 
@@ -85,31 +87,36 @@ struct ServedModel::Job {
   TimePoint queued = {};
 };
 
-ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers, bool log_requests)
+ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers, Gate& gate, bool log_requests,
+                         const std::stop_token& stop)
     : name_(std::move(name)),
       version_(std::to_string(source.version)),
       source_(std::move(source)),
       workers_(workers),
+      gate_(gate),
       log_requests_(log_requests),
-      weights_(load(source_)),
+      loading_(stop),
+      weights_(load(source_, stop)),
       signature_(weights_),
-      pool_([this](const InstanceContext& context,
-                   const std::stop_token& stop) { return std::make_shared<Session>(build_instance(context, stop)); },
-            [this](void* instance, const detail::Payload& run, std::stop_token stop) {
-              return std::make_shared<Values>(
-                  execute(*static_cast<Session*>(instance), *static_cast<Run*>(run.get()), std::move(stop)));
-            },
-            pool_options(source_.settings)) {
+      pool_(
+          [this](const InstanceContext& context, const std::stop_token& closing) {
+            return std::make_shared<Session>(build_instance(context, closing));
+          },
+          [this](void* instance, const detail::Payload& run, std::stop_token cancel) {
+            return std::make_shared<Values>(
+                execute(*static_cast<Session*>(instance), *static_cast<Run*>(run.get()), std::move(cancel)));
+          },
+          pool_options(source_.settings)) {
   for (const std::string& output : signature_.left_out) {
     log(Level::Warning, "output_left_out",
         {{"model", name_},
          {"version", version_},
          {"message", fmt::format("the protocol cannot carry output '{}'", output)}});
   }
-  if (source_.settings.max_batch_rows > 0) start_batching();
+  if (source_.settings.max_batch_rows > (source_.settings.batching_is_implied ? 1 : 0)) start_batching();
 }
 
-Session ServedModel::build_instance(const InstanceContext& context, const std::stop_token& stop) {
+Session ServedModel::build_instance(const InstanceContext& context, const std::stop_token& closing) {
   Session instance = weights_.share(session_options(source_.settings, context.threads));
   const bool is_first = context.index == 0 && context.generation == 0;
   std::string unsplittable;
@@ -117,7 +124,8 @@ Session ServedModel::build_instance(const InstanceContext& context, const std::s
     std::vector<std::string> names;
     for (const ValueInfo& output : signature_.outputs) names.push_back(output.name);
     const Values results =
-        instance.run(signature_.sample_inputs(), names, {.stop_token = stop, .deadline = now() + kLongestWarmUp});
+        instance.run(signature_.sample_inputs(), names,
+                     {.stop_token = context.generation == 0 ? loading_ : closing, .deadline = now() + kLongestWarmUp});
     for (size_t i = 0; is_first && i < results.size(); ++i) {
       if (results[i].kind() != ValueKind::Tensor) continue;
       const Tensor& result = results[i].tensor();
@@ -131,7 +139,7 @@ Session ServedModel::build_instance(const InstanceContext& context, const std::s
     if (code != ErrorCode::InvalidArgument && code != ErrorCode::LimitExceeded && code != ErrorCode::Cancelled) throw;
     if (is_first) log(Level::Info, "not_warmed", {{"model", name_}, {"version", version_}, {"message", error.what()}});
   }
-  if (source_.settings.max_batch_rows > 0 && !unsplittable.empty()) {
+  if (source_.settings.max_batch_rows > 0 && !source_.settings.batching_is_implied && !unsplittable.empty()) {
     signature_.check_batchable();
     reject("batching is on, but {}", unsplittable);
   }
@@ -139,8 +147,8 @@ Session ServedModel::build_instance(const InstanceContext& context, const std::s
 }
 
 void ServedModel::start_batching() {
-  signature_.check_batchable();
   const ModelSettings& settings = source_.settings;
+  if (!settings.batching_is_implied) signature_.check_batchable();
   const auto on_pool = [this](const Inputs& inputs, const RunOptions& options) {
     const auto run =
         std::make_shared<Run>(Run{.inputs = &inputs, .rows = rows_of(inputs), .row_lengths = options.row_lengths});
@@ -148,7 +156,8 @@ void ServedModel::start_batching() {
   };
   const detail::TensorBatching& batching = batching_.emplace(
       weights_, TensorBatcherOptions{batcher_options(settings), settings.pad, on_pool,
-                                     settings.max_batch_rows > 1 ? BatchMode::Stack : BatchMode::Apart});
+                                     settings.max_batch_rows > 1 && !settings.batching_is_implied ? BatchMode::Stack
+                                                                                                  : BatchMode::Apart});
   const BatchingDiagnostics decision = batching.diagnostics();
   log(decision.mode == BatchMode::Apart ? Level::Warning : Level::Info, "batching",
       {{"model", name_},
@@ -175,6 +184,7 @@ void ServedModel::add_lane(const detail::TensorBatching& batching) {
 }
 
 Values ServedModel::execute(const Session& instance, Run& run, std::stop_token stop) {
+  gate_.wait_for_room(stop);
   run.started = now();
   Values results =
       instance.run(*run.inputs, run.outputs, {.row_lengths = run.row_lengths, .stop_token = std::move(stop)});

@@ -18,7 +18,8 @@ namespace whimbrel::server {
 class ServedModel : public std::enable_shared_from_this<ServedModel> {
  public:
   /// Loads the model, and warms each instance. `workers` encode the large replies.
-  ServedModel(std::string name, ModelSource source, Workers& workers, bool log_requests);
+  ServedModel(std::string name, ModelSource source, Workers& workers, Gate& gate, bool log_requests,
+              const std::stop_token& stop);
 
   /// Decodes the request on this thread, and returns without waiting for its turn. The request keeps the model alive.
   void infer(std::shared_ptr<Exchange> exchange);
@@ -47,7 +48,7 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
     detail::Batcher batcher;
   };
 
-  Session build_instance(const InstanceContext& context, const std::stop_token& stop);
+  Session build_instance(const InstanceContext& context, const std::stop_token& closing);
   void start_batching();
   void add_lane(const detail::TensorBatching& batching);
   std::vector<Value> execute(const Session& instance, Run& run, std::stop_token stop);
@@ -63,7 +64,10 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   const std::string version_;
   const ModelSource source_;
   Workers& workers_;
+  Gate& gate_;
   const bool log_requests_;
+  /// It ends the load, and the instances' warm-up.
+  const std::stop_token loading_;
   /// It never runs. The instances share its packed weights, so a rebuild reads no file.
   const Session weights_;
   Signature signature_;

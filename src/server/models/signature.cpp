@@ -14,11 +14,14 @@ bool can_travel(const ValueInfo& value) {
   return value.element_type == ElementType::Undefined || !datatype_of(value.element_type).empty();
 }
 
-size_t place_of(const std::string& name, const std::vector<ValueInfo>& values, std::string_view role) {
-  const auto found = std::find_if(values.begin(), values.end(), [&](const auto& value) { return value.name == name; });
-  if (found != values.end()) return found - values.begin();
+size_t place_of(const std::string& name, const std::unordered_map<std::string, size_t>& places,
+                const std::vector<ValueInfo>& values, std::string_view role) {
+  constexpr size_t kMostListed = 12;
+  if (const auto found = places.find(name); found != places.end()) return found->second;
   std::string names;
-  for (const ValueInfo& value : values) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", value.name);
+  for (size_t i = 0; i < std::min(values.size(), kMostListed); ++i)
+    names += fmt::format("{}'{}'", i == 0 ? "" : ", ", values[i].name);
+  if (values.size() > kMostListed) names += fmt::format(" and {} more", values.size() - kMostListed);
   reject("the model has no {} '{}'; it has {}", role, name, names.empty() ? "none" : names);
 }
 
@@ -36,6 +39,8 @@ Signature::Signature(const Session& session) : inputs(session.inputs()) {
   for (const ValueInfo& output : session.outputs())
     can_travel(output) ? outputs.push_back(output) : left_out.push_back(output.name);
   if (outputs.empty()) reject("no output is a tensor of a type that the protocol can carry");
+  for (size_t i = 0; i < inputs.size(); ++i) input_places_.emplace(inputs[i].name, i);
+  for (size_t i = 0; i < outputs.size(); ++i) output_places_.emplace(outputs[i].name, i);
 }
 
 void Signature::check_batchable() const {
@@ -49,7 +54,7 @@ void Signature::check_batchable() const {
 void Signature::check(const Inputs& given) const {
   std::vector<bool> seen(inputs.size());
   for (const auto& [name, value] : given) {
-    const size_t place = place_of(name, inputs, "input");
+    const size_t place = place_of(name, input_places_, inputs, "input");
     const ValueInfo& input = inputs[place];
     const Tensor& tensor = value.tensor();
     if (seen[place]) reject("input '{}' is given twice", name);
@@ -57,7 +62,8 @@ void Signature::check(const Inputs& given) const {
     if (input.element_type != ElementType::Undefined && tensor.type() != input.element_type)
       reject("input '{}' is {}, but the model takes {}", name, datatype_of(tensor.type()),
              datatype_of(input.element_type));
-    if (input.shape && !fits(tensor.shape(), *input.shape))
+    const bool is_boxed_scalar = input.shape && input.shape->empty() && tensor.size() == 1;
+    if (input.shape && !is_boxed_scalar && !fits(tensor.shape(), *input.shape))
       reject("input '{}' has the shape {}, but the model takes {}", name, to_string(tensor.shape()),
              describe_type(input));
   }
@@ -69,9 +75,11 @@ void Signature::check(const Inputs& given) const {
 std::vector<size_t> Signature::choose(const std::vector<RequestedOutput>& requested) const {
   std::vector<size_t> places(requested.empty() ? outputs.size() : 0);
   std::iota(places.begin(), places.end(), 0);
+  std::vector<bool> seen(outputs.size());
   for (const RequestedOutput& output : requested) {
-    const size_t place = place_of(output.name, outputs, "output");
-    if (std::count(places.begin(), places.end(), place) > 0) reject("output '{}' is asked for twice", output.name);
+    const size_t place = place_of(output.name, output_places_, outputs, "output");
+    if (seen[place]) reject("output '{}' is asked for twice", output.name);
+    seen[place] = true;
     places.push_back(place);
   }
   return places;

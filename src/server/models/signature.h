@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "server/protocol/inference.h"
 
 namespace whimbrel::server {
@@ -21,6 +23,11 @@ struct Signature {
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   std::vector<std::string> left_out;
+
+ private:
+  using Places = std::unordered_map<std::string, size_t>;
+  Places input_places_;
+  Places output_places_;
 };
 
 }  // namespace whimbrel::server

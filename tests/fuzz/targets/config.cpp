@@ -7,7 +7,11 @@ namespace whimbrel::fuzz {
 void consume(std::string_view input) {
   const std::string_view text = input.substr(input.empty() ? 0 : 1);
   server::ModelSettings settings;
-  input.starts_with('t') ? server::apply_toml(text, "m", settings) : server::apply_pbtxt(text, settings);
+  if (input.starts_with('t')) {
+    server::TomlSettings(std::string(text)).apply("m", settings);
+  } else {
+    server::apply_pbtxt(text, settings);
+  }
 }
 
 std::string mutate(std::string input, Random& random) { return mutate_bytes(std::move(input), random); }

@@ -265,3 +265,8 @@ def test_the_manuals_example_runs(server, capsys):
     (snippet,) = [snippet for snippet in written_in("python") if "tritonclient" in snippet.code]
     exec(on_ports_of(server, snippet.code), {})
     assert capsys.readouterr().out == "[[3. 3.]]\n"
+
+
+def test_the_standard_health_check_of_grpc_is_answered(server):
+    with grpc.insecure_channel(server.grpc) as channel:
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PATIENCE) == b"\x08\x01"

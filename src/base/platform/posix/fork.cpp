@@ -5,11 +5,14 @@
 
 namespace whimbrel::platform {
 
-int fork_count() {
-  static int forks = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  return forks;
-}
+namespace {
+
+int forks = 0;
+[[maybe_unused]] const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+}  // namespace
+
+int fork_count() { return forks; }
 
 }  // namespace whimbrel::platform
 #endif

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <system_error>
 #include <vector>
 
@@ -28,6 +29,10 @@ using Residence = unsigned char;
 const timespec& modified(const struct stat& status) { return status.st_mtim; }
 #endif
 
+FileStamp stamp_of(const struct stat& status) {
+  return {status.st_ino, status.st_size, modified(status).tv_sec * 1'000'000'000 + modified(status).tv_nsec};
+}
+
 [[noreturn]] void fail_with_errno(const char* action) {
   const int cause = errno;
   fail(cause == ENOMEM ? ErrorCode::OutOfMemory : ErrorCode::InvalidModel, "cannot {} the file: {}", action,
@@ -37,7 +42,7 @@ const timespec& modified(const struct stat& status) { return status.st_mtim; }
 }  // namespace
 
 MappedFile::Descriptor::~Descriptor() {
-  if (number >= 0) close(number);
+  if (number >= 0) ::close(number);
 }
 
 // Without O_NONBLOCK, opening a named pipe waits for a writer.
@@ -48,9 +53,7 @@ MappedFile::MappedFile(const std::string& path) : file_{open(path.c_str(), O_RDO
     fail(ErrorCode::InvalidModel, "it is {}, not a regular file",
          S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
   }
-  stamp_ = {.inode = status.st_ino,
-            .size = status.st_size,
-            .modified_ns = modified(status).tv_sec * 1'000'000'000 + modified(status).tv_nsec};
+  stamp_ = stamp_of(status);
   if (status.st_size == 0) return;
   void* data = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file_.number, 0);
   if (data == MAP_FAILED) fail_with_errno("map");
@@ -59,6 +62,37 @@ MappedFile::MappedFile(const std::string& path) : file_{open(path.c_str(), O_RDO
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+FileStamp MappedFile::current_stamp() const {
+  struct stat status {};
+  if (fstat(file_.number, &status) != 0) fail_with_errno("read");
+  return stamp_of(status);
+}
+
+bool MappedFile::has_recent_writer([[maybe_unused]] std::chrono::milliseconds within) const {
+#if defined(F_SETLEASE)
+  const auto age = std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(stamp_.modified_ns);
+  if (std::chrono::abs(age) > within) return false;
+  // A lease is refused for a file that has a writer. One that comes during the lease causes a signal, and this one is
+  // ignored by default.
+  if (fcntl(file_.number, F_SETSIG, SIGURG) != 0) return false;
+  if (fcntl(file_.number, F_SETLEASE, F_RDLCK) != 0) return errno == EAGAIN;
+  fcntl(file_.number, F_SETLEASE, F_UNLCK);
+#endif
+  return false;
+}
+
+std::span<std::byte> MappedFile::blank() {
+  if (bytes_.empty()) return {};
+  auto* data = const_cast<std::byte*>(bytes_.data());
+  if (mmap(data, bytes_.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
+           0) == MAP_FAILED)
+    fail_with_errno("map");
+#if defined(MADV_NOHUGEPAGE)
+  madvise(data, bytes_.size(), MADV_NOHUGEPAGE);
+#endif
+  return {data, bytes_.size()};
 }
 
 Storage MappedFile::probe() const {

@@ -16,6 +16,13 @@ namespace {
 
 uint64_t join(DWORD high, DWORD low) { return uint64_t{high} << 32 | low; }
 
+FileStamp stamp_of(const BY_HANDLE_FILE_INFORMATION& status) {
+  const FILETIME& written = status.ftLastWriteTime;
+  return {.inode = join(status.nFileIndexHigh, status.nFileIndexLow),
+          .size = static_cast<int64_t>(join(status.nFileSizeHigh, status.nFileSizeLow)),
+          .modified_ns = static_cast<int64_t>(join(written.dwHighDateTime, written.dwLowDateTime) * 100)};
+}
+
 }  // namespace
 
 MappedFile::Descriptor::~Descriptor() {
@@ -32,10 +39,7 @@ MappedFile::MappedFile(const std::string& path)
   if (!GetFileInformationByHandle(file, &status)) fail_with(GetLastError(), "open");
   if ((status.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0)
     fail(ErrorCode::InvalidModel, "it is a folder, not a regular file");
-  const FILETIME& written = status.ftLastWriteTime;
-  stamp_ = {.inode = join(status.nFileIndexHigh, status.nFileIndexLow),
-            .size = static_cast<int64_t>(join(status.nFileSizeHigh, status.nFileSizeLow)),
-            .modified_ns = static_cast<int64_t>(join(written.dwHighDateTime, written.dwLowDateTime) * 100)};
+  stamp_ = stamp_of(status);
   if (stamp_.size == 0) return;
 
   HANDLE mapping = CreateFileMappingW(file, nullptr, PAGE_READONLY, 0, 0, nullptr);
@@ -48,7 +52,25 @@ MappedFile::MappedFile(const std::string& path)
 }
 
 MappedFile::~MappedFile() {
-  if (!bytes_.empty()) UnmapViewOfFile(bytes_.data());
+  if (!bytes_.empty() && !UnmapViewOfFile(bytes_.data()))
+    VirtualFree(const_cast<std::byte*>(bytes_.data()), 0, MEM_RELEASE);
+}
+
+FileStamp MappedFile::current_stamp() const {
+  BY_HANDLE_FILE_INFORMATION status{};
+  if (!GetFileInformationByHandle(handle_of(file_.number), &status)) fail_with(GetLastError(), "read");
+  return stamp_of(status);
+}
+
+bool MappedFile::has_recent_writer(std::chrono::milliseconds /*within*/) const { return false; }
+
+std::span<std::byte> MappedFile::blank() {
+  if (bytes_.empty()) return {};
+  auto* data = static_cast<std::byte*>(VirtualAlloc(nullptr, bytes_.size(), MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE));
+  if (data == nullptr) fail_with(GetLastError(), "map");
+  UnmapViewOfFile(bytes_.data());
+  bytes_ = {data, bytes_.size()};
+  return {data, bytes_.size()};
 }
 
 // Windows does not tell which pages of a file it has cached.

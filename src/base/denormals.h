@@ -1,14 +1,25 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-namespace whimbrel::cpu {
+namespace whimbrel {
 
-// While it lives, the calling thread treats denormal numbers as zero: they slow some CPUs a hundredfold. The mode
-// belongs to a thread, so a kernel makes one inside each parallel task.
+// What the node that a thread works on wants done with denormal numbers, which slow some CPUs a hundredfold.
+enum class Denormals : uint8_t {
+  KernelDecides,  // Products flush them, and other kernels do not.
+  Keep,           // A logarithm or a division would show their loss.
+  Flush,
+};
+
+// That of the calling thread. Compute hands it on to its workers.
+Denormals denormals_wanted();
+
+// While it lives, the calling thread treats denormal numbers as zero, unless its node keeps them. The mode belongs to a
+// thread, so a kernel makes one inside each parallel task.
 class FlushDenormals {
  public:
-  FlushDenormals() : saved_(read_mode()) {
+  FlushDenormals() : saved_(denormals_wanted() == Denormals::Keep ? kFlush : read_mode()) {
     if ((saved_ & kFlush) != kFlush) write_mode(saved_ | kFlush);
   }
   ~FlushDenormals() {
@@ -46,4 +57,17 @@ class FlushDenormals {
   Mode saved_;
 };
 
-}  // namespace whimbrel::cpu
+// Sets what the calling thread wants, while it lives.
+class DenormalScope {
+ public:
+  explicit DenormalScope(Denormals wanted);
+  ~DenormalScope();
+  DenormalScope(const DenormalScope&) = delete;
+  DenormalScope& operator=(const DenormalScope&) = delete;
+
+ private:
+  Denormals outer_;
+  std::optional<FlushDenormals> flush_;
+};
+
+}  // namespace whimbrel
