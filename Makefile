@@ -12,7 +12,7 @@ TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 UNBUILT := $(wildcard examples/*/*.cpp) src/providers/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-install test-windows test-server test-clients fuzz bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
+.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-server test-clients fuzz bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -46,12 +46,15 @@ test: build ## Run the C++ and Python tests
 	@scripts/install-python.sh "$(SERVER_VENV)" server
 	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
-test-full: test test-server test-install test-windows fuzz setup-bench ## Also fuzz, and check installing, Windows, the zoo's outputs at every CPU level, and real speech
+test-full: test test-sanitized test-server test-install test-windows fuzz setup-bench ## Also sanitize and fuzz, and check installing, Windows, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-aarch64.sh
 	scripts/check-avx512.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
-	$(PYTHON) -m pytest -rs tests/full/real_models.py tests/full/large_model.py tests/full/vulkan.py
+	$(PYTHON) -m pytest -rs $(addprefix tests/full/,batched_embedder.py real_models.py large_model.py vulkan.py)
+
+test-sanitized: setup ## Run the kernels, operators and passes under AddressSanitizer and UndefinedBehaviorSanitizer
+	PYTHON="$(PYTHON)" JOBS=$(JOBS) scripts/check-sanitized.sh $(ARGS)
 
 test-install: build wheel setup-demo ## Run MiniLM from the wheels, the sdist, git, `pip install .` and `cmake --install`
 	$(PYTHON) -m pytest tests/full/installing.py

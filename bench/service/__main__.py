@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from bench.service import cancelling, hosting, loading, memory, overheads
+from bench.service import cancelling, hosting, loading, memory, operators, overheads
 
 MEASUREMENTS: list[Callable[[], None]] = [
     loading.load,
@@ -12,6 +12,7 @@ MEASUREMENTS: list[Callable[[], None]] = [
     loading.io,
     memory.cycles,
     cancelling.cancel,
+    operators.operators,
     overheads.nodes,
     hosting.scheduling,
     hosting.throughput,

@@ -23,6 +23,7 @@ def log_mel(samples: NDArray[Any], rate: int = 24000) -> NDArray[Any]:
     return decibels
 
 
+BINS = 11
 AUDIO = "waveform"
 UNROUNDED_DURATIONS = "/encoder/Div_output_0"
 DURATIONS = "/encoder/Clip_output_0"
@@ -56,6 +57,29 @@ def _run(engine_name: str, proto: Any, names: list[str], feeds: Arrays, level: s
     return dict(zip(names, engine.InferenceSession(proto.SerializeToString(), options).run(names, feeds), strict=True))
 
 
+def without_phase_noise(proto: Any) -> Any:
+    """A copy for ONNX Runtime, in which the first and last bins of the STFT are real, as those of a real signal are.
+
+    Its STFT leaves a rounding error in their imaginary parts, in double precision too, and the graph turns the sign of
+    that into a phase of pi or -pi. The first bin keeps a positive trace, as it has on both engines nearly always.
+    """
+    import onnx
+
+    mended = onnx.ModelProto()
+    mended.CopyFrom(proto)
+    nodes = mended.graph.node
+    (index,) = (index for index, node in enumerate(nodes) if node.op_type == "STFT")
+    spectrum, nodes[index].output[0] = nodes[index].output[0], "noisy"
+    kept, trace = np.ones((BINS, 2), np.float32), np.zeros((BINS, 2), np.float32)
+    kept[[0, -1], 1], trace[0, 1] = 0, 1e-20
+    mended.graph.initializer.extend(
+        [onnx.numpy_helper.from_array(kept, "kept"), onnx.numpy_helper.from_array(trace, "trace")]
+    )
+    nodes.insert(index + 1, onnx.helper.make_node("Mul", ["noisy", "kept"], ["real"]))
+    nodes.insert(index + 2, onnx.helper.make_node("Add", ["real", "trace"], [spectrum]))
+    return mended
+
+
 @dataclass
 class KokoroCheck:
     """Each tensor may be as far from ONNX Runtime's as that is from its own with the optimiser off, plus a margin.
@@ -70,10 +94,13 @@ class KokoroCheck:
         return max(distance / allowed for distance, allowed in self.distances(ours, reference).values())
 
     def distances(self, ours: Arrays, reference: Arrays) -> dict[str, tuple[float, float]]:
-        """Whimbrel's distance and what is allowed, by tensor. Those that the arguments lack come from separate runs."""
+        """Whimbrel's distance and what is allowed, by tensor. Those that `ours` lacks come from a separate run.
+
+        All of ONNX Runtime's do, since the audio of `reference` has the noise of its STFT.
+        """
         whimbrel, optimised, plain = self._runs
         return {
-            name: (_distance(name, whimbrel | ours, optimised | reference), _distance(name, plain, optimised) + margin)
+            name: (_distance(name, whimbrel | ours, optimised), _distance(name, plain, optimised) + margin)
             for name, margin in MARGINS.items()
         }
 
@@ -81,8 +108,10 @@ class KokoroCheck:
     def _runs(self) -> tuple[Arrays, Arrays, Arrays]:
         import onnx
 
-        job = onnx.load(self.model.fetch()), list(MARGINS), self.feeds
-        return _run("whimbrel", *job), _run("onnxruntime", *job), _run("onnxruntime", *job, "ORT_DISABLE_ALL")
+        proto = onnx.load(self.model.fetch())
+        ours = _run("whimbrel", proto, list(MARGINS), self.feeds)
+        job = without_phase_noise(proto), list(MARGINS), self.feeds
+        return ours, _run("onnxruntime", *job), _run("onnxruntime", *job, "ORT_DISABLE_ALL")
 
 
 class QuantizedKokoroCheck(KokoroCheck):
@@ -114,7 +143,9 @@ class QuantizedKokoroCheck(KokoroCheck):
             onnx.helper.make_node("Constant", [], [DURATIONS], value=onnx.numpy_helper.from_array(durations))
         )
         job = proto, [UNROUNDED_DURATIONS, PITCH, ENERGY, FEATURES, AUDIO], self.feeds
-        ours, original = _run("whimbrel", *job), _run("onnxruntime", *job)
+        ours = _run("whimbrel", *job)
+        proto.CopyFrom(without_phase_noise(proto))
+        original = _run("onnxruntime", *job)
         (first,) = (tensor for tensor in proto.graph.initializer if tensor.name.endswith("embeddings.LayerNorm.weight"))
         weights = onnx.numpy_helper.to_array(first)
         first.raw_data = (

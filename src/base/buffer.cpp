@@ -6,6 +6,7 @@
 
 #include "base/element_type.h"
 #include "base/fail.h"
+#include "base/once.h"
 #include "base/platform/memory.h"
 #include "base/poison.h"
 
@@ -73,8 +74,7 @@ struct ReturnToAllocator {
 // Never destroyed, so that a session in a static variable can outlive it safely.
 template <class T>
 const std::shared_ptr<Allocator>& immortal() {
-  static const auto* const instance = new std::shared_ptr<Allocator>(std::make_shared<T>());
-  return *instance;
+  return once([] { return std::shared_ptr<Allocator>(std::make_shared<T>()); });
 }
 
 }  // namespace

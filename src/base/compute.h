@@ -82,9 +82,9 @@ class Compute {
     if (stop_ != nullptr && stop_->stop_requested()) throw_cancelled();
   }
 
-  // The same for a loop whose steps take nanoseconds. It asks only at one step in many.
-  void check_stop_at(int64_t step) const {
-    if ((step & 0x3fff) == 0x3fff) check_stop();
+  // The same for a loop whose steps each handle `elements` elements in nanoseconds. It asks only now and then.
+  void check_stop_at(int64_t step, int64_t elements = 1) const {
+    if (elements > 1024 || (step & (elements > 1 ? 0x3ff : 0x3fff)) == 0x3ff) check_stop();
   }
 
   template <class T>

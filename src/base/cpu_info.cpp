@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/fail.h"
+#include "base/once.h"
 #include "base/platform/process.h"
 #include "whimbrel/version.h"
 
@@ -69,13 +70,11 @@ CpuLevel detected_cpu_level() {
 }
 
 CpuLevel cpu_level() {
-  static const CpuLevel level = std::min(detected_cpu_level(), requested_level());
-  return level;
+  return once([] { return std::min(detected_cpu_level(), requested_level()); });
 }
 
 bool level_has_dot_products(CpuLevel level) {
-  static const auto levels = detect_dot_products();
-  return levels[static_cast<size_t>(level)];
+  return once([] { return detect_dot_products(); })[static_cast<size_t>(level)];
 }
 
 bool cpu_has_avx512_bf16() {
@@ -88,10 +87,11 @@ bool cpu_has_avx512_bf16() {
 
 const CacheSizes& cache_sizes() {
   // Where the system does not tell, sizes that few CPUs of the last ten years fall below.
-  static const CacheSizes sizes{.l1 = platform::data_cache_bytes(1).value_or(size_t{32} << 10),
-                                .l2 = platform::data_cache_bytes(2).value_or(size_t{256} << 10),
-                                .l3 = platform::data_cache_bytes(3).value_or(size_t{4} << 20)};
-  return sizes;
+  return once([] {
+    return CacheSizes{.l1 = platform::data_cache_bytes(1).value_or(size_t{32} << 10),
+                      .l2 = platform::data_cache_bytes(2).value_or(size_t{256} << 10),
+                      .l3 = platform::data_cache_bytes(3).value_or(size_t{4} << 20)};
+  });
 }
 
 std::string_view cpu_level_name() { return kLevelNames[static_cast<size_t>(cpu_level())]; }

@@ -1,13 +1,13 @@
 #include "base/memory_budget.h"
 
 #include "base/fail.h"
+#include "base/once.h"
 #include "base/platform/memory.h"
 
 namespace whimbrel {
 
 MemoryBudget& MemoryBudget::of_process() {
-  static MemoryBudget budget(platform::available_memory());
-  return budget;
+  return once([] { return MemoryBudget(platform::available_memory()); });
 }
 
 void MemoryBudget::Share::grow_to(size_t bytes) {

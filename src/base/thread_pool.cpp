@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/once.h"
 #include "base/platform/process.h"
 #include "whimbrel/shape.h"
 
@@ -139,8 +140,7 @@ ThreadPool::ThreadPool() = default;
 ThreadPool::~ThreadPool() = default;
 
 ThreadPool& ThreadPool::shared() {
-  static auto* const pool = new ThreadPool;
-  return *pool;
+  return once([] { return ThreadPool(); });
 }
 
 void ThreadPool::run(int threads, FunctionRef<void(int)> task) {

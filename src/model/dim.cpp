@@ -204,6 +204,7 @@ Dim broadcast_symbols(Dim a, Dim b) {
 
 bool zero_implies(Dim a, Dim b) {
   if (a.is_number() || a.is_unknown()) return b == 0 || (a.is_number() && a != 0);
+  if (!b.is_number() && !b.is_unknown() && divide_exactly(*b.identity()->terms, *a.identity()->terms)) return true;
   Sizes causes;
   Sizes factors;
   gather_factors(a.identity(), causes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/platform/mapped_file.h"
 
 namespace whimbrel {
 namespace {
@@ -34,10 +35,10 @@ bool is_blob_beside(const fs::path& model, const fs::path& wanted, const fs::pat
 fs::path resolve_external_path(const fs::path& model, const fs::path& location) {
   std::error_code error;
   const fs::path wanted = model.parent_path() / location;
-  fs::path real = fs::weakly_canonical(wanted, error);
+  fs::path real = platform::real_path(wanted, error);
   if (error) fail(ErrorCode::InvalidModel, "{}", error.message());
-  if (is_inside(real, fs::canonical(model.parent_path(), error)) ||
-      (model.has_filename() && is_inside(real, fs::canonical(model, error).parent_path())) ||
+  if (is_inside(real, platform::real_path(model.parent_path(), error)) ||
+      (model.has_filename() && is_inside(real, platform::real_path(model, error).parent_path())) ||
       is_blob_beside(model, wanted, real))
     return real;
   fail(ErrorCode::InvalidModel, "it is outside the model's folder");

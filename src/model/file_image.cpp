@@ -78,10 +78,6 @@ void FileImage::with_open_file(FunctionRef<void(const platform::MappedFile&)> ac
     fail(ErrorCode::IntegrityError, "'{}' has changed while it was being read", path_);
 }
 
-void FileImage::check_unchanged() const {
-  if (file_) with_open_file([](const platform::MappedFile& /*file*/) {});
-}
-
 void FileImage::read_into(int64_t offset, std::span<std::byte> target) {
   if (!file_ || stays_mapped_) {
     std::copy_n(bytes_.begin() + offset, target.size(), target.begin());
@@ -119,8 +115,8 @@ const std::byte* FileImage::stage(std::span<const std::byte> part) {
 void FileImage::note_tensor(std::span<const std::byte> part) {
   const std::byte* end = part.data() + part.size();
   const auto next = tensors_.lower_bound(part.data());
-  if (next != tensors_.end() && next->first < end) tensors_overlap_ = true;
-  if (next != tensors_.begin() && std::prev(next)->second > part.data()) tensors_overlap_ = true;
+  if (next != tensors_.end() && next->first < end) keeps_bytes_ = true;
+  if (next != tensors_.begin() && std::prev(next)->second > part.data()) keeps_bytes_ = true;
   if (!part.empty()) tensors_.emplace_hint(next, part.data(), end);
 }
 
@@ -135,7 +131,7 @@ void FileImage::move_out(std::span<const std::byte> part, void* target) {
 
 void FileImage::release(std::span<const std::byte> part) noexcept {
   if (staged_.size() > kMostStagedBytes) staged_ = Buffer();
-  if (stays_mapped_ || (is_copy_ && !tensors_overlap_))
+  if (stays_mapped_ || (is_copy_ && !keeps_bytes_))
     platform::discard_pages(const_cast<std::byte*>(part.data()), part.size());
 }
 

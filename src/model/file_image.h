@@ -29,6 +29,8 @@ class FileImage {
   void fetch(LoadMode mode, bool touch_pages);
   // From now on, each read opens the file again.
   void give_up_descriptor();
+  // From now on, a copy stays whole when its tensors are released.
+  void keep_bytes() { keeps_bytes_ = true; }
 
   // Makes a range of bytes() readable.
   void bring_in(size_t begin, size_t end);
@@ -36,7 +38,6 @@ class FileImage {
   // A part's bytes. If they had to be read, they last until the next call.
   const std::byte* stage(std::span<const std::byte> part);
   void copy_out(std::span<const std::byte> part, void* target);
-  void check_unchanged() const;
 
   std::span<const std::byte> bytes() const { return bytes_; }
   const std::string& path() const { return path_; }
@@ -72,7 +73,8 @@ class FileImage {
   bool is_on_demand_ = false;
   bool stays_mapped_ = false;
   std::map<const std::byte*, const std::byte*> tensors_;
-  bool tensors_overlap_ = false;
+  // Tensors overlap, or a writer needs them all.
+  bool keeps_bytes_ = false;
 };
 
 }  // namespace whimbrel

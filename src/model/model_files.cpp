@@ -88,6 +88,7 @@ const std::shared_ptr<FileImage>& ModelFiles::open_external(const std::string& l
   } catch (const Error& cause) {
     fail(cause.code(), "external data '{}': {}", (model.parent_path() / to_path(location)).string(), cause.what());
   }
+  if (keeps_bytes_) image->keep_bytes();
   if (stamps_.size() > kMostOpenFiles) image->give_up_descriptor();
   return image;
 }
@@ -166,11 +167,9 @@ bool ModelFiles::has_been_replaced() const {
   }
 }
 
-void ModelFiles::check_unchanged() const {
-  model_->check_unchanged();
-  for (const auto& [location, image] : external_) {
-    if (image) image->check_unchanged();
-  }
+void ModelFiles::keep_bytes() {
+  keeps_bytes_ = true;
+  model_->keep_bytes();
 }
 
 }  // namespace whimbrel

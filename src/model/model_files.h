@@ -47,8 +47,8 @@ class ModelFiles {
   std::vector<std::filesystem::path> paths() const;
   // Whether the model's path now leads to another file, whose external data may have been read in place of its own.
   bool has_been_replaced() const;
-  // For files that stay mapped.
-  void check_unchanged() const;
+  // For a writer, which points into the files' bytes. Call it before the model is read.
+  void keep_bytes();
 
   // Of the files opened so far.
   int64_t total_bytes() const { return total_bytes_; }
@@ -68,6 +68,7 @@ class ModelFiles {
   std::shared_ptr<BlockTransfer> transfer_;
   int64_t total_bytes_ = 0;
   int64_t unpinned_bytes_ = 0;
+  bool keeps_bytes_ = false;
   FileStamps stamps_;
   std::shared_ptr<FileImage> model_;
   std::map<std::string, std::shared_ptr<FileImage>> external_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/builder.h"
+#include "ops/tensor/reshape.h"
 #include "passes/doubt.h"
 #include "passes/inline_branch.h"
 #include "passes/quantized_edges.h"
@@ -103,6 +104,19 @@ class StaticInference final : public Inference {
   bool inside_subgraph_ = false;
 };
 
+// Whether a path leads from the value through a Shape to an output, with no Reshape on the way. It gives up on long
+// ones.
+bool returns_shape(const Edge* value, bool is_shape, int& budget) {
+  if (value == nullptr) return false;
+  return (is_shape && value->output_uses > 0) || std::ranges::any_of(value->uses, [&](const Use& use) {
+           const Node& reader = *use.node;
+           const auto goes_on = [&](const Edge* next) {
+             return returns_shape(next, is_shape || reader.op == "Shape", budget);
+           };
+           return reader.op != "Reshape" && --budget > 0 && std::ranges::any_of(reader.outputs(), goes_on);
+         });
+}
+
 void expand(Graph& graph, Node& node, const OperatorEntry& entry) {
   check_input_count(entry, node);
   std::vector<Edge*> inputs(node.inputs().begin(), node.inputs().begin() + node.explicit_inputs());
@@ -150,6 +164,8 @@ void Analysis::visit(Graph& graph, Node& node, bool strict) {
       entry != nullptr && entry->expansion != nullptr && adds_no_nodes_ && node.op != "Constant";
   if (entry == nullptr || stays_unexpanded) return infer(graph, node, nullptr, strict);
   if (entry->expansion != nullptr) return expand(graph, node, *entry);
+  if (int budget = 32; node.op == "Reshape" && returns_shape(node.output(), false, budget))
+    node.set(kShapeIsReturned, 1);
   const std::unique_ptr<Operator> op = make_operator(*entry, node);
   if (fold_ && !adds_no_nodes_ && inline_known_branch(graph, node)) return;
   infer(graph, node, op.get(), strict);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/once.h"
 #include "base/platform/per_process.h"
 #include "serving/threads.h"
 
@@ -85,10 +86,10 @@ Clock::~Clock() = default;
 
 std::shared_ptr<Clock> clock_or_system(std::shared_ptr<Clock> given) {
   if (given) return given;
-  static const auto* const system = new std::shared_ptr<SystemClock>(std::make_shared<SystemClock>());
+  const auto& system = once([] { return std::make_shared<SystemClock>(); });
   // Now, while a lack of threads can still be reported to a caller.
-  (*system)->start();
-  return *system;
+  system->start();
+  return system;
 }
 
 }  // namespace whimbrel

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/once.h"
 #include "base/platform/per_process.h"
 
 namespace whimbrel {
@@ -87,8 +88,8 @@ class RunThreads {
 }  // namespace
 
 void on_run_thread(FunctionRef<void()> run, const StopSource* stop) {
-  static auto* const threads = new platform::PerProcess<RunThreads>;
-  if (is_run_thread || !threads->get().execute(run, stop)) run();
+  auto& threads = once([] { return platform::PerProcess<RunThreads>(); });
+  if (is_run_thread || !threads.get().execute(run, stop)) run();
 }
 
 }  // namespace whimbrel

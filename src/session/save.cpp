@@ -58,7 +58,6 @@ class Saver {
     transfer_.run(transfer_.plan(Storage::Cold, rope.size()), rope.size(), [&](int64_t offset, int64_t length) {
       rope.for_each_in(offset, length, [&](int64_t at, Bytes bytes) { file.write(at, bytes); });
     });
-    files_.check_unchanged();
     file.flush();
   }
 
@@ -107,10 +106,12 @@ class Saver {
 
 IoTrace save_model(const fs::path& source, const fs::path& target, const SaveOptions& options) {
   return reporting_shortage([&] {
-    const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Mapped};
+    // A mapping would not survive a source that is overwritten meanwhile.
+    const SessionOptions loading{.limits = options.limits, .load_mode = LoadMode::Copy};
     IoTrace trace;
     Source(source).naming_errors([&] {
       ModelFiles files(source.string(), loading);
+      files.keep_bytes();
       const Model model = read_model(files);
       if (files.has_been_replaced()) fail(ErrorCode::IntegrityError, "it was replaced while it was being read");
       build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.

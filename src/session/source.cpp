@@ -132,6 +132,7 @@ Source::Bytes Source::serialize(const SessionOptions& options, const std::string
   SessionOptions copying = options;
   if (given_path_) copying.load_mode = LoadMode::Copy;
   ModelFiles files = open(copying);
+  files.keep_bytes();
   const Model model = read_model(files);
   if (files.stamps() != stamps_) fail(ErrorCode::IntegrityError, "the file has changed since it was first read");
   build_graph(model, {}, options.limits);  // A broken model is refused, and not passed on.

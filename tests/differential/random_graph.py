@@ -26,11 +26,17 @@ def need(condition):
 class RandomGraph:
     """Holds float32 values by name, with their shapes. A step reads one, writes nodes, and returns (name, shape)."""
 
+    steps = STEPS
+    opsets = OPSETS
+
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
-        self.opset = self.pick(OPSETS)
+        self.opset = self.pick(self.opsets)
         self.f = Formula(self.opset)
         self.shapes, self.feeds, self.declared = {}, {}, {}
+        self.build()
+
+    def build(self):
         self.input([self.size() for _ in range(self.pick([0, 1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5]))])
         for _ in range(self.between(1, 10)):
             self.grow()
@@ -45,7 +51,7 @@ class RandomGraph:
             names = list(self.shapes)
             x = names[-1] if self.chance(0.75) else self.pick(names)
             with contextlib.suppress(Unfit):
-                name, shape = self.pick(STEPS)(self, x, list(self.shapes[x]))
+                name, shape = self.pick(self.steps)(self, x, list(self.shapes[x]))
                 need(math.prod(shape) <= LARGEST and len(shape) <= 6)
                 self.shapes[name] = [int(size) for size in shape]
                 return

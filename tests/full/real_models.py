@@ -17,6 +17,7 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 
 import whimbrel
 from bench.zoo import decoders, quantized, speech
+from bench.zoo.kokoro_check import AUDIO, KokoroCheck
 from bench.zoo.model import Model
 from graphs import assert_close, free_shapes, model, normal, run, run_ort
 from small_models import ROOT
@@ -133,3 +134,14 @@ def test_the_quantized_classifier_gives_onnx_runtime_s_labels():
     disagreement = quantized.label_disagreement({"logits": run(proto, feeds)[0]}, {"logits": expected})
     print(f"{disagreement:.1%} of the labels differ")
     assert disagreement <= 0.01
+
+
+def test_the_check_of_kokoro_s_audio_sees_a_planted_fault():
+    """One late activation gets the slope of its neighbours, which is a fault that an engine could have."""
+    feeds, proto = speech.kokoro_inputs(speech.SENTENCE), onnx.load(speech.KOKORO.fetch())
+    check = KokoroCheck(speech.KOKORO, feeds)
+    assert check({AUDIO: run(proto, feeds)[0]}, {}) <= 1
+    (slope,) = [item for item in proto.graph.node if item.op_type == "LeakyRelu"][-1].attribute
+    assert slope.f == pytest.approx(0.01)
+    slope.f = 0.1
+    assert check({AUDIO: run(proto, feeds)[0]}, {}) > 1

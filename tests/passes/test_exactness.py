@@ -197,3 +197,20 @@ def test_denormals_are_flushed_everywhere_on_request(entry, expected):
     (y,) = whimbrel.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
     assert set(y.tolist()) == {float(np.float32(expected))}
     assert np.float32(1e-20) * np.float32(1e-20) > 0
+
+
+def test_a_size_of_zero_copies_in_an_empty_tensor_too():
+    f = Formula()
+    y = f.Shape(f.Reshape("x", f.Concat([-1], f.Shape("x", start=2), axis=0)))
+    proto = f.model({"x": (np.float32, ["b", 3, "n", 4])}, y)
+    assert run(proto, {"x": normal(2, 3, 0, 4)})[0].tolist() == [0, 3, 4]
+
+
+def test_keys_that_are_turned_between_two_reshapes_need_no_copy():
+    """As torch exports attention. The first Reshape is ambiguous for a length of 0, but nothing sees its shape."""
+    f = Formula()
+    flat = f.Reshape("k", f.Concat([-1], f.Shape("k", start=2), axis=0))
+    sizes = f.Concat(f.Shape("k", end=2), [4], f.Shape("k", start=2, end=3), axis=0)
+    y = f.MatMul(f.Softmax(f.MatMul("k", f.Reshape(f.Transpose(flat, perm=[0, 2, 1]), sizes))), "k")
+    proto = f.model({"k": (np.float32, ["b", 3, "n", 4])}, y)
+    assert [event.op_type for event in events(proto, {"k": normal(2, 3, 5, 4)})] == ["whimbrel.Attention"]

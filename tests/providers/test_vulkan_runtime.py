@@ -349,7 +349,7 @@ import whimbrel
 for providers in (None, ["{CPU}"], ["{CPU}", "{VULKAN}"]):
     whimbrel.InferenceSession(r"{DIGITS}", providers=providers).diagnostics()
 assert "libvulkan" not in open("/proc/self/maps").read()
-assert whimbrel.get_available_providers()[:2] == ["{CPU}", "{VULKAN}"]
+assert whimbrel.get_available_providers()[-1] == "{CPU}"
 assert "libvulkan" in open("/proc/self/maps").read()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,5 +1,6 @@
 """The server notices every change to a repository, and serves what a Triton configuration says."""
 
+import hashlib
 import os
 
 import numpy as np
@@ -123,3 +124,16 @@ def test_a_batch_size_alone_batches_as_far_as_the_graph_proves_right(tmp_path):
         assert {event["model"]: event["mode"] for event in server.events("batching")} == {"m": "pad", "mixed": "apart"}
         assert server.get("/v2/models/m/config").json["max_batch_size"] == 4
         assert len(server.infer("m", body([[0] * 20_000] * 4)).data) == 80_000
+
+
+def test_each_version_has_its_own_pins(tmp_path):
+    def digest(file):
+        return hashlib.sha256(file.read_bytes()).hexdigest()
+
+    data = {version: with_data(tmp_path / f"m/{version}", version) for version in (1, 2)}
+    lines = ["[models.m]", "keep_versions = 2"]
+    lines += [f'sha256.{version} = "{digest(file.with_name("model.onnx"))}"' for version, file in data.items()]
+    lines += [f'external_sha256."{version}/weights.bin" = "{digest(file)}"' for version, file in data.items()]
+    config = put(tmp_path / "serve.toml", "\n".join(lines).encode())
+    with Server("--model-repository", tmp_path, "--config", config, "--no-grpc") as server:
+        assert [added(server, f"m/versions/{version}") for version in data] == [1, 2]

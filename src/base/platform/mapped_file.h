@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <utility>
@@ -19,6 +20,9 @@ struct FileStamp {
 
   bool operator==(const FileStamp&) const = default;
 };
+
+// Where the path leads, through all links. Of a file that does not exist, as far as it can be followed.
+std::filesystem::path real_path(const std::filesystem::path& path, std::error_code& error);
 
 // A whole file, read-only, in the address space. Any threads may call it at once.
 class MappedFile {

@@ -13,10 +13,7 @@ constexpr int64_t kResidentFloats = 8192;
 // A run notices its cancellation between tasks. This many multiply-adds take a millisecond or two.
 constexpr double kMostTaskWork = 1 << 26;
 
-int64_t l2_floats() {
-  static const int64_t floats = std::clamp<int64_t>(static_cast<int64_t>(cache_sizes().l2), 1 << 18, 1 << 21) / 4;
-  return floats;
-}
+int64_t l2_floats() { return std::clamp<int64_t>(static_cast<int64_t>(cache_sizes().l2), 1 << 18, 1 << 21) / 4; }
 
 }  // namespace
 

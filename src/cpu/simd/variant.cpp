@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/cpu_info.h"
+#include "base/once.h"
 #include "cpu/simd/peak.h"
 
 namespace whimbrel::cpu {
@@ -14,8 +15,7 @@ Variant variant_of(CpuLevel level) {
 }
 
 std::atomic<Variant>& active() {
-  static std::atomic<Variant> variant{variant_of(cpu_level())};
-  return variant;
+  return once([] { return std::atomic<Variant>(variant_of(cpu_level())); });
 }
 
 std::atomic<bool> is_extended{true};

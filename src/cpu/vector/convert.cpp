@@ -179,7 +179,8 @@ void convert(const void* source, ElementType from, void* target, ElementType to,
   }
   refuse_complex(from, to);
   const Conversion conversion{static_cast<const char*>(source), from, static_cast<char*>(target), to, rounding};
-  compute.parallel_ranges(count, kStreamGrain, [&](int64_t begin, int64_t end, int) { conversion.run(begin, end); });
+  const int64_t grain = from == ElementType::String || to == ElementType::String ? kStringGrain : kStreamGrain;
+  compute.parallel_ranges(count, grain, [&](int64_t begin, int64_t end, int) { conversion.run(begin, end); });
   clear_padding(target, count, bit_width(to));
 }
 

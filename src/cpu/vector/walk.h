@@ -10,6 +10,8 @@ namespace whimbrel::cpu {
 
 // Elements of memory-bound work that are worth waking a thread for. It is a multiple of every vector's width.
 constexpr int64_t kStreamGrain = 16384;
+// The same for strings, each of which takes much longer.
+constexpr int64_t kStringGrain = 512;
 
 // How many rows of `length` elements make up a grain.
 constexpr int64_t rows_per_grain(int64_t length, int64_t grain = kStreamGrain) {

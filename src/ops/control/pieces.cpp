@@ -50,6 +50,7 @@ Tensor join(const Call& io, std::span<const Value> pieces, int axis, bool new_ax
   int64_t offset = 0;
   for (const Value& piece : pieces) {
     const int64_t width = piece.tensor().size() / split.outer;
+    io.compute().check_stop_at(&piece - pieces.data(), piece.tensor().size());
     copy_rows(piece.tensor(), 0, width, result, offset, split.length * split.inner, split.outer, width);
     offset += width;
   }
@@ -60,6 +61,7 @@ Tensor join(const Call& io, std::span<const Value> pieces, int axis, bool new_ax
 
 Tensor cut(const Call& io, const Tensor& whole, int axis, int64_t start, int64_t length) {
   const AxisSplit split = split_at(whole.shape(), axis);
+  io.compute().check_stop_at(start, split.outer * length * split.inner);
   Shape shape = whole.shape();
   shape[axis] = length;
   if (split.outer == 1) return part(whole, start * split.inner, std::move(shape), whole.owner());

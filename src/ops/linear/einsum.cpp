@@ -149,7 +149,9 @@ class Einsum final : public Operator {
     const EinsumTerms terms = equation_.terms(ranks);
     const ElementType type = io.output_type(0);
     // Sums and products wrap alike in every width.
-    const ElementType working = is_integer(type) ? ElementType::Int64 : type;
+    const ElementType working = !is_integer(type)      ? type
+                                : bit_width(type) > 32 ? ElementType::Int64
+                                                       : ElementType::Int32;
     Contraction contraction(io);
     std::vector<Contraction::Operand> operands;
     for (int i = 0; i < io.inputs(); ++i)

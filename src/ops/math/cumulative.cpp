@@ -36,27 +36,28 @@ class Cumulative final : public Operator {
     Tensor& out = io.output(0);
     const AxisSplit split = split_at(in.shape(), axis);
     with_type<float, double, int32_t, int64_t, uint32_t, uint64_t>(in.type(), [&]<class T>() {
-      io.compute().parallel_ranges(split.outer, cpu::rows_per_grain(split.length * split.inner),
-                                   [&](int64_t begin, int64_t end, int) {
-                                     for (const int64_t size = split.length * split.inner; begin < end; ++begin) {
-                                       scan(in.data<T>() + begin * size, out.data<T>() + begin * size, split);
-                                     }
-                                   });
+      io.compute().parallel_ranges(
+          split.outer, cpu::rows_per_grain(split.length * split.inner), [&](int64_t begin, int64_t end, int) {
+            for (const int64_t size = split.length * split.inner; begin < end; ++begin) {
+              scan(in.data<T>() + begin * size, out.data<T>() + begin * size, split, io.compute());
+            }
+          });
     });
   }
 
  private:
   // Totals are wide, so that a phase summed over a long signal is rounded once and not at every step.
   template <class T>
-  void scan(const T* in, T* out, AxisSplit split) const {
+  void scan(const T* in, T* out, AxisSplit split, const Compute& compute) const {
     using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
     if (std::is_integral_v<T> && kind_ == Kind::LogSumExp) unsupported_type(kElementType<T>);
     constexpr int64_t kStrip = 64;
-    for (int64_t column = 0; column < split.inner; column += kStrip) {
+    for (int64_t column = 0, steps = 0; column < split.inner; column += kStrip) {
       const int64_t width = std::min(kStrip, split.inner - column);
       Total totals[kStrip];
       std::fill_n(totals, width, kind_ == Kind::Product ? 1 : 0);
       for (int64_t i = 0; i < split.length; ++i) {
+        compute.check_stop_at(steps++);
         const int64_t row = (reverse_ ? split.length - 1 - i : i) * split.inner + column;
         for (int64_t j = 0; j < width; ++j) {
           const Total before = totals[j];

@@ -46,6 +46,24 @@ T fold(Reduction kind, T total, T x) {
   }
 }
 
+template <class T, class Total>
+void fold_middle(Reduction kind, const T* in, Total* out, AxisSplit split, int64_t divisor, const Compute& compute) {
+  if (std::is_integral_v<Total> && divisor == 0)
+    fail(ErrorCode::InvalidArgument, "the mean of zero integers is undefined");
+  const int64_t grain = cpu::rows_per_grain(split.length * split.inner);
+  compute.parallel_ranges(split.outer, grain, [&](int64_t begin, int64_t end, int) {
+    const T* x = in + begin * split.length * split.inner;
+    for (Total* totals = out + begin * split.inner; begin < end; ++begin, totals += split.inner) {
+      std::fill_n(totals, split.inner, identity_of<Total>(kind));
+      for (int64_t i = 0; i < split.length; ++i) {
+        compute.check_stop_at(i, split.inner);
+        for (int64_t j = 0; j < split.inner; ++j) totals[j] = fold(kind, totals[j], static_cast<Total>(*x++));
+      }
+      for (int64_t j = 0; divisor != 1 && j < split.inner; ++j) totals[j] /= static_cast<Total>(divisor);
+    }
+  });
+}
+
 void reduce_middle(Reduction kind, const Tensor& in, Tensor& out, AxisSplit split, int64_t divisor,
                    const Compute& compute) {
   if (in.type() == ElementType::Float32) {
@@ -53,20 +71,12 @@ void reduce_middle(Reduction kind, const Tensor& in, Tensor& out, AxisSplit spli
                        static_cast<float>(divisor), compute);
   }
   const bool is_number = cpu::with_number_type(in.type(), [&]<class T>() {
-    if (std::is_integral_v<T> && divisor == 0)
-      fail(ErrorCode::InvalidArgument, "the mean of zero integers is undefined");
-    const int64_t grain = cpu::rows_per_grain(split.length * split.inner);
-    compute.parallel_ranges(split.outer, grain, [&](int64_t begin, int64_t end, int) {
-      const T* x = in.data<T>() + begin * split.length * split.inner;
-      for (T* totals = out.data<T>() + begin * split.inner; begin < end; ++begin, totals += split.inner) {
-        std::fill_n(totals, split.inner, identity_of<T>(kind));
-        for (int64_t i = 0; i < split.length; ++i) {
-          split.inner > 1024 ? compute.check_stop() : compute.check_stop_at(i);
-          for (int64_t j = 0; j < split.inner; ++j) totals[j] = fold(kind, totals[j], *x++);
-        }
-        for (int64_t j = 0; divisor != 1 && j < split.inner; ++j) totals[j] /= static_cast<T>(divisor);
-      }
-    });
+    if (out.type() == in.type()) return fold_middle(kind, in.data<T>(), out.data<T>(), split, divisor, compute);
+    if constexpr (std::is_integral_v<T>) {
+      with_type<int64_t, double>(out.type(), [&]<class Total>() {
+        fold_middle(kind, in.data<T>(), out.data<Total>(), split, divisor, compute);
+      });
+    }
   });
   if (!is_number) unsupported_type(in.type());
 }
@@ -124,7 +134,8 @@ class Reduce final : public Operator {
       if (bit_width(in.type()) >= 8) return compute(io, as_numbers(in), axes, extremes);
     }
     Tensor result = io.temporary(wide, out.shape());
-    compute(io, as_type(io, in, wide), axes, result);
+    const bool widens_as_it_goes = bit_width(in.type()) >= 8 && finish_ != Finish::LogOfExponentials;
+    compute(io, widens_as_it_goes ? as_numbers(in) : as_type(io, in, wide), axes, result);
     cpu::convert(result, out, io.compute());
   }
 
@@ -266,7 +277,7 @@ void reduce_axes(const Call& io, Reduction kind, const Tensor& in, const AxisSet
   Tensor partial;
   for (int group = static_cast<int>(groups.size() / 2 * 2 - 1); group > 1; group -= 2) {
     const AxisSplit split = split_at(groups, group);
-    Tensor next = io.temporary(in.type(), {split.outer, split.inner});
+    Tensor next = io.temporary(out.type(), {split.outer, split.inner});
     reduce_middle(kind, partial.type() == ElementType::Undefined ? in : partial, next, split, 1, io.compute());
     partial = std::move(next);
     groups[group] = 1;

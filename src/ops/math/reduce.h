@@ -8,8 +8,8 @@ namespace whimbrel {
 // A flag for each axis of a tensor.
 using AxisSet = detail::InlineVector<bool, 8>;
 
-// Folds the chosen axes of `in` into `out`, whose shape matters only by its size, and divides by `divisor`. Both have
-// the same type, in which it also computes.
+// Folds the chosen axes of `in` into `out`, whose shape matters only by its size, and divides by `divisor`. It computes
+// in the type of `out`, which is that of `in`, or for integers may be int64 or float64.
 void reduce_axes(const Call& io, cpu::Reduction kind, const Tensor& in, const AxisSet& axes, Tensor& out,
                  int64_t divisor = 1);
 

@@ -88,6 +88,7 @@ class Encoder final : public Operator {
     const Mover known(mapping.values, out);
     const Mover unknown(mapping.fallback, out);
     for (int64_t i = 0; i < out.size(); ++i) {
+      io.compute().check_stop_at(i);
       const int64_t position = mapping.index.find(io.input(0), i);
       position < 0 ? unknown.copy(0, i) : known.copy(position, i);
     }
@@ -123,6 +124,7 @@ class OneHotEncoder final : public Operator {
     auto* out = io.output<float>(0);
     std::fill_n(out, io.output(0).size(), 0.0F);
     for (int64_t i = 0; i < values.size(); ++i) {
+      io.compute().check_stop_at(i);
       const int64_t position = index_.find(values, i);
       if (position < 0 && !allows_unknown_) fail(ErrorCode::InvalidArgument, "element {} is of no known category", i);
       if (position >= 0) out[i * categories_.size() + position] = 1;

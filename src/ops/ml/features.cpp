@@ -92,6 +92,7 @@ class ArrayFeatureExtractor final : public Operator {
     Tensor& out = io.output(0);
     const Mover mover(features, out);
     for (int64_t i = 0, count = std::ssize(columns); i < out.size(); ++i) {
+      io.compute().check_stop_at(i);
       const int64_t column = columns[i % count];
       if (column < 0 || column >= width)
         fail(ErrorCode::InvalidArgument, "index {} is out of range for {} features", column, width);

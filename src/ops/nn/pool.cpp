@@ -79,7 +79,7 @@ class Pool final : public Operator {
                                     std::max<int64_t>(axes[2].kernel, 1);
       io.compute().parallel_ranges(io.output(0).size(), grain, [&](int64_t begin, int64_t end, int) {
         for (int64_t i = begin, unused = 0; i < end; ++i) {
-          const double value = pool_one(axes, in.data<T>(), i, indices != nullptr ? indices[i] : unused);
+          const double value = pool_one(axes, in.data<T>(), i, indices != nullptr ? indices[i] : unused, io.compute());
           out[i] = static_cast<T>(std::is_integral_v<T> ? std::clamp<double>(value, std::numeric_limits<T>::lowest(),
                                                                              std::numeric_limits<T>::max())
                                                         : value);
@@ -149,7 +149,8 @@ class Pool final : public Operator {
 
   // One element of a channels-first output. For Max, `index` becomes the position of its input.
   template <class T>
-  double pool_one(const cpu::PoolAxes& axes, const T* in, int64_t position, int64_t& index) const {
+  double pool_one(const cpu::PoolAxes& axes, const T* in, int64_t position, int64_t& index,
+                  const Compute& compute) const {
     cpu::PoolAxis::Taps taps[3];
     int64_t count = 1;
     double padded_count = 1;
@@ -162,6 +163,7 @@ class Pool final : public Operator {
     double total = kind_ == Kind::Max ? std::numeric_limits<float>::lowest() : 0;
     index = -1;
     for (int64_t tap = 0; tap < count; ++tap) {
+      compute.check_stop_at(tap);
       const int64_t z = taps[0].first + tap / taps[2].count / taps[1].count * axes[0].dilation;
       const int64_t y = taps[1].first + tap / taps[2].count % taps[1].count * axes[1].dilation;
       const int64_t x = taps[2].first + tap % taps[2].count * axes[2].dilation;

@@ -31,7 +31,7 @@ class Softmax final : public Operator {
         reaches_denormals(in))
       return run_in_double(io, split);
     with_type<float, double>(in.type(), [&]<class T>() {
-      if (kind_ == Kind::Hard) return hardmax(in.data<T>(), io.output<T>(0), split);
+      if (kind_ == Kind::Hard) return hardmax(in.data<T>(), io.output<T>(0), split, io.compute());
       cpu::softmax(in.data<T>(), io.output<T>(0), split.outer, split.length, split.inner, kind_ == Kind::Log,
                    io.compute());
     });
@@ -51,8 +51,9 @@ class Softmax final : public Operator {
   }
 
   template <class T>
-  static void hardmax(const T* in, T* out, AxisSplit split) {
+  static void hardmax(const T* in, T* out, AxisSplit split, const Compute& compute) {
     for (int64_t line = 0; line < split.outer * split.inner; ++line) {
+      compute.check_stop_at(line, split.length);
       const int64_t first = line / split.inner * split.length * split.inner + line % split.inner;
       const int64_t last = first + split.length * split.inner;
       int64_t best = first;

@@ -103,13 +103,14 @@ Dims picked_shape(const Inference& io, int64_t batch_axes) {
   return shape;
 }
 
-void visit_slices(const Shape& shape, const Tensor& indices, int64_t batch_axes, Visit visit) {
+void visit_slices(const Shape& shape, const Tensor& indices, int64_t batch_axes, const Compute& compute, Visit visit) {
   const int64_t depth = indices.shape().back();
   const int64_t tuples = element_count({indices.shape().begin(), indices.shape().end() - 1});
   const int64_t per_batch = element_count({indices.shape().begin() + batch_axes, indices.shape().end() - 1});
   const int64_t width = element_count({shape.begin() + batch_axes + depth, shape.end()});
   const auto* index = indices.data<int64_t>();
   for (int64_t tuple = 0; tuple < tuples; ++tuple) {
+    compute.check_stop_at(tuple, width);
     int64_t slice = batch_axes == 0 ? 0 : tuple / per_batch;
     for (int64_t i = batch_axes; i < batch_axes + depth; ++i)
       slice = slice * shape[i] + checked_index(*index++, shape[i]);
@@ -169,7 +170,7 @@ class GatherND final : public Operator {
 
   void run(Call& io) const override {
     const Mover mover(io.input(0), io.output(0));
-    visit_slices(io.input(0).shape(), index_input(io, 1), batch_axes_,
+    visit_slices(io.input(0).shape(), index_input(io, 1), batch_axes_, io.compute(),
                  [&](int64_t to, int64_t from, int64_t count) { mover.copy(from, to, count); });
   }
 
@@ -204,6 +205,7 @@ class Scatter final : public Operator {
     const Mover mover(updates, out);
     for_each_update(io, [&](int64_t from, int64_t to, int64_t count) {
       if (reduction_ == 0) return mover.copy(from, to, count);
+      io.compute().check_stop_at(from);
       using enum cpu::BinaryOp;
       constexpr cpu::BinaryOp kOnNumbers[] = {Add, Mul, Max, Min};
       constexpr cpu::BinaryOp kOnBools[] = {Or, And, Or, And};
@@ -222,7 +224,7 @@ class Scatter final : public Operator {
 
   void for_each_update(const Call& io, Visit update) const {
     const Tensor& data = io.input(0);
-    if (!axis_) return visit_slices(data.shape(), index_input(io, 1), 0, update);
+    if (!axis_) return visit_slices(data.shape(), index_input(io, 1), 0, io.compute(), update);
     visit_elements(data.shape(), index_input(io, 1), io.input(1).shape(), attribute_axis(*axis_, data.rank()),
                    io.compute().serial(), update);
   }

@@ -27,6 +27,7 @@ class Trilu final : public Operator {
     fill_zeros(io.output(0));
     const Mover mover(in, io.output(0));
     for (int64_t row = 0; row < split.outer * split.length; ++row) {
+      io.compute().check_stop_at(row, columns);
       const int64_t cut = std::clamp<int64_t>(row % split.length + diagonal + (upper_ ? 0 : 1), 0, columns);
       const int64_t first = row * columns + (upper_ ? cut : 0);
       mover.copy(first, first, upper_ ? columns - cut : cut);
@@ -60,11 +61,13 @@ class ReverseSequence final : public Operator {
     const int64_t step = strides[1 - batch_axis_];
     const Mover mover(in, io.output(0));
     int64_t first = 0;
+    int64_t copies = 0;
     for (const int64_t length : lengths.values<int64_t>()) {
       if (length < 0 || length > steps) {
         fail(ErrorCode::InvalidArgument, "the length {} is outside the range [0, {}]", length, steps);
       }
       for (int64_t t = 0; t < steps; ++t) {
+        io.compute().check_stop_at(copies++, strides[1]);
         mover.copy(first + (t < length ? length - 1 - t : t) * step, first + t * step, strides[1]);
       }
       first += strides[batch_axis_];

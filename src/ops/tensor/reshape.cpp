@@ -1,4 +1,6 @@
 // Operators that change or report a shape, and move no elements.
+#include "ops/tensor/reshape.h"
+
 #include <algorithm>
 #include <random>
 
@@ -24,7 +26,8 @@ class Identity final : public Operator {
 
 class Reshape final : public ViewOperator {
  public:
-  explicit Reshape(Attributes& attributes) : allow_zero_(attributes.get("allowzero", false)) {
+  explicit Reshape(Attributes& attributes)
+      : allow_zero_(attributes.get("allowzero", false)), is_shape_returned_(attributes.get(kShapeIsReturned, false)) {
     if (attributes.opset() < 5) fixed_ = list_attribute(attributes, "shape");
   }
 
@@ -47,7 +50,7 @@ class Reshape final : public ViewOperator {
         shape[axis] = input ? (*input)[axis] : Dim::unknown();
       } else {
         shape[axis] = checked_size(shape[axis]);
-        if (!allow_zero_ && may_copy(target, axis, input)) shape[axis] = Dim::unknown();
+        if (!allow_zero_ && may_copy(target[axis], axis, input)) shape[axis] = Dim::unknown();
       }
     }
     const Dim count = input ? product(*input) : Dim::unknown();
@@ -70,17 +73,16 @@ class Reshape final : public ViewOperator {
   }
 
   // Whether a symbolic size may turn out to be 0, and then stand for another size of the input.
-  static bool may_copy(const Dims& target, size_t axis, const std::optional<Dims>& input) {
-    const Dim size = target[axis];
+  bool may_copy(Dim size, size_t axis, const std::optional<Dims>& input) const {
     if (zero_implies(size, 1) || (input && (axis >= input->size() || zero_implies(size, (*input)[axis])))) return false;
-    // If the input is then empty, and no other size can be 0 or -1, the copy makes the run fail.
-    const auto is_fixed = [&](const Dim& other) {
-      return &other == &target[axis] || (other.is_number() && other.number() > 0);
-    };
-    return !(input && zero_implies(size, product(*input)) && std::ranges::all_of(target, is_fixed));
+    // If the input is then empty, so is the result under either shape. Nearly every exported attention has such a
+    // Reshape, so passes may take the shape that the exporter meant, unless the caller gets to see it.
+    const auto is_emptied = [&](Dim other) { return zero_implies(size, other); };
+    return is_shape_returned_ || !input || !(std::ranges::any_of(*input, is_emptied) || is_emptied(product(*input)));
   }
 
   bool allow_zero_;
+  bool is_shape_returned_;
   Dims fixed_;
 };
 

@@ -205,6 +205,7 @@ class Compress final : public Filter {
         io.compute().scratch<int64_t>(io.input(1).size() - std::count(condition, condition + io.input(1).size(), 0));
     size_t count = 0;
     for (int64_t i = 0; i < io.input(1).size(); ++i) {
+      io.compute().check_stop_at(i);
       if (condition[i] != 0) indices[count++] = checked_index(i, length);
     }
     keep(io, indices.span().first(count));
@@ -276,7 +277,7 @@ class Unique final : public Filter {
       return slots[at];
     };
     for (int64_t slice = 0; slice < split.length; ++slice) {
-      width > 64 ? io.compute().check_stop() : io.compute().check_stop_at(slice);
+      io.compute().check_stop_at(slice, width);
       if (2 * groups.size() >= slots.size()) {
         const size_t size = std::max<size_t>(2 * slots.size(), 16);
         slots = {};

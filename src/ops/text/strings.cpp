@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/arena.h"
+#include "base/once.h"
 #include "cpu/vector/walk.h"
 #include "ops/characters.h"
 #include "ops/registry.h"
@@ -28,16 +29,19 @@ class StringConcat final : public Operator {
     const auto* a = io.input<std::string>(0);
     const auto* b = io.input<std::string>(1);
     cpu::Walk(io.output(0).shape(), {&io.input(0).shape(), &io.input(1).shape()})
-        .for_each_block(io.compute(), [&](const cpu::WalkBlock& block) {
-          for (int64_t row = 0; row < block.rows.size; ++row) {
-            for (int64_t column = 0; column < block.columns.size; ++column) {
-              const auto at = [&](int array) {
-                return block.row_start(array, row) + column * block.columns.step[array];
-              };
-              out[at(0)] = a[at(1)] + b[at(2)];
-            }
-          }
-        });
+        .for_each_block(
+            io.compute(),
+            [&](const cpu::WalkBlock& block) {
+              for (int64_t row = 0; row < block.rows.size; ++row) {
+                for (int64_t column = 0; column < block.columns.size; ++column) {
+                  const auto at = [&](int array) {
+                    return block.row_start(array, row) + column * block.columns.step[array];
+                  };
+                  out[at(0)] = a[at(1)] + b[at(2)];
+                }
+              }
+            },
+            cpu::kStringGrain);
   }
 };
 
@@ -60,12 +64,15 @@ class StringSplit final : public Operator {
     io.compute().arena().charge(characters_in(io.input(0)));
     std::vector<std::vector<std::string_view>> pieces;
     int64_t most = 0;
-    for (const std::string& text : io.input(0).values<std::string>())
+    for (const std::string& text : io.input(0).values<std::string>()) {
+      io.compute().check_stop_at(std::ssize(pieces), std::ssize(text));
       most = std::max<int64_t>(most, std::ssize(pieces.emplace_back(split(text))));
+    }
     Shape shape = io.input(0).shape();
     shape.push_back(most);
     auto* out = io.allocate_output(0, ElementType::String, shape).data<std::string>();
     for (int64_t i = 0; i < std::ssize(pieces); ++i) {
+      io.compute().check_stop_at(i, most);
       std::copy(pieces[i].begin(), pieces[i].end(), out + i * most);
       if (io.has_output(1)) io.output<int64_t>(1)[i] = std::ssize(pieces[i]);
     }
@@ -105,8 +112,10 @@ class RegexFullMatch final : public Operator {
 
   void run(Call& io) const override {
     const std::span texts = io.input(0).values<std::string>();
-    std::transform(texts.begin(), texts.end(), io.output<bool>(0),
-                   [&](const std::string& text) { return RE2::FullMatch(text, pattern_); });
+    for (int64_t i = 0; i < std::ssize(texts); ++i) {
+      io.compute().check_stop_at(i, std::ssize(texts[i]));
+      io.output<bool>(0)[i] = RE2::FullMatch(texts[i], pattern_);
+    }
   }
 
  private:
@@ -114,14 +123,13 @@ class RegexFullMatch final : public Operator {
 };
 
 const std::locale& unicode() {
-  static const std::locale locale = [] {
+  return once([] {
     try {
       return std::locale("C.UTF-8");
     } catch (const std::runtime_error&) {
       fail(ErrorCode::UnsupportedOperator, "changing case needs the system's locale C.UTF-8");
     }
-  }();
-  return locale;
+  });
 }
 
 std::string change_case(const std::string& text, bool to_upper) {
@@ -167,7 +175,8 @@ class StringNormalizer final : public Operator {
   void run(Call& io) const override {
     io.compute().arena().charge(characters_in(io.input(0)));
     Strings kept;
-    for (const std::string& word : io.input(0).values<std::string>()) {
+    for (int64_t step = 0; const std::string& word : io.input(0).values<std::string>()) {
+      io.compute().check_stop_at(step++, std::ssize(word));
       if (!stop_words_.empty() && stop_words_.contains(folded(word))) continue;
       kept.push_back(action_ == Action::None ? word : change_case(word, action_ == Action::Upper));
     }

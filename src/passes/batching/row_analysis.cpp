@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/once.h"
 #include "model/outline.h"
 #include "passes/analysis.h"
 #include "passes/batching/step.h"
@@ -17,11 +18,11 @@ using namespace batching;
 using Finding = RowVerdict::Finding;
 
 Rule rule_for(const Node& node, const Registry& operators) {
-  static const Rules& rules = *new Rules([] {
+  const Rules& rules = once([] {
     Rules all;
     for (const auto add : {add_movement_rules, add_indexing_rules, add_computing_rules, add_sequence_rules}) add(all);
     return all;
-  }());
+  });
   const bool is_sound = node.refusal.empty() && (node.opset >= 7 || node.find("broadcast") == nullptr);
   if (const auto rule = rules.find(node.op); rule != rules.end() && is_sound) return rule->second;
   const OperatorEntry* entry = operators.find(node);

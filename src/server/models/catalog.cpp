@@ -48,6 +48,19 @@ void settle(ModelSource& source, const ModelSettings& settings) {
   source.settings = settings;
   source.settings.sha256_by_version.clear();
   if (settings.sha256_by_version.empty()) return;
+  // Locations may then start with a version too, as in "2/model.onnx.data".
+  source.settings.external_sha256.clear();
+  for (const auto& [location, digest] : settings.external_sha256) {
+    const auto is_prefix = [&key = location](const auto& version) {
+      return key.starts_with(fmt::format("{}/", version.first));
+    };
+    const auto named = std::ranges::find_if(settings.sha256_by_version, is_prefix);
+    if (named == settings.sha256_by_version.end()) {
+      source.settings.external_sha256.emplace(location, digest);
+    } else if (named->first == source.version) {
+      source.settings.external_sha256[location.substr(location.find('/') + 1)] = digest;
+    }
+  }
   if (const auto own = settings.sha256_by_version.find(source.version); own != settings.sha256_by_version.end()) {
     source.settings.sha256 = own->second;
   } else {

@@ -41,6 +41,10 @@ FileStamp stamp_of(const struct stat& status) {
 
 }  // namespace
 
+std::filesystem::path real_path(const std::filesystem::path& path, std::error_code& error) {
+  return std::filesystem::weakly_canonical(path, error);
+}
+
 MappedFile::Descriptor::~Descriptor() {
   if (number >= 0) ::close(number);
 }

@@ -12,6 +12,7 @@
 #endif
 
 #include "base/buffer.h"
+#include "base/once.h"
 #include "base/platform/cgroup.h"
 
 namespace whimbrel::platform {
@@ -55,11 +56,10 @@ void discard_pages(void* data, size_t bytes) noexcept {
 }
 
 size_t available_memory() {
-  static const size_t bytes = [] {
+  return once([] {
     const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
     return std::min<size_t>(physical, cgroup_memory_limit().value_or(SIZE_MAX));
-  }();
-  return bytes;
+  });
 }
 
 void trim_heap() noexcept {

@@ -25,6 +25,22 @@ FileStamp stamp_of(const BY_HANDLE_FILE_INFORMATION& status) {
 
 }  // namespace
 
+// The standard library follows neither links nor junctions here.
+std::filesystem::path real_path(const std::filesystem::path& path, std::error_code& error) {
+  constexpr DWORD kLongestPath = 32768;
+  const int file = open_file(path.string(), 0, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS);
+  if (file < 0) {
+    const bool has_parent = path.has_relative_path() && path.has_parent_path();
+    return has_parent ? (real_path(path.parent_path(), error) / path.filename()).lexically_normal() : path;
+  }
+  std::wstring name(kLongestPath, L'\0');
+  name.resize(GetFinalPathNameByHandleW(handle_of(file), name.data(), kLongestPath, FILE_NAME_NORMALIZED));
+  error.assign(name.empty() ? static_cast<int>(GetLastError()) : 0, std::system_category());
+  _close(file);
+  if (name.starts_with(LR"(\\?\UNC\)")) return L"\\" + name.substr(7);
+  return name.starts_with(LR"(\\?\)") ? name.substr(4) : name;
+}
+
 MappedFile::Descriptor::~Descriptor() {
   if (number >= 0) _close(number);
 }
