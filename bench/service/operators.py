@@ -67,7 +67,8 @@ def _of_any_type(x: NDArray[Any]) -> Iterator[Case]:
     yield _case("Einsum", x, x, equation="ij,ij->j")
     yield _case("MatMul", x, x[:, :64].copy())
     yield from (
-        _case("Resize", image, None, np.float32([1, 1, 0.7, 0.7]), mode=m) for m in ("nearest", "linear", "cubic")
+        _case("Resize", image, None, np.array([1, 1, 0.7, 0.7], np.float32), mode=m)
+        for m in ("nearest", "linear", "cubic")
     )
 
 
@@ -103,7 +104,11 @@ def _of_floats(x: NDArray[Any]) -> Iterator[Case]:
     yield _case("DynamicQuantizeLinear", x, outputs=3)
     yield _case("QuantizeLinear", x, row[0])
     yield _case(
-        "NonMaxSuppression", flat[:80_000].reshape(1, -1, 4), flat[None, None, :20_000], [10**6], np.float32([0.9])
+        "NonMaxSuppression",
+        flat[:80_000].reshape(1, -1, 4),
+        flat[None, None, :20_000],
+        [10**6],
+        np.array([0.9], np.float32),
     )
     yield _case(
         "LSTM", x.reshape(-1, 64, 64), flat[:4096].reshape(1, 64, 64), flat[:1024].reshape(1, 64, 16), hidden_size=16

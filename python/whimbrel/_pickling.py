@@ -21,7 +21,7 @@ copyreg.pickle(Limits, _reduce_limits)
 
 
 def _restore(cls: Any, source: Path | bytes, options: Any, providers: list[str], pins: Any) -> Any:
-    """`pins` is what `digests()` gave. In a pickle of version 0.1 it is the digest of the graph's file alone, or None."""
+    """`pins` is what `digests()` gave. A pickle of version 0.1 has the digest of the graph's file alone, or None."""
     if not isinstance(pins, dict):
         pins = {"expected_sha256": pins or options.expected_sha256}
         if options.expected_external_sha256:

@@ -18,8 +18,8 @@ from small_models import parse
 layers = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(40))
 CHAIN = parse("g (float[n, 2] v0) => (float[n, 2] v40) {" + layers + "}").SerializeToString()
 STEP = "step (int64 i, bool go, float[n, 2] a) => (bool on, float[n, 2] b) { on = Identity(go) b = Neg(a) }"
-ENDLESS = parse("g (float[n, 2] v0) => (float[n, 2] y) { y = Loop<body = " + STEP + ">(most, , v0) }", most=np.array(2**62))
-ENDLESS = ENDLESS.SerializeToString()
+LOOP = "g (float[n, 2] v0) => (float[n, 2] y) { y = Loop<body = " + STEP + ">(most, , v0) }"
+ENDLESS = parse(LOOP, most=np.array(2**62)).SerializeToString()
 FEEDS = {"v0": np.ones((1, 2), np.float32)}
 
 def keep_busy(work, threads=3):

@@ -17,8 +17,8 @@ _MASKED_FROM = 1e4
 def scales(values: NDArray[Any], smallest: float = SMALLEST_SCALE) -> NDArray[np.float64]:
     """For each element, the size that its error is measured against.
 
-    That is its own, unless it is near 0: a sum's rounding error goes with its terms, so the usual size of its neighbours
-    then counts. Huge values among them, such as masked logits, do not add to that.
+    That is its own, unless it is near 0: a sum's rounding error goes with its terms, so the usual size of its
+    neighbours then counts. Huge values among them, such as masked logits, do not add to that.
     """
     sizes: NDArray[np.float64] = np.abs(np.asarray(values, np.complex128 if values.dtype.kind == "c" else np.float64))
     finite = sizes[np.isfinite(sizes) & (sizes > 0)]

@@ -98,7 +98,10 @@ def _ragged_mask(shape: Sequence[int]) -> NDArray[np.bool_]:
 
 
 def _made_up(arg: NodeArg, shape: Sequence[int], random: np.random.Generator) -> NDArray[Any]:
-    """Masks are ragged, and tokens vary. Other integers may be indices or divisors, and 1 suits both. Real numbers lie in [0, 1)."""
+    """Masks are ragged, tokens vary, and real numbers lie in [0, 1).
+
+    Other integers may be indices or divisors, and 1 suits both.
+    """
     if arg._kind != "tensor":
         raise InvalidArgument(f"input {arg.name!r} is a {arg.type}, which cannot be made up; give it with --input")
     dtype = dtype_of(arg._element_type)
@@ -118,7 +121,8 @@ def complete(feeds: Feeds, shapes: Shapes, required: Sequence[NodeArg], free_siz
     """Makes up what `feeds` lacks.
 
     A free dimension takes the size that one of its name has in another input. Otherwise the first, which is usually the
-    batch, is 1, or 3 where there is a mask to make ragged; the length of a decoder's cache is 0, so that its lengths add up; and any other is `free_size`.
+    batch, is 1, or 3 where there is a mask to make ragged; the length of a decoder's cache is 0, so that its lengths
+    add up; and any other is `free_size`.
     """
     known = {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)} | dict(shapes)
     sizes = {

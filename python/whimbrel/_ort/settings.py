@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from whimbrel._errors import InvalidArgument
 
-# Entries that change ONNX Runtime's results in a way that the engine lacks, with the values that leave them as they are.
+# Entries that change ONNX Runtime's results in a way that the engine lacks, with the values that do not.
 _HARMLESS_VALUES = {"session.gqa_value_layout": ("", "BNSH"), "mlas.qnbit.force_fp32": ("", "0")}
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 if importlib.util.find_spec("whimbrel") is None:
-    # A child process of another environment has inherited the path. It gets what that environment has, as it would have.
+    # A child process of another environment has inherited the path. It gets that environment's own package.
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parents[1]]
     del sys.modules[__name__]
     sys.modules[__name__] = importlib.import_module(__name__)
