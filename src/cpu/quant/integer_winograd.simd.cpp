@@ -5,7 +5,9 @@
 WHIMBREL_SIMD_BEGIN
 namespace {
 
-using WordVec = int16_t __attribute__((vector_size(sizeof(IntVec))));
+// Unsigned, so that it wraps: the lanes past a pixel's last channel hold anything.
+using WordVec = uint16_t __attribute__((vector_size(sizeof(IntVec))));
+using SignedWordVec = int16_t __attribute__((vector_size(sizeof(IntVec))));
 using Sums = PanelFinisher::Sums;
 
 constexpr int64_t kPoints = IntegerWinogradCall::kPoints;
@@ -17,6 +19,10 @@ static_assert(kNinth * 9 == 1 && kFortyFifth * 45 == 1);
 
 WHIMBREL_INLINE WordVec as_words(IntVec v) { return reinterpret_cast<WordVec>(v); }
 WHIMBREL_INLINE void store_words(int16_t* to, WordVec v) { store_ints(to, reinterpret_cast<IntVec>(v)); }
+
+WHIMBREL_INLINE WordVec shift_signed(WordVec v, int bits) {
+  return reinterpret_cast<WordVec>(reinterpret_cast<SignedWordVec>(v) >> bits);
+}
 
 // The values at a point and at its negative.
 WHIMBREL_INLINE void store_pair(int16_t* to, int64_t stride, WordVec even, WordVec odd) {
@@ -118,7 +124,7 @@ void winograd_panel(const IntegerWinogradCall& call, int64_t panel) {
   WordVec zeros[kIntegerVectors] = {};
   for (int64_t i = 0; i < 2 * columns; ++i)
     zeros[i / kWords][i % kWords] =
-        static_cast<int16_t>(entry_of(call.product.w_zero, first + i / 2, 0) - weights.shift());
+        static_cast<uint16_t>(entry_of(call.product.w_zero, first + i / 2, 0) - weights.shift());
 
   const int64_t stride = call.depth() * kIntegerPanel;
   int16_t* out = call.transformed_weights + panel * kPoints * stride;
@@ -135,7 +141,8 @@ void winograd_panel(const IntegerWinogradCall& call, int64_t panel) {
         store_words(out, g[0]);
         store_pair(out + stride, stride, g[0] + g[2] + g[4], g[1] + g[3]);
         store_pair(out + 3 * stride, stride, g[0] + 4 * g[2] + 16 * g[4], 2 * g[1] + 8 * g[3]);
-        store_pair(out + 5 * stride, stride, (16 * g[0] + 4 * g[2] + g[4]) >> shift, (8 * g[1] + 2 * g[3]) >> shift);
+        store_pair(out + 5 * stride, stride, shift_signed(16 * g[0] + 4 * g[2] + g[4], shift),
+                   shift_signed(8 * g[1] + 2 * g[3], shift));
         store_words(out + 7 * stride, g[call.taps - 1]);
       }
     }
