@@ -214,7 +214,7 @@ class Scatter final : public Operator {
         return Tensor::view(tensor.type(), {count}, data + first * element_size(tensor.type()));
       };
       Tensor target = part(out, to);
-      const cpu::BinaryOp op = (out.type() == ElementType::Bool ? kOnBools : kOnNumbers)[reduction_ - 1];
+      const cpu::BinaryOp op = out.type() == ElementType::Bool ? kOnBools[reduction_ - 1] : kOnNumbers[reduction_ - 1];
       cpu::binary(op, target, part(updates, from), target, io.compute());
     });
   }
