@@ -251,7 +251,9 @@ class ExactnessAnalysis {
         (demand.returned && exactness == Exactness::All && node.op == "Conv"))
       node.set(kKeepsExact, 1);
     if (demand.denormals && (passes_denormals(node) || node.op == "Softmax")) node.set(kKeepsDenormals, 1);
-    if (demand.half_rounding) round_to_half_again(graph_, node);
+    // Rounding would turn an inexact value that is tiny into a zero, which has no sign and cannot divide.
+    const bool needs_range = demand.denormals && exactness == Exactness::None;
+    if (demand.half_rounding && !needs_range) round_to_half_again(graph_, node);
     if (demand.denormals && is(&node, "Sigmoid")) open_sigmoid(node);
   }
 

@@ -48,6 +48,13 @@ def test_a_convolution_of_a_mask_counts_exactly(consumer):
     np.testing.assert_array_equal(actual[0, 5], expected(window_counts(mask_with_hole())))
 
 
+def test_a_quotient_stays_exact_when_a_pass_moves_it():
+    f, feeds = Formula(), {"x": np.ones((2, 3, 4, 41), np.float32)}
+    counts = f.Reshape(f.MatMul("x", np.ones((41, 5), np.float32)), [6, 4, 5])
+    proto = f.model(feeds, f.Equal(f.Div(counts, 41.0), 1.0))
+    assert run(proto, feeds)[0].all()
+
+
 def test_any_filter_gives_zero_on_zeros_that_are_compared():
     f = Formula()
     y = f.Equal(f.Conv("x", normal(64, 64, 3, 3), pads=[1] * 4), 0.0)
@@ -94,6 +101,15 @@ def test_half_precision_overflows_where_that_is_asked(between):
     square = f.Mul("x", "x")
     y = f.IsInf(square if between == "nothing" else getattr(f, between)(square))
     assert both_ways(f, feeds, y)[0].tolist() == [True, False]
+
+
+def test_half_precision_does_not_round_a_tiny_phase_to_zero_over_zero():
+    f, feeds = Formula(), {"x": np.float16([[2e-5, -3e-5]])}
+    parts = f.MatMul(f.Sin("x"), np.float16(np.diag([1e-4, 1e-4])))
+    imaginary, real = (f.Gather(parts, np.int64(index), axis=1) for index in (0, 1))
+    angle = f.Atan(f.Div(imaginary, real))
+    phase = f.Where(f.Less(real, np.float16(0)), f.Add(angle, np.float16(np.pi)), angle)
+    np.testing.assert_allclose(run(f.model(feeds, phase), feeds)[0], [np.arctan2(2, -3)], rtol=2e-3)
 
 
 @pytest.mark.parametrize("bad", [np.nan, INFINITY, -3.4e38, 1e20, 1e9])
