@@ -88,6 +88,13 @@ def test_a_position_that_is_left_out_reaches_no_result(pooling, options, spellin
     assert_close(session(proto).run(None, feeds, whimbrel.RunOptions(**options)), run_ort(proto, feeds), 1e-4)
 
 
+@pytest.mark.parametrize("penalty", [-10000.0, -1e38])
+def test_a_query_whose_window_is_all_masked_still_weighs_every_key(penalty):
+    proto = build(first, window=1, penalty=penalty)
+    feeds = {"x": normal(2, 8, WIDTH), "mask": np.float32([[1] * 8, [0, 0, 0, 1, 0, 0, 0, 0]])}
+    assert_close(run(proto, feeds, skip_padding=True), run(proto, feeds), 1e-4)
+
+
 def test_a_position_that_another_mask_pools_is_computed():
     f = Formula(18)
     feeds = padded(9, 2, 5) | {"pooled": padded(9, 4, 1)["mask"]}

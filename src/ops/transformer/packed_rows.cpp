@@ -80,13 +80,18 @@ class UnpaddedRows final : public RowChoice {
     Shape ranges(2 * batch, 0);
     bool leaves_out = false;
     for (int64_t item = 0; item < batch; ++item) {
-      int64_t end = asked || has_lengths ? kept_keys(mask, item, false) : length;
+      const KeptKeys kept = asked || has_lengths ? kept_keys(mask, item, kLowMask) : KeptKeys{length, length};
+      int64_t end = kept.end;
       if (has_lengths) end = std::max(end, lengths[item]);
       if (end == 0) end = length;
-      if (!padding_is_returned_ && !asked) end = std::min(end, kept_keys(mask, item, true));
+      if (!padding_is_returned_ && !asked) {
+        const KeptKeys proven = kept_keys(mask, item, kWeightlessMask);
+        if (proven.first_blind_query == length) end = std::min(end, proven.end);
+      }
       for (size_t i = 0; i < guard_values_.size() && end < length; ++i)
         end = unhidden_end(io.input(io.inputs() - static_cast<int>(guard_values_.size() - i)), guard_values_[i], item,
                            end);
+      if (asked && kept.first_blind_query < end) end = length;
       ranges[2 * item + 1] = end;
       leaves_out = leaves_out || end < length;
     }
@@ -94,6 +99,17 @@ class UnpaddedRows final : public RowChoice {
   }
 
  private:
+  // Older exports mask with -10000, which a score could in principle outweigh. No score outweighs the second.
+  static constexpr float kLowMask = -1e4F;
+  static constexpr float kWeightlessMask = -1e30F;
+
+  struct KeptKeys {
+    // One past the last key that any query keeps.
+    int64_t end;
+    // The first query that keeps no key, and so weighs them all. The length if there is none.
+    int64_t first_blind_query;
+  };
+
   // One past the last position of the item that a guard does not hide, and at least `least`.
   static int64_t unhidden_end(const Tensor& guard, float hidden, int64_t item, int64_t least) {
     const int64_t length = guard.shape()[1];
@@ -106,10 +122,8 @@ class UnpaddedRows final : public RowChoice {
     return last == tail.rend() ? least : least + (tail.rend() - last - 1) / width + 1;
   }
 
-  // One past the last key that any query of the item keeps. With `must_prove`, the others have no weight for certain.
-  int64_t kept_keys(const Tensor& mask, int64_t item, bool must_prove) const {
-    // Older exports mask with -10000, which a score could in principle outweigh.
-    const float masked_from = must_prove ? -1e30F : -1e4F;
+  // A key counts as masked where the mask gives it `masked_from` or less.
+  KeptKeys kept_keys(const Tensor& mask, int64_t item, float masked_from) const {
     const bool is_condition = mask.type() == ElementType::Bool;
     const auto* flags = static_cast<const uint8_t*>(mask.raw_data());
     const auto* addends = static_cast<const float*>(mask.raw_data());
@@ -118,14 +132,14 @@ class UnpaddedRows final : public RowChoice {
     };
     const int64_t length = mask.shape()[3];
     const int64_t queries = mask.shape()[1] * mask.shape()[2];
-    int64_t end = 0;
-    for (int64_t row = item * queries; row < (item + 1) * queries && end < length; ++row) {
+    KeptKeys found{0, length};
+    for (int64_t row = item * queries; row < (item + 1) * queries && found.end < length; ++row) {
       int64_t kept = length;
       while (kept > 0 && is_masked(row * length + kept - 1)) --kept;
-      // A query that keeps no key weighs them all.
-      end = std::max(end, kept == 0 && must_prove ? length : kept);
+      found.end = std::max(found.end, kept);
+      if (kept == 0) found.first_blind_query = std::min(found.first_blind_query, row % mask.shape()[2]);
     }
-    return end;
+    return found;
   }
 
   float fill_;
