@@ -37,12 +37,14 @@ def _make_up_voice(target):
 
 def _speak(target):
     """Two sentences at 16 kHz, with a second of silence around each."""
-    from piper import PiperVoice
+    from piper import PiperVoice, SynthesisConfig
     from scipy.signal import resample_poly
 
     voice, pause = PiperVoice.load(prepare("piper") / PIPER_FILE), np.zeros(16_000)
     parts = [pause]
-    for sentence in voice.synthesize("Is anybody there? The quick brown fox jumps over the lazy dog."):
+    # With its noise, Piper now and then pauses inside a sentence.
+    steady = SynthesisConfig(noise_scale=0, noise_w_scale=0)
+    for sentence in voice.synthesize("Is anybody there? The quick brown fox jumps over the lazy dog.", steady):
         parts += [resample_poly(sentence.audio_float_array, 16_000, sentence.sample_rate), pause]
     np.save(target / "speech.npy", np.concatenate(parts).astype(np.float32))
 
