@@ -8,11 +8,7 @@ Node& Builder::node(std::string op, const std::vector<Edge*>& inputs, std::vecto
   Node& node = graph_.insert(&anchor_, std::move(op), inputs, results);
   if (node.op.find('.') != std::string::npos) node.opset = 1;
   node.attributes = std::move(attributes);
-  node.origins = anchor_.origins;
-  // What takes the place of a node whose rounding shows must be kept from later rewrites too.
-  for (const std::string_view mark : {kKeepsExact, kKeepsDenormals}) {
-    if (anchor_.find(mark) != nullptr) node.set(mark, 1);
-  }
+  node.absorb(anchor_);
   return node;
 }
 
