@@ -9,7 +9,7 @@ WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
 TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 # The release build has no command for these, and clang-tidy would borrow one from any other file.
-UNBUILT := $(wildcard examples/*/*.cpp) src/providers/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
+UNBUILT := $(wildcard examples/*/*.cpp) src/providers/vulkan/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
 
 .NOTPARALLEL:
 .PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-server test-clients fuzz bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench

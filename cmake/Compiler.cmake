@@ -44,6 +44,8 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely inside std::string and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # It takes each source of a unity build for a header.
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 if(WHIMBREL_SANITIZE)
   # The libraries in WHIMBREL_UNSANITIZED keep a release's flags, so ccache has their objects already.
@@ -56,3 +58,20 @@ find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
+
+# Compiles a target's sources in a few large units, each from one folder. Most of a small file's time goes on the same
+# headers and templates, so this halves a build. Names in anonymous namespaces must then be unique within a folder.
+# Files named *.simd.cpp stay apart, so that what the compiler inlines in a kernel does not depend on its neighbours.
+option(WHIMBREL_UNITY "Compile the sources of a folder together" ON)
+function(whimbrel_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${WHIMBREL_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "\\.simd\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endfunction()

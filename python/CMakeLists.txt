@@ -10,6 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 # The stable ABI applies to a wheel for Python 3.12, which then serves all later versions.
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN whimbrel ${sources})
 target_link_libraries(_native PRIVATE whimbrel)
+whimbrel_unity(_native)
 
 if(SKBUILD)
   set_target_properties(_native PROPERTIES INSTALL_RPATH ${origin})

@@ -1,6 +1,7 @@
 # One GoogleTest program from the C++ files of a folder. Tests are not optimised: they compile twice as fast.
 function(whimbrel_tests folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/shims/")
   add_executable(${folder}_test ${sources} ${PROJECT_SOURCE_DIR}/tests/sanitizer_settings.cpp)
   target_compile_options(${folder}_test PRIVATE -O0)
   target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -10,7 +11,8 @@ function(whimbrel_tests folder)
 endfunction()
 
 whimbrel_tests(model whimbrel_model)
-whimbrel_tests(session whimbrel)
+whimbrel_tests(session whimbrel whimbrel_base)
+whimbrel_tests(tools whimbrel)
 whimbrel_tests(serving whimbrel)
 if(WHIMBREL_COMMAND)
   whimbrel_tests(server whimbrel_server_core)

@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "base/buffer.h"
+#include "base/memory/buffer.h"
 #include "cpu/attention/attention.h"
 #include "cpu/conv/conv.h"
 #include "cpu/gemm/gemm.h"
@@ -76,7 +76,7 @@ void gemm(benchmark::State& state) {
   const Buffer b = random_floats(depth * columns);
   Buffer out = random_floats(rows * columns);
   std::vector<PackedMatrix> weights(copies_of(depth * columns * 4));
-  for (PackedMatrix& packed : weights) packed = PackedMatrix({b.data(), columns, 1}, depth, columns);
+  for (PackedMatrix& packed : weights) packed = PackedMatrix({{b.data(), columns, 1}, depth, columns});
   const Epilogue epilogue{.bias = b.data<float>(),
                           .activation = {state.range(3) != 0 ? ActivationKind::Gelu : ActivationKind::None}};
   size_t turn = 0;
@@ -97,7 +97,7 @@ BENCHMARK(gemm)
 void pack(benchmark::State& state) {
   const Buffer b = random_floats(int64_t{768} * 3072);
   const MatrixSource source = state.range(0) != 0 ? MatrixSource{b.data(), 1, 768} : MatrixSource{b.data(), 3072, 1};
-  while (state.KeepRunning()) benchmark::DoNotOptimize(PackedMatrix(source, 768, 3072).panels());
+  while (state.KeepRunning()) benchmark::DoNotOptimize(PackedMatrix({source, 768, 3072}).panels());
   state.SetBytesProcessed(static_cast<int64_t>(state.iterations() * b.size()));
 }
 BENCHMARK(pack)->ArgName("transposed")->Arg(0)->Arg(1);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "whimbrel/export.h"
@@ -32,6 +34,21 @@ struct NodeEvent {
   std::int64_t flops = 0;
   /// Where it ran. On a device, its time is that of recording the work.
   std::string provider = "CPUExecutionProvider";
+  /// Its parallel loops, the tasks that they had together, and the part of `duration_ns` that they took. With
+  /// inter_op_threads above 1 they include the loops of nodes that ran at the same time.
+  std::int64_t loops = 0;
+  std::int64_t tasks = 0;
+  std::int64_t parallel_ns = 0;
+};
+
+/// How runs have used their threads. Each run adds to it. A loop counts as parallel if it has more than one task.
+struct ParallelStats {
+  std::int64_t loops = 0;
+  std::int64_t tasks = 0;
+  /// The wall-clock time inside those loops. The rest of a run is serial.
+  std::int64_t parallel_ns = 0;
+  /// The threads that have run a task.
+  std::set<std::thread::id> threads = {};
 };
 
 using EventLog = std::vector<NodeEvent>;

@@ -32,6 +32,11 @@ enum class Precision {
   BFloat16,  ///< Products with constant float32 weights round both factors to bfloat16, and sum in float32.
 };
 
+/// "fp32" or "bf16".
+WHIMBREL_API std::string_view to_string(Precision precision);
+/// The reverse. Throws InvalidArgument for any other name.
+WHIMBREL_API Precision parse_precision(std::string_view name);
+
 enum class LoadMode {
   Default,       ///< Reads each weight as it is packed. A file that changes meanwhile is an IntegrityError.
   Copy,          ///< Reads the files into memory first.
@@ -135,6 +140,12 @@ struct RunOptions {
   std::optional<std::chrono::steady_clock::time_point> deadline = std::nullopt;
   /// Asked about every 50 ms, on the caller's thread only, as an interpreter needs for its signals. It must not throw.
   std::function<bool()> interrupted = nullptr;
+
+  /// If set, the run's parallel loops are added to it.
+  ParallelStats* parallel_stats = nullptr;
+  /// Splits each loop into tasks for intra_op_threads as usual, but runs them all on the calling thread. The time
+  /// outside the loops is then the serial share of Amdahl's law, for a machine that need not be at hand.
+  bool serial_tasks = false;
 };
 
 }  // namespace whimbrel

@@ -22,6 +22,8 @@ using Inputs = std::vector<std::pair<std::string, Value>>;
 /// The caller's own tensors for a run's results, by name.
 using OutputBuffers = std::vector<std::pair<std::string, Tensor>>;
 
+class Binding;
+
 namespace detail {
 class SessionOutline;
 }
@@ -58,6 +60,9 @@ class WHIMBREL_API Session {
 
   /// Computes the named values into tensors of their exact type and shape. If it throws, their contents are undefined.
   void run_into(const Inputs& inputs, const OutputBuffers& outputs, const RunOptions& options = {}) const;
+
+  /// Computes the outputs that `binding` names. If it throws, the contents of the bound buffers are undefined.
+  void run_bound(Binding& binding, const RunOptions& options = {}) const;
 
   /// Computes every node output of the main graph, by name.
   std::map<std::string, Value> run_keeping_all(const Inputs& inputs, const RunOptions& options = {}) const;

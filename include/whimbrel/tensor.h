@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "whimbrel/element_type.h"
@@ -12,6 +13,12 @@
 #include "whimbrel/shape.h"
 
 namespace whimbrel {
+
+/// A device whose memory the host cannot read.
+struct Device {
+  /// The execution provider that drives it.
+  std::string_view provider;
+};
 
 /// A dense row-major array. Copies share their elements; any threads may read them at once.
 class WHIMBREL_API Tensor {
@@ -44,6 +51,12 @@ class WHIMBREL_API Tensor {
   /// `owner` may see to. A run never writes to an input.
   static Tensor view(ElementType type, Shape shape, const void* data, std::shared_ptr<const void> owner = nullptr);
 
+  /// For a provider: elements in the memory of `device`, which must outlive the tensor. `storage` becomes its owner().
+  static Tensor on_device(ElementType type, Shape shape, const Device& device, std::shared_ptr<const void> storage);
+
+  /// Null for host memory. Inputs and results of a run are always in host memory.
+  const Device* device() const noexcept { return device_; }
+
   ElementType type() const noexcept { return type_; }
   const Shape& shape() const noexcept { return shape_; }
   int rank() const noexcept { return static_cast<int>(shape_.size()); }
@@ -51,18 +64,19 @@ class WHIMBREL_API Tensor {
   std::int64_t size() const noexcept { return size_; }
   std::size_t byte_size() const noexcept;
 
+  /// Null on a device.
   void* raw_data() noexcept { return data_; }
   const void* raw_data() const noexcept { return data_; }
 
-  /// The elements as T. Throws InvalidArgument if they are of another type.
+  /// The elements as T. Throws InvalidArgument if they are of another type, or on a device.
   template <class T>
   T* data() {
-    if (type_ != kElementType<T>) wrong_type(kElementType<T>);
+    if (type_ != kElementType<T> || device_ != nullptr) wrong_type(kElementType<T>);
     return static_cast<T*>(data_);
   }
   template <class T>
   const T* data() const {
-    if (type_ != kElementType<T>) wrong_type(kElementType<T>);
+    if (type_ != kElementType<T> || device_ != nullptr) wrong_type(kElementType<T>);
     return static_cast<const T*>(data_);
   }
   template <class T>
@@ -92,6 +106,7 @@ class WHIMBREL_API Tensor {
   std::int64_t size_ = 0;
   void* data_ = nullptr;
   std::shared_ptr<const void> owner_;
+  const Device* device_ = nullptr;
 };
 
 }  // namespace whimbrel

@@ -2,6 +2,7 @@
 
 // The whole C++ interface.
 #include "whimbrel/allocator.h"
+#include "whimbrel/binding.h"
 #include "whimbrel/custom_operator.h"
 #include "whimbrel/element_type.h"
 #include "whimbrel/error.h"

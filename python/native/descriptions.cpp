@@ -60,7 +60,7 @@ nb::list describe(const EventLog& log) {
                 list_of(event.origins, text_to_python), event.owner_index, text_to_python(event.owner_attribute),
                 event.start_ns, event.duration_ns, list_of(event.input_shapes, shape_to_python),
                 list_of(event.output_shapes, shape_to_python), event.input_bytes, event.output_bytes, event.flops,
-                text_to_python(event.provider));
+                text_to_python(event.provider), event.loops, event.tasks, event.parallel_ns);
   });
 }
 
@@ -81,7 +81,10 @@ EventLog events_from_python(nb::handle events) {
                    .input_bytes = number("input_bytes"),
                    .output_bytes = number("output_bytes"),
                    .flops = number("flops"),
-                   .provider = text_from_python(event.attr("provider"))});
+                   .provider = text_from_python(event.attr("provider")),
+                   .loops = number("loops"),
+                   .tasks = number("tasks"),
+                   .parallel_ns = number("parallel_ns")});
   }
   return log;
 }

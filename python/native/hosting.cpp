@@ -58,7 +58,7 @@ class Host {
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
   ~Host() {
-    // Its threads may be asleep for ever, so it is left as it is.
+    // At interpreter shutdown its threads may be blocked on the GIL for ever, so it is leaked and not joined.
     if (is_shutting_down()) static_cast<void>(core_.release());
     const WithoutGil released;
     core_.reset();

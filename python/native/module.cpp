@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 
+#include "binding.h"
 #include "descriptions.h"
 #include "errors.h"
 #include "gil.h"
@@ -48,10 +49,9 @@ nb::tuple digests(const Session& session) {
   return nb::make_tuple(text_to_python(found.sha256), external);
 }
 
-/// Calls `run(inputs, options)` without the GIL. The events reach the caller's list even if the run fails.
+/// Calls `run(options)` without the GIL. The events reach the caller's list even if the run fails.
 template <class Run>
-void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) {
-  const Inputs inputs = inputs_from_python(feeds);
+void run_without_gil(nb::handle python_options, Run run) {
   RunOptions options = run_options_from_python(python_options);
   const nb::object events = python_options.is_none() ? nb::none() : nb::object(python_options.attr("events"));
   EventLog log;
@@ -62,7 +62,7 @@ void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) 
   std::exception_ptr failure;
   try {
     const WithoutGil released;
-    run(inputs, options);
+    run(options);
   } catch (const Error&) {
     failure = std::current_exception();
   }
@@ -74,9 +74,8 @@ void run_without_gil(const nb::list& feeds, nb::handle python_options, Run run) 
 nb::list run(const Session& session, const nb::list& feeds, nb::handle python_names, nb::handle python_options) {
   const std::vector<std::string> names = texts_from_python(python_names);
   std::vector<Value> outputs;
-  run_without_gil(feeds, python_options, [&](const Inputs& inputs, const RunOptions& options) {
-    outputs = session.run(inputs, names, options);
-  });
+  const Inputs inputs = inputs_from_python(feeds);
+  run_without_gil(python_options, [&](const RunOptions& options) { outputs = session.run(inputs, names, options); });
   return list_of(outputs, value_to_python);
 }
 
@@ -85,8 +84,13 @@ void run_into(const Session& session, const nb::list& feeds, const nb::list& pyt
   OutputBuffers buffers;
   for (const nb::handle buffer : python_buffers)
     buffers.emplace_back(text_from_python(buffer[0]), value_from_python(buffer[1]).tensor());
-  run_without_gil(feeds, python_options,
-                  [&](const Inputs& inputs, const RunOptions& options) { session.run_into(inputs, buffers, options); });
+  const Inputs inputs = inputs_from_python(feeds);
+  run_without_gil(python_options, [&](const RunOptions& options) { session.run_into(inputs, buffers, options); });
+}
+
+void run_bound(const Session& session, GuardedBinding& guarded, nb::handle python_options) {
+  const GuardedBinding::Use use(guarded);
+  run_without_gil(python_options, [&](const RunOptions& options) { session.run_bound(*use, options); });
 }
 
 Session share_session(const Session& session, nb::handle python_options, nb::handle provider) {
@@ -108,9 +112,9 @@ nb::object diagnostics(const Session& session) {
 
 nb::dict run_keeping_all(const Session& session, const nb::list& feeds, nb::handle python_options) {
   std::map<std::string, Value> values;
-  run_without_gil(feeds, python_options, [&](const Inputs& inputs, const RunOptions& options) {
-    values = session.run_keeping_all(inputs, options);
-  });
+  const Inputs inputs = inputs_from_python(feeds);
+  run_without_gil(python_options,
+                  [&](const RunOptions& options) { values = session.run_keeping_all(inputs, options); });
   nb::dict result;
   for (const auto& [name, value] : values) result[text_to_python(name)] = value_to_python(value);
   return result;
@@ -142,6 +146,7 @@ void bind(nb::module_& module) {
   bind_options(module);
   bind_kernels(module);
   bind_io(module);
+  bind_binding(module);
   bind_hosting(module);
 
   const auto options = nb::arg("options").none();
@@ -154,6 +159,7 @@ void bind(nb::module_& module) {
       .def("intra_op_threads", &Session::intra_op_threads)
       .def("run", run, nb::arg("feeds"), nb::arg("names"), options)
       .def("run_into", run_into, nb::arg("feeds"), nb::arg("buffers"), options)
+      .def("run_bound", run_bound, nb::arg("binding"), options)
       .def("share", share_session)
       .def("diagnostics", diagnostics)
       .def("close", &Session::close, nb::call_guard<WithoutGil>())
@@ -175,7 +181,7 @@ void bind(nb::module_& module) {
   module.def("dequantize", [](nb::handle codes, float scale, int zero_point) {
     return value_to_python(dequantize(value_from_python(codes).tensor(), scale, zero_point));
   });
-  module.def("crosses_as_it_is", crosses_as_it_is, nb::arg().none());
+  module.def("is_plain_array", is_plain_array, nb::arg().none());
   module.def("element_types", element_types);
   module.def("inspect_model", inspect);
   module.def("to_chrome_trace",

@@ -73,12 +73,6 @@ LoadMode load_mode_from_python(nb::handle name) {
               "option 'load_mode' is '" + text + "', but must be default, copy, mapped or metadata_only");
 }
 
-Precision precision_from_python(nb::handle name) {
-  const std::string text = text_from_python(name);
-  if (text == "fp32" || text == "bf16") return text == "bf16" ? Precision::BFloat16 : Precision::Float32;
-  throw Error(ErrorCode::InvalidArgument, "option 'precision' is '" + text + "', but must be fp32 or bf16");
-}
-
 // Python's monotonic clock need not be the same as C++'s, so only the time that is left carries over.
 std::chrono::steady_clock::time_point deadline_from_python(double deadline) {
   constexpr double kFarAway = 1e9;
@@ -106,7 +100,7 @@ SessionOptions session_options_from_python(nb::handle options) {
                       : level == 1 ? OptimizationLevel::Basic
                                    : OptimizationLevel::All,
       .disabled_passes = texts_from_python(options.attr("disabled_passes")),
-      .precision = precision_from_python(options.attr("precision")),
+      .precision = parse_precision(text_from_python(options.attr("precision"))),
       .low_memory = flag(options, "low_memory"),
       .per_row_quantization = flag(options, "per_row_quantization"),
       .skip_padding = flag(options, "skip_padding"),

@@ -22,7 +22,7 @@ nb::object checked(PyObject* result) {
 struct CommonType {
   ElementType type;
   nb::dlpack::dtype_code code;
-  /// Its letters in the buffer protocol, where the platform settles the width of some.
+  /// Its format characters in the buffer protocol. There may be several, since C's integer widths vary by platform.
   std::string_view letters;
 };
 
@@ -152,7 +152,7 @@ std::shared_ptr<PyObject> share(nb::handle object) {
           }};
 }
 
-bool crosses_as_it_is(nb::handle value) { return ArrayBuffer(value).usable(); }
+bool is_plain_array(nb::handle value) { return ArrayBuffer(value).usable(); }
 
 Value value_from_python(nb::handle plain) {
   if (const ArrayBuffer array(plain); array.usable()) return array.view();

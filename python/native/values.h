@@ -20,7 +20,7 @@ namespace whimbrel::python {
 std::shared_ptr<PyObject> share(nanobind::handle object);
 
 /// Whether it is a contiguous, aligned array in native byte order, of one of NumPy's own real types.
-bool crosses_as_it_is(nanobind::handle value);
+bool is_plain_array(nanobind::handle value);
 
 /// Tensors are views of the buffers in `plain`, which they keep alive.
 Value value_from_python(nanobind::handle plain);

@@ -69,3 +69,9 @@ class NodeEvent:
     flops: int
     provider: str
     """Where it ran. On a device, its time is that of recording the work."""
+    loops: int = 0
+    """Its parallel loops: those with more than one task."""
+    tasks: int = 0
+    """Of those loops together."""
+    parallel_ns: int = 0
+    """The part of `duration_ns` inside them."""

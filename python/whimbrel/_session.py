@@ -14,7 +14,7 @@ from whimbrel import _native
 from whimbrel._descriptions import ModelInfo, ModelMetadata, NodeArg
 from whimbrel._errors import Closed, InvalidArgument, InvalidModel
 from whimbrel._io import encode_path
-from whimbrel._native import crosses_as_it_is
+from whimbrel._native import is_plain_array
 from whimbrel._options import RunOptions, SessionOptions
 from whimbrel._ort.session import OrtMethods, warn_of_unknown, with_overrides, write_optimized_model
 from whimbrel._ort.value import OrtValue
@@ -181,11 +181,12 @@ class InferenceSession(OrtMethods):
     def _adopt(self, session: _native.Session, options: SessionOptions, provider: str) -> None:
         self._session, self._options, self._provider = session, options, provider
         self._declared = {arg.name: arg for arg in session.inputs() + session.overridable_initializers()}
-        self._run, self._run_into = self._observed(options, provider, session.run, session.run_into)
+        runs = session.run, session.run_into, session.run_bound
+        self._run, self._run_into, self._run_bound = self._observed(options, provider, *runs)
 
     def _convert(self, input_feed: Mapping[str, Any]) -> list[tuple[str, Any]]:
         return [
-            (name, value if crosses_as_it_is(value) else self._convert_one(name, value))
+            (name, value if is_plain_array(value) else self._convert_one(name, value))
             for name, value in input_feed.items()
             if value is not None or name in self._declared
         ]

@@ -9,38 +9,6 @@ template void fmt::detail::vformat_to<char>(buffer<char>&, string_view, format_a
 #endif
 
 namespace whimbrel {
-namespace {
-
-// The length of the well-formed UTF-8 sequence of two or more bytes that starts `text`, or 0.
-size_t multibyte_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (text.size() < length) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xc0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3fU);
-  }
-  constexpr std::array<uint32_t, 5> kSmallestPrintable{0, 0, 0xa0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return code < kSmallestPrintable[length] || code > 0x10ffff || surrogate ? 0 : length;
-}
-
-}  // namespace
-
-std::string printable(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    const auto byte = static_cast<unsigned char>(text[0]);
-    const size_t length = byte >= 0x20 && byte < 0x7f ? 1 : multibyte_length(text);
-    if (length == 0) result += fmt::format("\\x{:02x}", byte);
-    result += text.substr(0, length);
-    text.remove_prefix(length == 0 ? 1 : length);
-  }
-  return result;
-}
 
 Error::Error(ErrorCode code, const std::string& message) : std::runtime_error(printable(message)), code_(code) {}
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "support/text.h"
 #include "whimbrel/element_type.h"
 #include "whimbrel/error.h"
 #include "whimbrel/shape.h"
@@ -17,9 +18,6 @@ template <class... Args>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<const Args&...> format, const Args&... args) {
   throw_error(code, format, fmt::make_format_args(args...));
 }
-
-// Users' text made fit for one line of a message: control characters and bytes that are not UTF-8 are escaped.
-std::string printable(std::string_view text);
 
 // Lets fmt print any type that has a to_string.
 struct FormatAsText {

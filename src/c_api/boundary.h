@@ -37,7 +37,7 @@ T* required(T* pointer, const char* name) {
   return pointer;
 }
 
-// A result, emptied so that it is null after a failure.
+// Checks an output parameter, and sets it to null so that it is null if the call fails.
 template <class T>
 T& result(T* pointer, const char* name) {
   return *required(pointer, name) = T{};

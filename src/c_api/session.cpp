@@ -34,9 +34,7 @@ SessionOptions read_options(const whimbrel_session_options* given) {
                           .low_memory = options.low_memory != 0,
                           .limits = options.strict_limits != 0 ? Limits::strict() : Limits(),
                           .compute_sha256 = options.skip_sha256 == 0};
-  const std::string precision = options.precision != nullptr ? options.precision : "fp32";
-  if (precision != "fp32" && precision != "bf16") reject("precision is '" + precision + "', but must be fp32 or bf16");
-  if (precision == "bf16") settings.precision = Precision::BFloat16;
+  if (options.precision != nullptr) settings.precision = parse_precision(options.precision);
   if (options.provider != nullptr) settings.provider = options.provider;
   if (options.expected_sha256 != nullptr) settings.expected_sha256 = options.expected_sha256;
   if (options.expected_sha256 != nullptr && settings.expected_sha256.empty())

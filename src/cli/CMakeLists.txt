@@ -1,7 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(whimbrel_cli ${sources})
 target_include_directories(whimbrel_cli PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(whimbrel_cli PRIVATE whimbrel_server CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(whimbrel_cli PRIVATE whimbrel_server CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::ZIP)
+whimbrel_unity(whimbrel_cli)
 # The time goes in the library. CLI11 and the JSON library compile much faster like this.
 target_compile_options(whimbrel_cli PRIVATE -Og)
 set_target_properties(whimbrel_cli PROPERTIES OUTPUT_NAME whimbrel RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -8,6 +8,7 @@
 #include "cli/files.h"
 #include "cli/inputs.h"
 #include "cli/profile.h"
+#include "cli/scaling.h"
 #include "cli/values.h"
 #include "whimbrel/version.h"
 
@@ -24,6 +25,7 @@ struct Measurement {
   /// Sorted.
   std::vector<double> run_ms;
   std::vector<OperatorCost> operators;
+  std::optional<Scaling> scaling;
 
   double median_ms() const { return (run_ms[(run_ms.size() - 1) / 2] + run_ms[run_ms.size() / 2]) / 2; }
   double p99_ms() const { return run_ms[(run_ms.size() * 99 + 99) / 100 - 1]; }
@@ -71,6 +73,7 @@ void print_json(const Arguments& arguments, const Session& session, const Inputs
                                {"share", cost.share},
                                {"gflops", cost.gflops}});
   }
+  if (result.scaling) json["scaling"] = to_json(*result.scaling);
   fmt::print("{}", json_text(json));
 }
 
@@ -85,6 +88,7 @@ void print_text(const Arguments& arguments, const Session& session, const Inputs
   rows.push_back({"p99", fmt::format("{:.3f} ms", result.p99_ms())});
   fmt::print("{}\n", printable(arguments.model));
   print_table(rows);
+  if (result.scaling) print_scaling(*result.scaling);
   if (!arguments.profile) return;
 
   rows = {{"operator", "calls", "ms", "share", "GFLOP/s"}};
@@ -114,6 +118,8 @@ void bench_command(const Arguments& arguments) {
     }
     result.operators = profile.costs();
   }
+  if (arguments.scaling)
+    result.scaling = measure_scaling(arguments, session, inputs, std::min(result.run_ms.size(), kMostProfiledRuns));
   if (!arguments.trace.empty()) replace_file(arguments.trace, to_chrome_trace(logged_run(arguments, session, inputs)));
   (arguments.json ? print_json : print_text)(arguments, session, inputs, result);
 }

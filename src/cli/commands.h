@@ -31,6 +31,7 @@ struct Arguments {
   int runs = 0;
   double seconds = 2;
   bool profile = false;
+  bool scaling = false;
   std::string trace;
 };
 

@@ -49,13 +49,14 @@ std::pair<std::string, std::string> split_name(const Session& session, const std
 }
 
 Inputs read_npz(std::string_view bytes, const std::string& name) {
-  const std::vector<NpzMember> members = list_npz(bytes);
-  if (!name.empty() && members.size() == 1) return {{name, parse_npz_member(members.front())}};
+  const NpzArchive archive(bytes);
+  const std::vector<std::string>& names = archive.names();
+  if (!name.empty() && names.size() == 1) return {{name, archive.read(0)}};
   Inputs arrays;
-  for (const NpzMember& member : members) {
-    if (name.empty() || member.name == name) arrays.emplace_back(member.name, parse_npz_member(member));
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (name.empty() || names[i] == name) arrays.emplace_back(names[i], archive.read(i));
   }
-  if (arrays.empty() && !name.empty()) reject("none of its {} arrays is named '{}'", members.size(), name);
+  if (arrays.empty() && !name.empty()) reject("none of its {} arrays is named '{}'", names.size(), name);
   return arrays;
 }
 

@@ -99,9 +99,7 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
   command.add_option_function<std::string>("--optimization", set_optimization, "The passes to run (default: all)")
       ->check(CLI::IsMember({"none", "basic", "all"}));
   add_list(command, "--disable-pass", "NAME", session.disabled_passes, "Leave out a pass");
-  const auto set_precision = [&session](const std::string& name) {
-    session.precision = name == "bf16" ? Precision::BFloat16 : Precision::Float32;
-  };
+  const auto set_precision = [&session](const std::string& name) { session.precision = parse_precision(name); };
   command.add_option_function<std::string>("--precision", set_precision, "Of products with weights (default: fp32)")
       ->check(CLI::IsMember({"fp32", "bf16"}));
   command.add_flag("--low-memory", session.low_memory, "Do not enlarge weights to save arithmetic");
@@ -152,6 +150,7 @@ void define(CLI::App& app, Arguments& arguments) {
   bench->add_option("--warmup", arguments.warmup, "Untimed runs")->check(at_least(0))->capture_default_str();
   bench->add_option("--runs", arguments.runs, "Timed runs (default: as many as fit in --seconds)")->check(at_least(1));
   bench->add_option("--seconds", arguments.seconds, "How long to time")->check(at_least(0))->capture_default_str();
+  bench->add_flag("--scaling", arguments.scaling, "Show each node's tasks, and the share of time in serial code");
   bench->add_flag("--profile", arguments.profile, "Show the time and GFLOP/s of each operator");
   bench->add_option("--trace", arguments.trace, "Write one run in Chrome's trace format")->type_name("FILE");
 

@@ -65,7 +65,7 @@ Integer take_size(std::string_view& text) {
   return size;
 }
 
-Shape parse_shape(std::string_view text) {
+Shape parse_header_shape(std::string_view text) {
   Shape shape;
   for (skip(text, "( "); !text.starts_with(')'); skip(text, "L, ")) {
     if (shape.size() == kMostAxes) reject("the .npy header has more than {} dimensions", kMostAxes);
@@ -164,7 +164,7 @@ Tensor parse_npy(std::string_view bytes) {
   reader.take(1);
   const std::string_view header = reader.take(reader.number(version == 1 ? 2 : 4));
   const Layout layout = parse_layout(value_of(header, "descr"));
-  const Shape shape = parse_shape(value_of(header, "shape"));
+  const Shape shape = parse_header_shape(value_of(header, "shape"));
 
   const int64_t count = element_count(shape);
   if (static_cast<uint64_t>(count) > reader.rest().size() / layout.item_bytes) {

@@ -1,28 +1,31 @@
 #pragma once
 
-#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "whimbrel/tensor.h"
 
-namespace whimbrel::cli {
+struct zip;
 
-/// One array of a .npz file, which is a zip archive of .npy files. It points into the archive's bytes.
-struct NpzMember {
-  /// Without ".npy".
-  std::string name;
-  std::string_view stored;
-  bool deflated = false;
-  uint64_t size = 0;
-  uint64_t checksum = 0;
-};
+namespace whimbrel::cli {
 
 bool is_npz(std::string_view bytes);
 
-std::vector<NpzMember> list_npz(std::string_view bytes);
+/// A .npz file, which is a zip archive of .npy files.
+class NpzArchive {
+ public:
+  /// The bytes must outlive it.
+  explicit NpzArchive(std::string_view bytes);
 
-Tensor parse_npz_member(const NpzMember& member);
+  /// Of its arrays, without ".npy".
+  const std::vector<std::string>& names() const { return names_; }
+  Tensor read(size_t index) const;
+
+ private:
+  std::unique_ptr<zip, void (*)(zip*)> archive_;
+  std::vector<std::string> names_;
+};
 
 }  // namespace whimbrel::cli

@@ -6,12 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "support/text.h"
+
 namespace whimbrel::cli {
 
 using Json = nlohmann::ordered_json;
-
-/// Escapes control characters, so that a model's text can neither break a line nor steer the terminal.
-std::string printable(std::string_view text);
 
 /// Prints indented rows in aligned columns. Those from `first_numeric` on are aligned to the right.
 void print_table(const std::vector<std::vector<std::string>>& rows, size_t first_numeric = SIZE_MAX);

@@ -9,7 +9,7 @@ namespace whimbrel::cli {
 namespace {
 
 template <class T>
-Json to_json(const T& element) {
+Json element_to_json(const T& element) {
   if constexpr (std::is_floating_point_v<T>) {
     // Through text, a float32 keeps its shortest digits. JSON has no number for "nan" or "inf".
     const std::string text = fmt::format("{}", element);
@@ -22,7 +22,7 @@ Json to_json(const T& element) {
 template <class... Types>
 Json element_among(const Tensor& tensor, int64_t index) {
   Json element;
-  ((tensor.type() == kElementType<Types> && (element = to_json(tensor.data<Types>()[index]), true)) || ...);
+  ((tensor.type() == kElementType<Types> && (element = element_to_json(tensor.data<Types>()[index]), true)) || ...);
   return element;
 }
 

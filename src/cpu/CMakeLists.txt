@@ -17,6 +17,7 @@ endfunction()
 set(kernel_options -ffp-contract=off -fno-math-errno -Wno-psabi)
 
 add_library(whimbrel_cpu STATIC ${cpu_sources})
+whimbrel_unity(whimbrel_cpu)
 target_link_libraries(whimbrel_cpu PUBLIC whimbrel_base)
 target_compile_options(whimbrel_cpu PRIVATE ${kernel_options})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

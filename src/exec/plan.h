@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "exec/provider.h"
-#include "model/graph.h"
+#include "model/graph/graph.h"
 #include "ops/registry.h"
 
 namespace whimbrel {
@@ -33,6 +33,8 @@ struct Step {
   std::vector<ValueId> outputs;
   // What the engine lacks for it and for its subgraphs: the operator, and the node.
   std::vector<std::pair<std::string, std::string>> unsupported;
+  // Pairs of an output and an input that may be the same memory: see OperatorEntry::updates_cache().
+  std::vector<std::pair<int, int>> cache_updates;
   uint64_t random_stream = 0;
   Denormals denormals = Denormals::KernelDecides;
   Placement placement;
@@ -49,21 +51,5 @@ struct Plan {
   int64_t owner_index = -1;
   std::string owner_attribute;
 };
-
-struct PlanOptions {
-  const Registry& operators;
-  bool low_memory = false;
-  // Null for the CPU alone.
-  Placer* placer = nullptr;
-  bool allows_bfloat16 = false;
-  bool flushes_denormals = false;
-  const StopSource* stop = nullptr;
-};
-
-// Takes the weights out of the graph as it packs them, so the graph is of no use afterwards.
-std::unique_ptr<Plan> make_plan(Graph& graph, const PlanOptions& options);
-
-// Such as "my.domain.Op (opset 1)".
-std::string describe_operator(const Node& node);
 
 }  // namespace whimbrel

@@ -1,5 +1,6 @@
 #include "exec/planned_subgraph.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "exec/run.h"
@@ -32,6 +33,8 @@ class PlannedSubgraph final : public Subgraph {
 
   const Facts& output_facts(int index) const override { return output_facts_[index]; }
 
+  const Schedule& schedule() const { return schedule_; }
+
  private:
   std::unique_ptr<const Plan> plan_;
   Schedule schedule_;
@@ -45,6 +48,26 @@ class PlannedSubgraph final : public Subgraph {
 std::shared_ptr<const Subgraph> planned_subgraph(std::unique_ptr<Plan> plan, const Graph& graph,
                                                  bool is_owners_result) {
   return std::make_shared<PlannedSubgraph>(std::move(plan), graph, is_owners_result);
+}
+
+std::vector<std::pair<int, int>> cache_updates_of_branches(std::span<const std::shared_ptr<const Subgraph>> branches,
+                                                           int first_capture) {
+  const auto schedule_of = [](const auto& branch) -> const Schedule& {
+    return static_cast<const PlannedSubgraph&>(*branch).schedule();
+  };
+  std::vector<std::pair<int, int>> pairs;
+  for (const auto& branch : branches) {
+    const std::vector<int>& updated = schedule_of(branch).updated_inputs;
+    for (int output = 0; output < std::ssize(updated); ++output) {
+      const int capture = updated[output];
+      const auto allows = [&](const auto& other) {
+        const Schedule& schedule = schedule_of(other);
+        return schedule.updated_inputs[output] == capture || schedule.inputs[capture] == kNoValue;
+      };
+      if (capture >= 0 && std::ranges::all_of(branches, allows)) pairs.emplace_back(output, first_capture + capture);
+    }
+  }
+  return pairs;
 }
 
 }  // namespace whimbrel

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
 #include "ops/registry.h"
 
 namespace whimbrel {
@@ -54,9 +54,9 @@ class DeviceRun {
 using DeviceReport = std::vector<std::pair<std::string, std::variant<bool, int64_t, double, std::string>>>;
 
 // A session's hold on a device. Any threads may call it at once.
-class Device {
+class DeviceSession {
  public:
-  virtual ~Device() = default;
+  virtual ~DeviceSession() = default;
 
   virtual std::unique_ptr<DeviceRun> begin_run(RunContext& run) = 0;
   virtual DeviceReport report() const = 0;

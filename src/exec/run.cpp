@@ -3,9 +3,9 @@
 #include <chrono>
 #include <random>
 
-#include "base/arena.h"
+#include "base/memory/arena.h"
 #include "base/mix.h"
-#include "exec/watch.h"
+#include "exec/node_events.h"
 #include "ops/characters.h"
 
 namespace whimbrel {
@@ -16,25 +16,34 @@ int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::no
 }  // namespace
 
 Run::Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
-         const RunOptions& options, Device* device)
+         const RunOptions& options, DeviceSession* device)
     : RunContext(std::move(run_compute), run_limits, result_allocator),
       options_(options),
-      watched_(options.events != nullptr || options.verbose || options.require_finite),
-      start_ns_(watched_ ? now_ns() : 0),
+      observed_(options.events != nullptr || options.verbose || options.require_finite),
+      start_ns_(observed_ ? now_ns() : 0),
       seed_(options.seed),
-      device_(device != nullptr ? device->begin_run(*this) : nullptr) {}
+      device_(device != nullptr ? device->begin_run(*this) : nullptr) {
+  if (options.events != nullptr || options.parallel_stats != nullptr || options.serial_tasks)
+    compute.measure(&meter_.emplace(), options.serial_tasks);
+}
 
-std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> homes) {
+std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> buffers) {
   if (!schedule.unsupported.empty()) {
     fail(ErrorCode::UnsupportedOperator, "the run needs operators that are not supported: {}", schedule.unsupported);
   }
   std::vector<Value> results(schedule.results.size());
-  execute(schedule, inputs, {}, results, [&](int result) {
-    return Port{nullptr, true, homes.empty() ? nullptr : &homes[result]};
-  });
+  execute(schedule, inputs, {}, results,
+          [&](int result) { return Port{.leaves_run = true, .buffer = buffers.empty() ? nullptr : &buffers[result]}; });
   if (device_) device_->finish(results);
-  if (homes.empty()) {
-    for (Value& result : results) result = detach(std::move(result));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (buffers.empty() || buffers[i].type() == ElementType::Undefined) results[i] = detach(std::move(results[i]));
+  }
+  if (ParallelStats* stats = options_.parallel_stats; stats != nullptr && meter_) {
+    const LoopMeter::Totals totals = meter_->totals();
+    stats->loops += totals.loops;
+    stats->tasks += totals.tasks;
+    stats->parallel_ns += totals.nanoseconds;
+    stats->threads.merge(meter_->threads());
   }
   return results;
 }
@@ -53,7 +62,7 @@ void Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<c
     if (slot != nullptr) *slot = i < inputs.size() ? std::move(inputs[i]) : Value(*captures[i - inputs.size()].value);
   }
 
-  schedule.lanes > 1 ? run_side_by_side(schedule, frame, destination) : run_in_order(schedule, frame, destination);
+  schedule.threads > 1 ? run_inter_op(schedule, frame, destination) : run_in_order(schedule, frame, destination);
 
   for (size_t i = 0; i < results.size(); ++i) {
     Value& result = *frame.find(schedule.results[i].slot);
@@ -62,20 +71,20 @@ void Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<c
 }
 
 void Run::run_in_order(const Schedule& schedule, const Frame& frame, Destination destination) {
-  const Desk desk = frame.desk(0);
+  const StepSlots slots = frame.step_slots(0);
   for (const Action& action : schedule.actions) {
-    frame.connect(action, desk, destination);
-    perform(schedule.plan, *action.step, desk);
+    frame.connect(action, slots, destination);
+    run_step(schedule.plan, *action.step, slots);
     for (uint32_t i = action.first_release; i < action.end_release; ++i) *frame.find(schedule.releases[i]) = {};
     compute.check_stop();
   }
 }
 
-void Run::perform(const Plan& plan, const Step& step, const Desk& desk) {
+void Run::run_step(const Plan& plan, const Step& step, const StepSlots& slots) {
   const size_t reads = step.inputs.size();
-  const Call::Site site{.inputs = desk.ports.first(reads - step.captures),
-                        .captures = desk.ports.subspan(reads - step.captures, step.captures),
-                        .outputs = desk.ports.subspan(reads, step.outputs.size()),
+  const Call::Site site{.inputs = slots.ports.first(reads - step.captures),
+                        .captures = slots.ports.subspan(reads - step.captures, step.captures),
+                        .outputs = slots.ports.subspan(reads, step.outputs.size()),
                         .in_place = step.entry->in_place_inputs,
                         .random_stream = step.random_stream};
   const auto label = [&] { return step.origins.front()->label(); };
@@ -85,9 +94,9 @@ void Run::perform(const Plan& plan, const Step& step, const Desk& desk) {
     }
     std::optional<DenormalScope> denormals;
     if (step.denormals != Denormals::KernelDecides) denormals.emplace(step.denormals);
-    Call call(*this, site, desk.inferred.first(step.outputs.size()));
-    if (device_) return perform_beside_device(plan, step, desk, call, site);
-    watched_ ? perform_watched(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
+    Call call(*this, site, slots.inferred.first(step.outputs.size()));
+    if (device_) return run_step_with_device(plan, step, slots, call, site);
+    observed_ ? run_step_observed(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
   } catch (const Error& cause) {
     fail(cause.code(), "{}: {}", label(), cause.what());
   } catch (const std::bad_alloc&) {
@@ -100,26 +109,32 @@ void Run::perform(const Plan& plan, const Step& step, const Desk& desk) {
 }
 
 // The step reads copies, so a value that is on the device stays there for its other readers.
-void Run::perform_beside_device(const Plan& plan, const Step& step, const Desk& desk, Call& call,
-                                const Call::Site& site) {
+void Run::run_step_with_device(const Plan& plan, const Step& step, const StepSlots& slots, Call& call,
+                               const Call::Site& site) {
   std::vector<Value> copies;
   copies.reserve(step.placement.host_inputs.size());
   for (const int index : step.placement.host_inputs) {
-    Port& port = desk.ports[index];
+    Port& port = slots.ports[index];
     if (port.value == nullptr) continue;
-    port.value = &copies.emplace_back(port.last ? std::exchange(*port.value, {}) : Value(*port.value));
+    port.value = &copies.emplace_back(port.is_last_read ? std::exchange(*port.value, {}) : Value(*port.value));
   }
   device_->fetch(copies);
-  watched_ ? perform_watched(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
+  observed_ ? run_step_observed(plan, step, call, site) : call.execute(*step.op, !step.entry->is_dynamic);
 }
 
-void Run::perform_watched(const Plan& plan, const Step& step, Call& call, const Call::Site& site) {
+void Run::run_step_observed(const Plan& plan, const Step& step, Call& call, const Call::Site& site) {
   NodeEvent event = begin_event(plan, step, site);
+  const auto loop_totals = [&] { return meter_ ? meter_->totals() : LoopMeter::Totals(); };
+  const LoopMeter::Totals before = loop_totals();
   const int64_t start = now_ns();
   call.execute(*step.op, !step.entry->is_dynamic);
   event.duration_ns = now_ns() - start;
   event.start_ns = start - start_ns_;
   event.flops = call.flops();
+  const LoopMeter::Totals after = loop_totals();
+  event.loops = after.loops - before.loops;
+  event.tasks = after.tasks - before.tasks;
+  event.parallel_ns = after.nanoseconds - before.nanoseconds;
   end_event(event, site);
   if (options_.verbose) print_event(event);
   if (options_.events != nullptr) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "base/threads/loop_meter.h"
 #include "exec/frame.h"
 #include "exec/schedule.h"
 #include "whimbrel/options.h"
@@ -15,11 +16,12 @@ namespace whimbrel {
 class Run final : public RunContext {
  public:
   Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
-      const RunOptions& options, Device* device = nullptr);
+      const RunOptions& options, DeviceSession* device = nullptr);
 
-  // Runs a main graph. `inputs` go by the plan's, and are moved from. Without `homes` the results own their memory.
-  // With one for each result, a result may have been made there, or may share any memory.
-  std::vector<Value> execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> homes);
+  // Runs a main graph. `inputs` go by the plan's, and are moved from. `buffers` is empty, or has a tensor for each
+  // result. A result without a buffer, or with one of type Undefined, owns its memory. Any other may have been made in
+  // its buffer, or may share any memory.
+  std::vector<Value> execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> buffers);
 
   // Runs any graph. `destination(i)` says, as an output's Port does, where result i is bound for.
   using Destination = FunctionRef<Port(int)>;
@@ -33,21 +35,24 @@ class Run final : public RunContext {
 
  private:
   void run_in_order(const Schedule& schedule, const Frame& frame, Destination destination);
-  void run_side_by_side(const Schedule& schedule, const Frame& frame, Destination destination);
-  // The desk has the step's ports filled in.
-  void perform(const Plan& plan, const Step& step, const Desk& desk);
-  void perform_beside_device(const Plan& plan, const Step& step, const Desk& desk, Call& call, const Call::Site& site);
-  void perform_watched(const Plan& plan, const Step& step, Call& call, const Call::Site& site);
+  void run_inter_op(const Schedule& schedule, const Frame& frame, Destination destination);
+  // `slots` has the step's ports filled in.
+  void run_step(const Plan& plan, const Step& step, const StepSlots& slots);
+  void run_step_with_device(const Plan& plan, const Step& step, const StepSlots& slots, Call& call,
+                            const Call::Site& site);
+  void run_step_observed(const Plan& plan, const Step& step, Call& call, const Call::Site& site);
   Value detach(Value value) const;
 
   const RunOptions& options_;
-  const bool watched_;
+  const bool observed_;
   const int64_t start_ns_;
   // An operator may run its subgraph on several threads at once.
   std::atomic<int64_t> steps_{0};
   std::mutex mutex_;
   std::optional<uint64_t> seed_;
   std::unordered_map<uint64_t, uint64_t> draws_;
+  // Only if the options ask about nodes or loops.
+  std::optional<LoopMeter> meter_;
   const std::unique_ptr<DeviceRun> device_;
 };
 

@@ -38,9 +38,13 @@ std::vector<const Step*> needed_steps(const Plan& plan, std::vector<Variable>& v
 std::vector<int> find_updated_inputs(const Plan& plan, const std::vector<const Step*>& steps,
                                      const std::vector<Variable>& variables, size_t results) {
   std::vector<int> updated(results, -1);
+  // An input that is only returned is a cache with nothing to add.
+  for (int input = 0; input < std::ssize(plan.inputs); ++input) {
+    const Variable& cache = variables[plan.inputs[input]];
+    if (cache.result >= 0 && cache.reads == 1) updated[cache.result] = input;
+  }
   for (const Step* step : steps) {
-    if (!step->op) continue;
-    for (const auto& [output, input] : step->entry->cache_outputs_and_inputs) {
+    for (const auto& [output, input] : step->cache_updates) {
       if (output >= std::ssize(step->outputs) || input >= std::ssize(step->inputs)) continue;
       const auto cache = std::find(plan.inputs.begin(), plan.inputs.end(), step->inputs[input]);
       const int32_t result = step->outputs[output] >= 0 ? variables[step->outputs[output]].result : -1;
@@ -66,8 +70,8 @@ std::string list_unsupported(const std::vector<const Step*>& steps) {
 
 }  // namespace
 
-Schedule::Schedule(const Plan& whole, const std::vector<int>& requested, int most_lanes)
-    : plan(whole), lanes(most_lanes) {
+Schedule::Schedule(const Plan& whole, const std::vector<int>& requested, int most_threads)
+    : plan(whole), threads(most_threads) {
   std::vector<Variable> variables(plan.variables);
   for (size_t i = 0; i < requested.size(); ++i) {
     const ValueId id = plan.outputs[requested[i]];
@@ -104,7 +108,7 @@ Schedule::Schedule(const Plan& whole, const std::vector<int>& requested, int mos
       operands.push_back(id < 0 ? Operand{} : Operand{place(id), false, variables[id].result});
       if (id >= 0 && variables[id].reads == 0) releases.push_back(variables[id].slot);
     }
-    if (lanes == 1) free_slots.insert(free_slots.end(), releases.begin() + action.first_release, releases.end());
+    if (threads == 1) free_slots.insert(free_slots.end(), releases.begin() + action.first_release, releases.end());
     action.end_release = static_cast<uint32_t>(releases.size());
     actions.push_back(action);
     most_operands = std::max(most_operands, step->inputs.size() + step->outputs.size());

@@ -29,12 +29,12 @@ struct Action {
 // The steps that some of a plan's outputs need, and when each value's memory can be used again. It holds for inputs of
 // any shape.
 struct Schedule {
-  // `requested` are positions among the plan's outputs. With more than one lane, each value has a slot of its own, so
+  // `requested` are positions among the plan's outputs. With more than one thread, each value has a slot of its own, so
   // that the actions may run in any order that the data allows.
-  Schedule(const Plan& whole, const std::vector<int>& requested, int most_lanes = 1);
+  Schedule(const Plan& whole, const std::vector<int>& requested, int most_threads = 1);
 
   const Plan& plan;
-  const int lanes;
+  const int threads;
   std::vector<Action> actions;
   std::vector<Operand> operands;
   std::vector<ValueId> releases;

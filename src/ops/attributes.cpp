@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
 
 namespace whimbrel {
 namespace {

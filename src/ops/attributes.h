@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/attribute.h"
+#include "model/graph/attribute.h"
 
 namespace whimbrel {
 

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "base/arena.h"
 #include "base/element_type.h"
 #include "base/extent.h"
+#include "base/memory/arena.h"
 #include "ops/characters.h"
-#include "ops/operator.h"
 
 namespace whimbrel {
 
@@ -18,28 +17,6 @@ Dims Inference::ints_of(const Tensor& tensor, int index) {
     fail(ErrorCode::InvalidModel, "input {} has type {}, but must be int64", index, tensor.type());
   }
   return {tensor.data<int64_t>(), tensor.data<int64_t>() + tensor.size()};
-}
-
-void Call::execute(const Operator& op, bool infer) {
-  for (Facts& facts : outputs_) {
-    facts.kind = ValueKind::None;
-    facts.type = ElementType::Undefined;
-    facts.shape.reset();
-  }
-  if (!infer) return op.run(*this);
-  op.infer(*this);
-  bool has_work = false;
-  for (int i = 0; i < outputs(); ++i) {
-    if (!has_output(i)) continue;
-    if (outputs_[i].kind == ValueKind::None) fail(ErrorCode::InvalidModel, "the operator has no output {}", i);
-    has_work = has_work || !inferred_empty(i);
-  }
-  if (has_work) op.run(*this);
-  for (int i = 0; i < outputs(); ++i) {
-    if (!has_output(i) || site_.outputs[i].value->kind() != ValueKind::None) continue;
-    if (!inferred_empty(i)) fail(ErrorCode::InvalidModel, "the operator has no output {}", i);
-    output(i);
-  }
 }
 
 bool Call::inferred_empty(int index) const {
@@ -59,7 +36,7 @@ std::vector<Facts> Call::subgraph(std::string_view attribute, const std::vector<
 
 Value Call::take(int index) {
   const Value& given = value(index);
-  return site_.inputs[index].last ? std::exchange(*site_.inputs[index].value, {}) : given;
+  return site_.inputs[index].is_last_read ? std::exchange(*site_.inputs[index].value, {}) : given;
 }
 
 Shape Call::output_shape(int index) const {
@@ -81,11 +58,11 @@ Tensor& Call::output(int index) {
 Tensor& Call::allocate_output(int index, ElementType type, Shape shape) {
   if (!has_output(index)) fail(ErrorCode::InvalidModel, "output {} is missing", index);
   const Port& port = site_.outputs[index];
-  if (const Tensor* reusable = index == 0 ? reusable_input(type, shape, port.last) : nullptr) {
+  if (const Tensor* reusable = index == 0 ? reusable_input(type, shape, port.leaves_run) : nullptr) {
     *port.value = *reusable;
-  } else if (port.home != nullptr && port.home->type() == type && port.home->size() == element_count(shape)) {
-    *port.value = port.home->reshaped(std::move(shape));
-  } else if (port.last) {
+  } else if (port.buffer != nullptr && port.buffer->type() == type && port.buffer->size() == element_count(shape)) {
+    *port.value = port.buffer->reshaped(std::move(shape));
+  } else if (port.leaves_run) {
     check_limits(shape);
     compute().arena().charge(storage_bytes(type, element_count(shape)));
     *port.value = counted_in(compute().arena(), allocate_tensor(type, std::move(shape), context_.allocator));
@@ -99,7 +76,7 @@ const Tensor* Call::reusable_input(ElementType type, const Shape& shape, bool le
   if (leaves_run) return nullptr;
   for (int i = 0; i < std::min(inputs(), 32) && site_.in_place >> i != 0; ++i) {
     const Port& port = site_.inputs[i];
-    if ((site_.in_place >> i & 1) == 0 || !port.last || port.value->kind() != ValueKind::Tensor) continue;
+    if ((site_.in_place >> i & 1) == 0 || !port.is_last_read || port.value->kind() != ValueKind::Tensor) continue;
     const Tensor& tensor = port.value->tensor();
     if (tensor.type() == type && tensor.shape() == shape && tensor.owner().use_count() == 1 && Arena::holds(tensor)) {
       return &tensor;

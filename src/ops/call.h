@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 #include "ops/inference.h"
 #include "whimbrel/allocator.h"
 #include "whimbrel/limits.h"
@@ -36,10 +36,12 @@ class RunContext {
 struct Port {
   // Null where it is omitted.
   Value* value = nullptr;
-  // An input that nothing reads afterwards; an output that leaves the run.
-  bool last = false;
+  // For an input: no later step reads it, so this one may move from it or overwrite it.
+  bool is_last_read = false;
+  // For an output: it is returned to the caller, so it must not live in the run's arena.
+  bool leaves_run = false;
   // For an output that leaves the run: the caller's buffer, if there is one.
-  const Tensor* home = nullptr;
+  const Tensor* buffer = nullptr;
 };
 
 // One execution of a node. Errors thrown from it get the node's name from the executor.

@@ -1,6 +1,6 @@
 #include "ops/characters.h"
 
-#include "base/arena.h"
+#include "base/memory/arena.h"
 
 namespace whimbrel {
 namespace {

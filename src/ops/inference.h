@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/facts.h"
+#include "model/graph/facts.h"
 
 namespace whimbrel {
 

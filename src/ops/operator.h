@@ -22,6 +22,8 @@ class Preparation {
   virtual const Facts& facts(int index) const = 0;
   // Null if the node has no such graph attribute.
   virtual std::shared_ptr<const Subgraph> subgraph(std::string_view attribute) = 0;
+  // The session's threads, for packing.
+  virtual const Compute& compute() const = 0;
   // SessionOptions::low_memory.
   virtual bool low_memory() const = 0;
   // SessionOptions::precision is BFloat16.
@@ -48,6 +50,33 @@ class Operator {
 
   virtual void run(Call& io) const = 0;
 };
+
+// An operator that shows what it has parsed, so that passes and other providers never read its attributes again.
+template <class Spec>
+class OperatorWithSpec : public Operator {
+ public:
+  const Spec& spec() const { return spec_; }
+
+ protected:
+  explicit OperatorWithSpec(Spec spec = {}) : spec_(std::move(spec)) {}
+
+  // Set by the constructor alone.
+  Spec spec_;
+};
+
+// Null if the operator has no spec of that type.
+template <class Spec>
+const Spec* find_spec(const Operator& op) {
+  const auto* known = dynamic_cast<const OperatorWithSpec<Spec>*>(&op);
+  return known != nullptr ? &known->spec() : nullptr;
+}
+
+template <class Spec>
+const Spec& spec_of(const Operator& op) {
+  const Spec* spec = find_spec<Spec>(op);
+  if (spec == nullptr) fail(ErrorCode::Internal, "the operator has another spec than its kernel expects");
+  return *spec;
+}
 
 // An operator whose output is its first input under another shape.
 class ViewOperator : public Operator {

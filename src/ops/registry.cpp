@@ -1,6 +1,6 @@
 #include "ops/registry.h"
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
 
 namespace whimbrel {
 

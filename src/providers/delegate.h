@@ -24,8 +24,8 @@ class Delegate {
   virtual std::vector<Value> run(const Inputs& inputs, const std::vector<std::string>& names,
                                  const std::stop_token& stop) = 0;
 
-  // With SessionOptions::capture_placement, and once: the runtime's profile of the runs so far, as JSON.
-  virtual std::string take_profile() = 0;
+  // With SessionOptions::capture_placement, and once: the nodes of the runs so far.
+  virtual EventLog take_events() = 0;
   // Whether a run has failed in a way that another load may mend.
   virtual bool faulted() const = 0;
   virtual std::map<std::string, std::string> describe() const = 0;

@@ -1,10 +1,10 @@
 # All that needs no socket: parsers, models and routes.
-file(GLOB core_sources CONFIGURE_DEPENDS *.cpp config/*.cpp models/*.cpp protocol/*.cpp http/routes.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/serve\\.cpp$")
+file(GLOB core_sources CONFIGURE_DEPENDS runtime/*.cpp config/*.cpp protocol/*.cpp models/*.cpp service/*.cpp
+     http/routes.cpp)
 add_library(whimbrel_server_core STATIC ${core_sources})
-target_include_directories(whimbrel_server_core PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(whimbrel_server_core PUBLIC whimbrel fmt::fmt Threads::Threads
-                      PRIVATE simdjson::simdjson PkgConfig::TOML PkgConfig::PROMETHEUS OpenSSL::Crypto ZLIB::ZLIB)
+whimbrel_unity(whimbrel_server_core)
+target_link_libraries(whimbrel_server_core PUBLIC whimbrel whimbrel_support Threads::Threads
+                      PRIVATE Boost::headers simdjson::simdjson PkgConfig::TOML PkgConfig::PROMETHEUS OpenSSL::Crypto ZLIB::ZLIB)
 
 add_library(whimbrel_server STATIC serve.cpp http/http_server.cpp)
 target_link_libraries(whimbrel_server PUBLIC whimbrel_server_core PRIVATE Boost::headers OpenSSL::SSL)

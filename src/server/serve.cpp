@@ -7,8 +7,8 @@
 #include "server/config/files.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
-#include "server/log.h"
-#include "server/text.h"
+#include "server/runtime/log.h"
+#include "server/runtime/text.h"
 #include "whimbrel/version.h"
 
 #if __has_include(<sys/resource.h>)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/config/settings.h"
-#include "server/options.h"
+#include "server/runtime/options.h"
 
 namespace whimbrel::server {
 

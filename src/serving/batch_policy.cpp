@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "cpu/vector/convert.h"
-#include "session/session_outline.h"
+#include "cpu/convert/convert.h"
+#include "session/loading/session_outline.h"
 
 namespace whimbrel {
 namespace {
@@ -35,7 +35,7 @@ RowQuestion question_about(const std::vector<ValueInfo>& inputs, const std::map<
   return question;
 }
 
-// As it comes out in the input's type.
+// The value after conversion to the input's element type.
 double stored(double value, ElementType type) {
   Tensor element(type, {});
   cpu::convert_serially(&value, ElementType::Float64, element.raw_data(), type, 1);

@@ -17,7 +17,7 @@ struct TensorRequest {
   int64_t length = 1;
   // Requests share a run only if this is equal: their types, and their sizes but for the rows and the length.
   std::string family = {};
-  // The most that can be done with it.
+  // The strongest form of batching that this request allows.
   BatchMode mode = BatchMode::Apart;
   // Where the graph proves that stacking it is right: how the outputs are laid out.
   const RowVerdict* stacking = nullptr;
@@ -29,7 +29,7 @@ class BatchPolicy {
   // Throws InvalidArgument if the graph proves wrong what the options ask for.
   BatchPolicy(const Session& session, const TensorBatcherOptions& options);
 
-  // Without the counts.
+  // The batching mode and its reason. The counters in it stay zero.
   const BatchingDiagnostics& decision() const { return decision_; }
   const RowQuestion::Input& input(size_t index) const { return padded_.inputs[index]; }
   // Null unless padding is proven.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 #include "ops/tensor/move.h"
 
 namespace whimbrel {

@@ -13,7 +13,7 @@ namespace {
 struct Instance : InstanceDiagnostics {
   Payload object;
   // While it drains: whether it is to be removed, and not rebuilt.
-  bool condemned = false;
+  bool will_be_removed = false;
 };
 
 struct PoolTicket final : Ticket {
@@ -225,7 +225,7 @@ class Pool::State final : public RequestQueue {
       finish(guard, ticket,
              request.cancelled != nullptr && !outcome.error ? cancellation(request) : std::exchange(outcome, {}));
     }
-    const auto is_lost = [](const Instance& one) { return one.condemned; };
+    const auto is_lost = [](const Instance& one) { return one.will_be_removed; };
     if (kind == FailureKind::Fatal && !closed_ && std::all_of(instances_.begin(), instances_.end(), is_lost))
       give_up(guard, instance);
     if (on_free) on_free();
@@ -239,7 +239,7 @@ class Pool::State final : public RequestQueue {
 
   // Takes an instance out of scheduling. Further failures of that generation change nothing, unless one is fatal.
   static void retire(Instance& instance, bool for_good) {
-    instance.condemned = instance.condemned || for_good;
+    instance.will_be_removed = instance.will_be_removed || for_good;
     if (instance.health == Health::Healthy) instance.health = Health::Draining;
   }
 
@@ -264,14 +264,14 @@ class Pool::State final : public RequestQueue {
   }
 
   bool rebuild(Guard& guard, Instance& instance) {
-    for (std::chrono::nanoseconds delay = options_.first_backoff; !instance.condemned;) {
+    for (std::chrono::nanoseconds delay = options_.first_backoff; !instance.will_be_removed;) {
       instance.health = Health::Recovering;
       ++instance.attempt;
       if (try_to_build(guard, instance)) return true;
       instance.health = Health::Faulted;
       const Clock::TimePoint retry = later(clock().now(), delay);
       const uint64_t alarm = wake_at(retry, health_changed_);
-      health_changed_.wait(guard.lock, [&] { return instance.condemned || clock().now() >= retry; });
+      health_changed_.wait(guard.lock, [&] { return instance.will_be_removed || clock().now() >= retry; });
       clock().cancel(alarm);
       delay = delay > options_.max_backoff / 2 ? options_.max_backoff : 2 * delay;
     }
@@ -293,14 +293,14 @@ class Pool::State final : public RequestQueue {
     });
     if (kind) {
       instance.last_failure = std::move(message);
-      instance.condemned = instance.condemned || kind == FailureKind::Fatal;
+      instance.will_be_removed = instance.will_be_removed || kind == FailureKind::Fatal;
       return false;
     }
     instance.object = std::move(object);
     instance.generation = context.generation;
     instance.attempt = 0;
     ++instance.recoveries;
-    instance.health = instance.condemned ? Health::Draining : Health::Healthy;
+    instance.health = instance.will_be_removed ? Health::Draining : Health::Healthy;
     on_queue_changed(guard);
     return true;
   }

@@ -5,14 +5,14 @@
 #include <nlohmann/json.hpp>
 
 #include "base/platform/process.h"
-#include "base/thread_pool.h"
+#include "base/threads/thread_pool.h"
 #include "serving/request_queue.h"
 
 namespace whimbrel {
 
 PoolOptions resolve(PoolOptions options) {
   expect_at_least(options.instances, 1, "instances");
-  // Each has a thread that looks after it.
+  // Each instance has a supervisor thread.
   if (options.instances > kMaxThreads)
     fail(ErrorCode::InvalidArgument, "instances is {}, but must be at most {}", options.instances, kMaxThreads);
   expect_at_least(options.threads_per_instance, 0, "threads_per_instance");
@@ -84,7 +84,8 @@ std::string to_json(const PoolDiagnostics& diagnostics) {
 }
 
 detail::Pool::Factory detail::session_factory(const std::filesystem::path& model, ConfigureSession configure) {
-  // It never runs, so it holds weights and no workspace. The first instance is built before any other.
+  // This session only holds the weights that the instances share, and is never run. The pool builds its first instance
+  // before any other, so this needs no lock.
   const auto weights = std::make_shared<std::optional<Session>>();
   return [model, configure = std::move(configure), weights](const InstanceContext& context, const std::stop_token&) {
     SessionOptions options{.intra_op_threads = context.threads};

@@ -49,7 +49,7 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   virtual ~RequestQueue() = default;
 
  protected:
-  // Holds the one lock. Users' code never runs under it: that is put off until it is released.
+  // Holds the mutex of a batcher or pool. User callbacks are queued while it is held, and run after it is released.
   class Guard {
    public:
     explicit Guard(const RequestQueue& queue) : lock(queue.mutex_), clock_(*queue.clock_) {}
@@ -76,7 +76,7 @@ class RequestQueue : public std::enable_shared_from_this<RequestQueue> {
   // `name` is for messages, as in "the pool".
   RequestQueue(std::string_view name, int64_t capacity, std::shared_ptr<Clock> clock);
 
-  // Takes a new request in. Unless it throws QueueFull, the request will be finished.
+  // Queues a request. Unless this throws QueueFull, the request is guaranteed to get an outcome.
   void admit(Guard& guard, const TicketPtr& ticket, const RequestOptions& options, WhenFull when_full);
   // Waits on the caller's thread while the request is at a stage before `stage`.
   void await(Guard& guard, const TicketPtr& ticket, Ticket::Stage stage, const RequestOptions& options);

@@ -15,18 +15,19 @@ using detail::Outcome;
 using Requests = std::vector<const TensorRequest*>;
 using Values = std::vector<Value>;
 
-// Where nothing is proven, so many batches are compared with their requests alone, and then one in so many.
+// When batching is forced without a proof, the first kFirstChecks batches, and a sample of later ones, are compared
+// with running their requests alone.
 constexpr int64_t kFirstChecks = 8;
 constexpr int64_t kBatchesPerCheck = 64;
 constexpr size_t kMostKnownShapes = 4096;
 
 // The sizes of a batch.
-struct Extent {
+struct BatchSize {
   int64_t rows = 0;
   int64_t shortest = INT64_MAX;
   int64_t longest = 0;
 
-  explicit Extent(const Requests& requests) {
+  explicit BatchSize(const Requests& requests) {
     for (const TensorRequest* request : requests) {
       rows += request->rows;
       shortest = std::min(shortest, request->length);
@@ -49,7 +50,7 @@ std::vector<int64_t> row_lengths(const Requests& requests, int64_t longest) {
   return lengths;
 }
 
-// A caller that cancels does not wait for its batch, and may then free what it has lent.
+// Copies a view that has no owner: a caller that cancels returns before its batch ends, and may then free the memory.
 Value owned(const Value& value) {
   if (value.kind() == ValueKind::Tensor) return value.tensor().owner() ? value : Value(value.tensor().clone());
   if (value.kind() == ValueKind::Map)
@@ -125,7 +126,7 @@ class detail::TensorBatching::State {
   }
 
   Values run_batch(const Requests& requests, const std::stop_token& stop) {
-    const Extent extent(requests);
+    const BatchSize extent(requests);
     Inputs inputs;
     for (const auto& [name, first] : requests[0]->inputs) {
       const RowQuestion::Input& padding = policy_.input(inputs.size());
@@ -151,7 +152,7 @@ class detail::TensorBatching::State {
       // One request may be at fault, and running them apart tells which.
       return run_apart(requests, stop);
     }
-    const RowVerdict* proof = Extent(requests).is_padded() ? policy_.padding() : requests[0]->stacking;
+    const RowVerdict* proof = BatchSize(requests).is_padded() ? policy_.padding() : requests[0]->stacking;
     return proof != nullptr ? split_by_proof(*proof, requests, outputs, stop)
                             : split_and_check(requests, outputs, stop);
   }
@@ -161,7 +162,7 @@ class detail::TensorBatching::State {
     if (outputs.size() != proof.outputs.size())
       fail(ErrorCode::InvalidArgument, "execute gave {} outputs, but the model has {}", outputs.size(),
            proof.outputs.size());
-    const Extent extent(requests);
+    const BatchSize extent(requests);
     std::vector<Outcome> outcomes;
     int64_t row = 0;
     for (const TensorRequest* request : requests) {
@@ -169,17 +170,17 @@ class detail::TensorBatching::State {
       for (size_t i = 0; i < outputs.size(); ++i)
         own.push_back(share_of(outputs[i], proof.outputs[i], extent, row, *request));
       // The proof takes the padding to be finite. If it has overflowed, a mask has turned it into NaN.
-      const auto is_spoilt = [](const Value& value) {
+      const auto is_corrupted = [](const Value& value) {
         return value.kind() == ValueKind::Tensor && holds_nan(value.tensor());
       };
-      const bool is_in_doubt = request->length < extent.longest && std::ranges::any_of(own, is_spoilt);
+      const bool is_in_doubt = request->length < extent.longest && std::ranges::any_of(own, is_corrupted);
       outcomes.push_back(is_in_doubt ? run_alone(*request, stop) : outcome_of(std::move(own)));
       row += request->rows;
     }
     return outcomes;
   }
 
-  static Value share_of(const Value& output, const RowVerdict::Output& layout, const Extent& extent, int64_t row,
+  static Value share_of(const Value& output, const RowVerdict::Output& layout, const BatchSize& extent, int64_t row,
                         const TensorRequest& request) {
     if (output.kind() != ValueKind::Tensor) return output;
     Shape shape = output.tensor().shape();
@@ -202,7 +203,7 @@ class detail::TensorBatching::State {
   // The caller has asked for what the graph does not prove. An output's shape is then known only from a request of the
   // same sizes that has run alone, so one of new sizes runs alone too.
   std::vector<Outcome> split_and_check(const Requests& requests, const Values& outputs, const std::stop_token& stop) {
-    const int64_t rows = Extent(requests).rows;
+    const int64_t rows = BatchSize(requests).rows;
     const bool is_due = count_unproven_batch();
     std::vector<Outcome> outcomes;
     int64_t row = 0;

@@ -128,7 +128,7 @@ std::string describe_session(const ModelDescription& model, const SessionOptions
                {"private_thread_pool", options.private_thread_pool},
                {"dedicated_run_threads", options.dedicated_run_threads},
                {"optimization_level", kLevels.at(static_cast<size_t>(options.optimization))},
-               {"precision", options.precision == Precision::BFloat16 ? "bf16" : "fp32"},
+               {"precision", to_string(options.precision)},
                {"skip_padding", options.skip_padding},
                {"disabled_passes", options.disabled_passes},
                {"memory", memory},
@@ -138,25 +138,6 @@ std::string describe_session(const ModelDescription& model, const SessionOptions
                {"closed", status.closed},
                {"placement", status.placement ? describe_placement(*status.placement, options.provider) : json()},
                {"io_trace", options.trace_io ? describe(model.trace) : json()}});
-}
-
-EventLog events_of_profile(const std::string& profile) {
-  constexpr std::string_view kSuffix = "_kernel_time";
-  EventLog log;
-  const json entries = json::parse(profile, nullptr, false);
-  if (!entries.is_array()) return log;
-  for (const json& entry : entries) {
-    std::string name = entry.value("name", "");
-    if (!name.ends_with(kSuffix)) continue;
-    name.resize(name.size() - kSuffix.size());
-    const json details = entry.value("args", json::object());
-    log.push_back({.name = name,
-                   .op_type = details.value("op_name", ""),
-                   .origins = {name},
-                   .duration_ns = entry.value("dur", int64_t{0}) * 1000,
-                   .provider = details.value("provider", "")});
-  }
-  return log;
 }
 
 std::string to_chrome_trace(const EventLog& log) {
@@ -170,6 +151,7 @@ std::string to_chrome_trace(const EventLog& log) {
                  {"input_bytes", event.input_bytes},
                  {"output_bytes", event.output_bytes},
                  {"flops", event.flops},
+                 {"tasks", event.tasks},
                  {"provider", event.provider}};
     if (event.owner_index >= 0) {
       details["owner_index"] = event.owner_index;

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "session/loaded_model.h"
+#include "session/loading/loaded_model.h"
 
 namespace whimbrel {
 
@@ -19,8 +19,5 @@ struct SessionStatus {
 
 // As JSON. The options have been resolved.
 std::string describe_session(const ModelDescription& model, const SessionOptions& options, const SessionStatus& status);
-
-// The nodes in ONNX Runtime's profile.
-EventLog events_of_profile(const std::string& profile);
 
 }  // namespace whimbrel

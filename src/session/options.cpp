@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "base/cpu_info.h"
 #include "base/path.h"
+#include "base/platform/cpu_info.h"
 #include "base/platform/process.h"
-#include "base/thread_pool.h"
-#include "passes/passes.h"
-#include "providers/providers.h"
+#include "base/threads/thread_pool.h"
+#include "passes/optimize.h"
+#include "providers/registry/registry.h"
 
 namespace whimbrel {
 namespace {
@@ -19,14 +19,14 @@ void expect_among(const std::string& name, const Strings& known, ErrorCode code,
   fail(code, "{} '{}' is not available; there is {}", what, name, list);
 }
 
-void settle_threads(int& threads, std::string_view name, int automatic) {
+void resolve_threads(int& threads, std::string_view name, int automatic) {
   // Programs for ONNX Runtime pass -1 for automatic.
   if (threads < -1 || threads > kMaxThreads)
     fail(ErrorCode::InvalidArgument, "{} is {}, but must be from 0 to {}", name, threads, kMaxThreads);
   if (threads <= 0) threads = std::min(automatic, kMaxThreads);
 }
 
-void settle_digest(std::string& digest, std::string_view name) {
+void normalize_digest(std::string& digest, std::string_view name) {
   if (digest.size() != 64 || digest.find_first_not_of("0123456789abcdefABCDEF") != std::string::npos) {
     fail(ErrorCode::InvalidArgument, "{} is '{}', but must be 64 hex digits", name, digest);
   }
@@ -35,12 +35,21 @@ void settle_digest(std::string& digest, std::string_view name) {
 
 }  // namespace
 
-std::vector<std::string> available_providers() { return find_providers(); }
+std::string_view to_string(Precision precision) { return precision == Precision::BFloat16 ? "bf16" : "fp32"; }
+
+Precision parse_precision(std::string_view name) {
+  for (const Precision precision : {Precision::Float32, Precision::BFloat16}) {
+    if (name == to_string(precision)) return precision;
+  }
+  fail(ErrorCode::InvalidArgument, "precision is '{}', but must be fp32 or bf16", name);
+}
+
+std::vector<std::string> available_providers() { return usable_providers(); }
 
 std::vector<std::string> pass_names() { return optional_pass_names(); }
 
 SessionOptions resolve(const SessionOptions& given) {
-  // Nothing else in it can be read until this holds.
+  // Checked first: with another header version, the other fields may lie at other offsets.
   if (given.header_version == nullptr || given.header_version != version()) {
     fail(ErrorCode::RuntimeUnavailable, "the caller was built for Whimbrel {}, but the library is version {}",
          given.header_version != nullptr ? given.header_version : "(none)", version());
@@ -52,14 +61,15 @@ SessionOptions resolve(const SessionOptions& given) {
   std::error_code ignored;
   if (!given.external_data_folder.empty())
     options.external_data_folder = std::filesystem::absolute(to_path(given.external_data_folder), ignored).string();
-  settle_provider(options);
+  resolve_provider(options);
   for (const std::string& name : options.disabled_passes)
     expect_among(name, pass_names(), ErrorCode::InvalidArgument, "pass");
-  settle_threads(options.intra_op_threads, "intra_op_threads",
-                 options.intra_op_threads <= 0 ? platform::usable_cores() : 1);
-  settle_threads(options.inter_op_threads, "inter_op_threads", 1);
-  if (!options.expected_sha256.empty()) settle_digest(options.expected_sha256, "expected_sha256");
-  for (auto& pin : options.expected_external_sha256) settle_digest(pin.second, "a digest of expected_external_sha256");
+  resolve_threads(options.intra_op_threads, "intra_op_threads",
+                  options.intra_op_threads <= 0 ? platform::usable_cores() : 1);
+  resolve_threads(options.inter_op_threads, "inter_op_threads", 1);
+  if (!options.expected_sha256.empty()) normalize_digest(options.expected_sha256, "expected_sha256");
+  for (auto& pin : options.expected_external_sha256)
+    normalize_digest(pin.second, "a digest of expected_external_sha256");
   const bool is_pinned = !options.expected_sha256.empty() || !options.expected_external_sha256.empty();
   if (is_pinned && options.load_mode != LoadMode::MetadataOnly) options.load_mode = LoadMode::Copy;
 

@@ -2,14 +2,15 @@
 
 #include <atomic>
 
+#include "base/memory/out_of_memory.h"
 #include "base/platform/leaf_lock.h"
 #include "base/platform/memory.h"
+#include "exec/stop_request.h"
 #include "session/diagnostics.h"
+#include "session/loading/session_outline.h"
 #include "session/options.h"
-#include "session/runner.h"
-#include "session/session_outline.h"
-#include "session/shortage.h"
-#include "session/stop_request.h"
+#include "session/running/runner.h"
+#include "whimbrel/binding.h"
 
 namespace whimbrel {
 namespace {
@@ -45,7 +46,8 @@ class Session::State {
   static std::shared_ptr<State> load(Source source, const SessionOptions& given) {
     const SessionOptions options = resolve(given);
     const LoadStop stop(given);
-    const std::shared_ptr<Device> device = open_device(options);  // Before the load, which may be long.
+    const std::shared_ptr<DeviceSession> device =
+        find_provider(options.provider).open_device(options);  // Before the load, which may be long.
     auto state = std::make_shared<State>(
         std::make_shared<LoadedModel>(std::move(source), options, stop.request.if_possible()), options);
     trim_heap_if(options.trim_after_load);
@@ -64,7 +66,7 @@ class Session::State {
   }
 
   std::vector<Value> run(const Inputs& inputs, const Strings& names, const RunOptions& options,
-                         const OutputBuffers* buffers) {
+                         std::span<const Tensor> buffers) {
     const std::shared_ptr<Runner> runner = open_runner();
     std::vector<Value> results = wants_placement_ ? run_capturing(*runner, inputs, names, options, buffers)
                                                   : runner->run(inputs, names, options, buffers);
@@ -96,7 +98,7 @@ class Session::State {
 
  private:
   std::vector<Value> run_capturing(Runner& runner, const Inputs& inputs, const Strings& names, RunOptions options,
-                                   const OutputBuffers* buffers) {
+                                   std::span<const Tensor> buffers) {
     EventLog own_log;
     if (options.events == nullptr) options.events = &own_log;
     const auto earlier = static_cast<ptrdiff_t>(options.events->size());
@@ -119,15 +121,15 @@ detail::SessionOutline::SessionOutline(const Session& session)
 Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::filesystem::path& path, const SessionOptions& options)
-    : Session(reporting_shortage([&] { return State::load(Source(path), options); })) {}
+    : Session(translating_bad_alloc([&] { return State::load(Source(path), options); })) {}
 
 Session Session::from_bytes(std::span<const std::byte> bytes, const SessionOptions& options,
                             std::shared_ptr<const void> owner) {
-  return Session(reporting_shortage([&] { return State::load(Source(bytes, std::move(owner)), options); }));
+  return Session(translating_bad_alloc([&] { return State::load(Source(bytes, std::move(owner)), options); }));
 }
 
 Session Session::share(const SessionOptions& options) const {
-  return reporting_shortage([&] {
+  return translating_bad_alloc([&] {
     const std::shared_ptr<LoadedModel> model = state_->open_runner()->model();
     SessionOptions settled = model->options_for_sharing(resolve(options));
     const LoadStop stop(options);
@@ -148,20 +150,33 @@ int Session::intra_op_threads() const { return state_->options().intra_op_thread
 
 std::vector<Value> Session::run(const Inputs& inputs, const std::vector<std::string>& names,
                                 const RunOptions& options) const {
-  return reporting_shortage([&] { return state_->run(inputs, names, options, nullptr); });
+  return translating_bad_alloc([&] { return state_->run(inputs, names, options, {}); });
 }
 
 void Session::run_into(const Inputs& inputs, const OutputBuffers& outputs, const RunOptions& options) const {
-  reporting_shortage([&] {
+  translating_bad_alloc([&] {
     if (outputs.empty()) fail(ErrorCode::InvalidArgument, "run_into needs at least one output buffer");
     Strings names;
-    for (const auto& output : outputs) names.push_back(output.first);
-    state_->run(inputs, names, options, &outputs);
+    std::vector<Tensor> buffers;
+    for (const auto& [name, buffer] : outputs) {
+      if (buffer.type() == ElementType::Undefined)
+        fail(ErrorCode::InvalidArgument, "the buffer for '{}' is no tensor", name);
+      names.push_back(name);
+      buffers.push_back(buffer);
+    }
+    state_->run(inputs, names, options, buffers);
+  });
+}
+
+void Session::run_bound(Binding& binding, const RunOptions& options) const {
+  translating_bad_alloc([&] {
+    if (binding.output_names_.empty()) fail(ErrorCode::InvalidArgument, "no output is bound");
+    binding.outputs_ = state_->run(binding.inputs_, binding.output_names_, options, binding.buffers_);
   });
 }
 
 std::map<std::string, Value> Session::run_keeping_all(const Inputs& inputs, const RunOptions& options) const {
-  return reporting_shortage([&] {
+  return translating_bad_alloc([&] {
     const Strings& names = state_->description().signature.inner_names();
     std::vector<Value> values = run(inputs, names, options);
     std::map<std::string, Value> results;
@@ -171,10 +186,10 @@ std::map<std::string, Value> Session::run_keeping_all(const Inputs& inputs, cons
 }
 
 ModelDigests Session::digests() const {
-  return reporting_shortage([&] {
+  return translating_bad_alloc([&] {
     const std::shared_ptr<LoadedModel> model = state_->open_runner()->model();
     ModelDigests digests;
-    model->source().naming_errors(
+    model->source().with_path_in_errors(
         [&] { digests = model->source().digests(state_->options(), state_->description().sha256); });
     return digests;
   });

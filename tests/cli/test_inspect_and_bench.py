@@ -47,6 +47,20 @@ def test_bench_profiles_and_traces(command_on):
     assert "GFLOP/s" in command.text("bench", "--runs", "1", "--profile")
 
 
+def test_bench_reports_each_nodes_tasks_and_the_serial_share(command_on):
+    weights = np.ones((512, 1024), np.float32)
+    text = "g (float[n, 512] x) => (float[n, 1024] y, float[n, 1024] s) { y = MatMul(x, w) s = Neg(y) }"
+    command = command_on(parse(text, w=weights))
+    arguments = ("bench", "--shape", "1x512", "--runs", "3", "--scaling", "--threads")
+    scaling = command.json(*arguments, "64")["scaling"]
+    product, negation = scaling["nodes"]
+    assert (product["loops"], product["tasks"], negation["tasks"]) == (1, 64, 0)
+    assert 0 < product["serial_ms"] < product["ms"]
+    assert 0 < scaling["serial_share"] < 1
+    assert command.json(*arguments, "1")["scaling"]["serial_share"] == 1
+    assert "serial share" in command.text(*arguments, "2")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

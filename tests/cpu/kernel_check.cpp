@@ -123,7 +123,7 @@ double EpilogueCase::apply(double sum, int64_t row, int64_t column) {
 void check_kernel(const std::vector<float>& initial, const std::vector<double>& expected, double tolerance,
                   const std::function<void(float*, Compute&)>& kernel, double magnitude) {
   // Long-lived, so that a kernel meets the leftovers of others in its scratch memory.
-  static Compute computes[] = {Compute(1), Compute(2), Compute(7)};
+  static Compute computes[] = {Compute(1), Compute(2), Compute(64)};
   double largest = magnitude;
   for (const double value : expected) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   for (const Variant variant : tested_variants()) {

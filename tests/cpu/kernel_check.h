@@ -5,9 +5,9 @@
 #include <functional>
 #include <vector>
 
-#include "base/compute.h"
-#include "cpu/activation.h"
-#include "cpu/epilogue.h"
+#include "base/threads/compute.h"
+#include "cpu/activation/activation.h"
+#include "cpu/activation/epilogue.h"
 #include "cpu/simd/variant.h"
 
 namespace whimbrel::cpu {

@@ -13,8 +13,8 @@ from conformance.cases import load_cases
 from conformance.test_onnx_backend import KNOWN_FAILURES
 from graphs import assert_close, declare
 from on_vulkan import last_run, on_vulkan, run_watched, validated  # noqa: F401
-from providers.test_vulkan_conformance import KERNELS, check
-from providers.test_vulkan_graphs import disagreements
+from providers.vulkan.test_vulkan_conformance import KERNELS, check
+from providers.vulkan.test_vulkan_graphs import disagreements
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ function(whimbrel_fuzz_target name)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_engine ${ARGN})
 endfunction()
 
-whimbrel_fuzz_target(array whimbrel fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+whimbrel_fuzz_target(array whimbrel whimbrel_support nlohmann_json::nlohmann_json PkgConfig::ZIP)
 foreach(source npy npz text)
   target_sources(fuzz_array PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/${source}.cpp)
 endforeach()

@@ -5,7 +5,7 @@ import pytest
 
 import whimbrel
 from graphs import Formula, assert_close, model, node, normal, run, single
-from passes.test_skipping_rows import WIDTH, build, padded
+from passes.rows.test_skipping_rows import WIDTH, build, padded
 
 both_ways = pytest.mark.parametrize("optimize", [True, False], ids=["optimized", "as written"])
 

@@ -40,7 +40,7 @@ def hf_hub_download(repository, file):
 # What the C++ fragments stand in, by page.
 SURROUNDINGS = {
     "adding-an-operator": (
-        '#include <numbers>\n#include "passes/pattern.h"\nusing namespace whimbrel;\n',
+        '#include <numbers>\n#include "passes/match/pattern.h"\nusing namespace whimbrel;\n',
         "Graph& graph",
     ),
     "gpu": (

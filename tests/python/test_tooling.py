@@ -31,19 +31,47 @@ def test_a_benchmark_row_fails_on_a_wrong_output_or_a_failure_of_ours():
     assert not Result("row", 1, 1e-4, failures={"whimbrel": "no"}).passed
 
 
+def violations_in(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return violations(root)
+
+
 @pytest.mark.parametrize(
     ("file", "header", "allowed"),
     [
-        ("src/ops/a.cpp", "cpu/b.h", True),
-        ("src/cpu/a.cpp", "ops/b.h", False),
-        ("src/cpu/a.cpp", "../ops/b.h", False),
-        ("src/model/a.cpp", "cpu/b.h", False),
-        ("src/cli/a.cpp", "cpu/b.h", False),
-        ("include/whimbrel/a.h", "cpu/b.h", False),
+        ("src/ops/a.cpp", "cpu/gemm/b.h", True),
+        ("src/cpu/conv/a.cpp", "cpu/gemm/b.h", True),
+        ("src/cpu/simd/a.cpp", "cpu/gemm/b.h", False),
+        ("src/cpu/unlisted/a.cpp", "cpu/gemm/b.h", False),
+        ("src/cpu/gemm/a.cpp", "ops/b.h", False),
+        ("src/cpu/gemm/a.cpp", "../../ops/b.h", False),
+        ("src/model/graph/a.cpp", "cpu/gemm/b.h", False),
+        ("src/cli/a.cpp", "cpu/gemm/b.h", False),
+        ("src/cli/a.cpp", "support/b.h", True),
+        ("include/whimbrel/a.h", "support/b.h", False),
     ],
 )
-def test_a_folder_includes_only_the_layers_before_it(tmp_path, file, header, allowed):
-    for name, text in [("src/cpu/b.h", ""), ("src/ops/b.h", ""), (file, f'#include "{header}"')]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert (not list(violations(tmp_path))) == allowed
+def test_a_folder_includes_only_those_before_it(tmp_path, file, header, allowed):
+    headers = {"src/cpu/gemm/b.h": "", "src/ops/b.h": "", "src/support/b.h": ""}
+    assert (not violations_in(tmp_path, headers | {file: f'#include "{header}"'})) == allowed
+
+
+@pytest.mark.parametrize(
+    ("files", "finding"),
+    [
+        ({"src/ops/a.h": '#include "ops/b.h"', "src/ops/b.h": "", "src/ops/b.cpp": '#include "ops/a.h"'}, "a circle"),
+        (
+            {
+                "python/whimbrel/a.py": "import whimbrel.b",
+                "python/whimbrel/b.py": "if TYPE_CHECKING: from whimbrel import a",
+            },
+            "a circle",
+        ),
+        ({"src/ops/math/a.h": "", "tests/ops/maths/test_a.py": ""}, "mirrors no folder"),
+    ],
+)
+def test_circles_and_stray_test_folders_are_found(tmp_path, files, finding):
+    (found,) = violations_in(tmp_path, files)
+    assert finding in found

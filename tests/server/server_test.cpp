@@ -27,7 +27,7 @@ void expect_robust(const std::string& text, const std::function<void(std::string
     const std::vector<char> exact(changed.begin(), changed.end());
     try {
       parse({exact.data(), exact.size()});
-    } catch (const Refusal&) {
+    } catch (const RequestError&) {
       ++refused;
     }
   }
@@ -52,7 +52,7 @@ TEST(Parsers, ADamagedConfigPbtxtIsReadOrRefused) {
       [&](std::string_view text) { apply_pbtxt(text, settings); });
   std::string deep;
   while (deep.size() < 100'000) deep += "a{";
-  EXPECT_THROW(apply_pbtxt(deep, settings), Refusal);
+  EXPECT_THROW(apply_pbtxt(deep, settings), RequestError);
 }
 
 class Swapping : public testing::TestWithParam<int> {

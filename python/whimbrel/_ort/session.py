@@ -1,4 +1,4 @@
-"""The methods of `InferenceSession` that only ONNX Runtime's callers need. They rest on its public ones."""
+"""The methods of `InferenceSession` that only ONNX Runtime's callers need."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from whimbrel import _native
 from whimbrel._descriptions import NodeArg
 from whimbrel._errors import InvalidArgument
 from whimbrel._io import save_model
@@ -75,9 +76,9 @@ def _background_threads(process: int) -> "Executor":
 
 class OrtMethods:
     run: Callable[..., list[Any]]
-    run_into: Callable[..., None]
-    get_inputs: Callable[..., list[NodeArg]]
-    get_overridable_initializers: Callable[..., list[NodeArg]]
+    _session: _native.Session
+    _convert_one: Callable[[str, Any], Any]
+    _run_bound: NativeRun
     _model_path: str | None = None
     _model_bytes: bytes | None = None
     _profile: Profile | None = None
@@ -86,7 +87,7 @@ class OrtMethods:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        iobinding._run(self, run_options)
+        self._run_bound(iobinding._ready_to_run(), run_options)
 
     def run_with_ort_values(
         self,

@@ -36,7 +36,7 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return bytes_; }
   const FileStamp& stamp() const { return stamp_; }
 
-  // What the open file has become. A file that has been renamed over is another one, and does not count.
+  // The current stamp of the open file. It does not change when another file is renamed onto the same path.
   FileStamp current_stamp() const;
   // Whether it has been written within that time, and is still open for writing. False where the system does not tell.
   bool has_recent_writer(std::chrono::milliseconds within) const;
@@ -46,7 +46,7 @@ class MappedFile {
   // Puts zeros of the process's own in the mapping's place, which take no memory until they are written. Unlike a
   // mapping they survive a truncation. bytes() may move.
   std::span<std::byte> blank();
-  // Only bytes() is of use afterwards.
+  // Closes the descriptor and keeps the mapping. Afterwards only bytes() may be called.
   void close() noexcept { [[maybe_unused]] const Descriptor closed{std::exchange(file_.number, -1)}; }
   bool is_open() const { return file_.number >= 0; }
 

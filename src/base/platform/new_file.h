@@ -10,7 +10,7 @@ namespace whimbrel::platform {
 // A file that nobody sees until it is whole. Failures are InvalidArgument, and name the target.
 class NewFile {
  public:
-  // It will stand in the folder of `target`, with the permissions of the file that is there now.
+  // Creates the file in the folder of `target`, with the permissions of the existing target, if any.
   explicit NewFile(std::string target);
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
@@ -34,7 +34,7 @@ class NewFile {
 
   std::string target_;
   std::string folder_;
-  // Where the file system cannot make a file without a name.
+  // The file's temporary name. Empty if the file system supports unnamed files (O_TMPFILE).
   std::string temporary_;
   int descriptor_ = -1;
 };

@@ -6,8 +6,20 @@
 
 namespace whimbrel::platform {
 
-// The physical cores in the affinity mask, or fewer under a control group's CPU quota. At least 1.
+// The physical cores that the process's first thread or this one may run on, or fewer under a control group's CPU
+// quota. At least 1.
 int usable_cores();
+
+#if defined(__linux__)
+// Lets this thread run on those cores, although the thread that started it may be pinned to one.
+void run_on_process_cpus();
+// From now on, waking this thread does not take the CPU from a running one.
+void avoid_preempting();
+#else
+// Elsewhere a new thread inherits no pinning, and there is no such policy.
+inline void run_on_process_cpus() {}
+inline void avoid_preempting() {}
+#endif
 
 std::optional<size_t> data_cache_bytes(int level);
 

@@ -1,9 +1,12 @@
 #include "cpu/attention/attention.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <limits>
 #include <utility>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "cpu/attention/scores.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
@@ -12,12 +15,18 @@ namespace whimbrel::cpu {
 namespace {
 
 // A block's scores stay in L2. Longer rows take several steps of a running softmax.
-constexpr int64_t kBlockRows = 8 * kTileRows;
+constexpr int64_t kBlockRows = 48;
 constexpr int64_t kKeysPerStep = 512;
 constexpr int64_t kLineFloats = 16;
 
-// A thread packs a head's keys and values when it first meets them, and keeps them for its following blocks.
+// When decoding, a head's keys are split into at most kMostKeySpans spans, each a multiple of kKeySpanStep keys. The
+// split depends on the number of keys alone, so results do not depend on the number of threads.
+constexpr int64_t kKeySpanStep = 128;
+constexpr int64_t kMostKeySpans = 64;
+
+// One thread's memory.
 struct alignas(kAlignment) Workspace {
+  // The packed keys and values of the head `packed_head`: the thread's own copy, or the one that all threads share.
   float* keys;
   float* values;
   float* queries;
@@ -27,6 +36,13 @@ struct alignas(kAlignment) Workspace {
   int64_t packed_head;
   bool measured;
   float key_magnitude;  // Once measured; not finite if any key or value is not.
+};
+
+// The running softmax of a few queries over one span of keys. The weighted values lie elsewhere.
+struct alignas(kAlignment) SpanResult {
+  float largest[kUnpackedRowLimit];
+  float sums[kUnpackedRowLimit];
+  bool started;
 };
 
 bool has_unit_stride(const HeadView<const float>& view) { return view.row_stride == 1 || view.column_stride == 1; }
@@ -39,8 +55,8 @@ class AttentionRun {
         step_keys_(weights != nullptr ? p_.keys : kKeysPerStep),
         kernels_(score_kernels()),
         packs_(p_.queries > kUnpackedRowLimit || !has_unit_stride(p_.k) || !has_unit_stride(p_.v)),
-        block_rows_(
-            std::min(p_.queries, round_up(divide_up(p_.queries, divide_up(p_.queries, kBlockRows)), kTileRows))),
+        block_rows_(std::min(p_.queries,
+                             round_up(divide_up(p_.queries, divide_up(p_.queries, kBlockRows)), float_tile().rows))),
         blocks_(divide_up(p_.queries, block_rows_)),
         query_stride_(round_up(p_.key_depth, vector_lanes())),
         value_stride_(round_up(p_.value_depth, vector_lanes())),
@@ -48,8 +64,12 @@ class AttentionRun {
         score_stride_(round_up(std::min(p_.keys, step_keys_), 4 * kLineFloats) + kLineFloats) {}
 
   void run(Compute& compute) const {
-    const int64_t sizes[] = {packs_ ? packed_floats(p_.key_depth, p_.keys) : 0,
-                             packs_ ? p_.keys * value_stride_ : 0,
+    // With many heads for each thread, a thread packs a head when it comes to it, and uses it while it is in cache.
+    // With few, several threads work on each, so all heads are packed once beforehand.
+    const bool shares_packing = packs_ && compute.threads() > 1 && p_.batches * p_.kv_heads < 2 * compute.threads();
+    const Scratch<float> shared = shares_packing ? pack_all_heads(compute) : Scratch<float>();
+    const int64_t sizes[] = {packs_ && !shares_packing ? packed_key_floats() : 0,
+                             packs_ && !shares_packing ? packed_value_floats() : 0,
                              block_rows_ * query_stride_,
                              block_rows_ * score_stride_,
                              packs_ ? p_.keys + kLineFloats : 0,
@@ -63,18 +83,27 @@ class AttentionRun {
     for (Workspace& workspace : workspaces.span()) {
       workspace = {take(0), take(1), take(2), take(3), take(4), take(5), -1, false, 0};
     }
+    if (!packs_ && weights_ == nullptr && p_.keys > kKeySpanStep) return run_in_spans(workspaces.span(), compute);
 
     const Scratch<KeyRange> kept = find_kept_keys(compute);
-    const int64_t work = std::max(block_rows_, kTileRows) * (p_.keys + 16) * (p_.key_depth + p_.value_depth + 16);
-    compute.parallel_ranges(p_.batches * p_.heads * blocks_, divide_up(kLeastTaskWork, work),
+    compute.parallel_ranges(p_.batches * p_.heads * blocks_, grain(p_.keys),
                             [&](int64_t begin, int64_t end, int worker) {
                               const FlushDenormals flush;
                               for (int64_t task = begin; task < end; ++task)
-                                run_block(task, kept.data(), workspaces[worker]);
+                                run_block(task, kept.data(), shared.data(), workspaces[worker]);
                             });
   }
 
  private:
+  int64_t packed_key_floats() const { return round_up(packed_floats(p_.key_depth, p_.keys), kLineFloats); }
+  int64_t packed_value_floats() const { return round_up(p_.keys * value_stride_, kLineFloats); }
+
+  // The tasks of so many keys that are worth a thread.
+  int64_t grain(int64_t keys) const {
+    return divide_up(kLeastTaskWork,
+                     std::max(block_rows_, float_tile().rows) * (keys + 16) * (p_.key_depth + p_.value_depth + 16));
+  }
+
   // A long mask that all heads share is searched once, not once a head. Null for any other.
   Scratch<KeyRange> find_kept_keys(Compute& compute) const {
     const HeadView<const uint8_t>& keep = p_.keep;
@@ -88,32 +117,19 @@ class AttentionRun {
     return kept;
   }
 
-  void run_block(int64_t task, const KeyRange* kept, Workspace& workspace) const {
-    KeyRange visible[kBlockRows];
-    const int64_t first_query = task % blocks_ * block_rows_;
-    const int64_t batch = task / blocks_ / p_.heads;
-    const QueryBlock block{&p_,
-                           batch,
-                           task / blocks_ % p_.heads,
-                           first_query,
-                           std::min(block_rows_, p_.queries - first_query),
-                           visible,
-                           kept != nullptr ? kept + batch * p_.queries + first_query : nullptr};
-    for (int64_t row = 0; row < block.rows; ++row) visible[row] = p_.visible_keys(block.batch, first_query + row);
+  // Fills in `visible`, and copies the scaled queries to the workspace.
+  QueryBlock begin_block(int64_t batch, int64_t head, int64_t first_query, KeyRange* visible,
+                         const Workspace& workspace) const {
+    const int64_t rows = std::min(block_rows_, p_.queries - first_query);
+    for (int64_t row = 0; row < rows; ++row) visible[row] = p_.visible_keys(batch, first_query + row);
+    if (query_stride_ != p_.key_depth) std::fill_n(workspace.queries, rows * query_stride_, 0.0F);
+    copy_scaled({p_.q.at(batch, head, first_query), p_.q.row_stride, p_.q.column_stride}, rows, p_.key_depth, p_.scale,
+                workspace.queries, query_stride_);
+    return {&p_, batch, head, first_query, rows, visible, nullptr};
+  }
 
-    if (query_stride_ != p_.key_depth) std::fill_n(workspace.queries, block.rows * query_stride_, 0.0F);
-    copy_scaled({p_.q.at(block.batch, block.head, first_query), p_.q.row_stride, p_.q.column_stride}, block.rows,
-                p_.key_depth, p_.scale, workspace.queries, query_stride_);
-    KeyRange keys{visible[0].begin, visible[block.rows - 1].end};
-    if (packs_) {
-      pack_head(block, workspace);
-      if (weights_ == nullptr && masks_may_trim(block)) keys = trim_keys(block, keys, workspace);
-      keys.begin -= keys.begin % panel_width();
-    }
-
-    float largest[kBlockRows];
-    float sums[kBlockRows] = {};
-    RunningSoftmax running{largest, sums, workspace.weighted, value_stride_, false};
+  // Adds those keys to the running softmax, whose values are the workspace's `weighted`.
+  void attend_to(const QueryBlock& block, KeyRange keys, RunningSoftmax& running, const Workspace& workspace) const {
     for (int64_t key = keys.begin; key < keys.end; key += step_keys_) {
       const KeyRange step{key, std::min(key + step_keys_, keys.end)};
       multiply_keys(block, step, workspace);
@@ -121,6 +137,25 @@ class AttentionRun {
       multiply_values(block, step, running.started, workspace);
       running.started = true;
     }
+  }
+
+  void run_block(int64_t task, const KeyRange* kept, float* shared_packing, Workspace& workspace) const {
+    KeyRange visible[kBlockRows];
+    const int64_t first_query = task % blocks_ * block_rows_;
+    QueryBlock block =
+        begin_block(task / blocks_ / p_.heads, task / blocks_ % p_.heads, first_query, visible, workspace);
+    if (kept != nullptr) block.kept = kept + block.batch * p_.queries + first_query;
+    KeyRange keys{visible[0].begin, visible[block.rows - 1].end};
+    if (packs_) {
+      use_head(block, shared_packing, workspace);
+      if (weights_ == nullptr && masks_may_trim(block)) keys = trim_keys(block, keys, workspace);
+      keys.begin -= keys.begin % panel_width();
+    }
+
+    float largest[kBlockRows];
+    float sums[kBlockRows] = {};
+    RunningSoftmax running{largest, sums, workspace.weighted, value_stride_, false};
+    attend_to(block, keys, running, workspace);
     kernels_.write_rows(block, running);
     for (int64_t row = 0; row < block.rows && weights_ != nullptr; ++row) {
       copy_scaled({workspace.scores + row * score_stride_}, 1, p_.keys, 1 / sums[row],
@@ -128,25 +163,124 @@ class AttentionRun {
     }
   }
 
-  void pack_head(const QueryBlock& block, Workspace& workspace) const {
-    const int64_t head = p_.kv_head(block.head);
-    if (std::exchange(workspace.packed_head, block.batch * p_.kv_heads + head) == block.batch * p_.kv_heads + head)
-      return;
-    workspace.measured = false;
-    const int64_t length = p_.key_length(block.batch);
-    pack_panels({.source = {p_.k.at(block.batch, head), p_.k.column_stride, p_.k.row_stride},
-                 .depth = p_.key_depth,
-                 .columns = length,
-                 .panels = workspace.keys,
-                 .panel_depth = p_.key_depth});
-    pack_panels({.source = {p_.v.at(block.batch, head), p_.v.row_stride, p_.v.column_stride},
-                 .depth = length,
-                 .columns = p_.value_depth,
-                 .panels = workspace.values,
-                 .panel_depth = length});
+  // Decoding has one block of queries for each head, which is too few tasks for a large machine. So a task is one span
+  // of a head's keys, and the thread that finishes a head's last span joins them. Heads that share their keys and
+  // values take a span one after the other, while it is in cache.
+  void run_in_spans(std::span<const Workspace> workspaces, Compute& compute) const {
+    const int64_t span_keys = round_up(divide_up(p_.keys, kMostKeySpans), kKeySpanStep);
+    const int64_t spans = divide_up(p_.keys, span_keys);
+    const int64_t group = p_.heads / p_.kv_heads;
+    const int64_t all_heads = p_.batches * p_.heads;
+    const int64_t span_floats = round_up(p_.queries * value_stride_, kLineFloats);
+    const auto results = compute.scratch<SpanResult>(all_heads * spans);
+    const auto values = compute.scratch<float>(all_heads * spans * span_floats);
+    const auto spans_done = compute.scratch<int64_t>(all_heads);
+    std::ranges::fill(spans_done.span(), 0);
+
+    compute.parallel_ranges(all_heads * spans, grain(span_keys), [&](int64_t task, int64_t end, int worker) {
+      const FlushDenormals flush;
+      for (Workspace workspace = workspaces[worker]; task < end; ++task) {
+        const int64_t span = task / group % spans;
+        const int64_t head = task / group / spans * group + task % group;  // Counted over all batches.
+        KeyRange visible[kUnpackedRowLimit];
+        const QueryBlock block = begin_block(head / p_.heads, head % p_.heads, 0, visible, workspace);
+        SpanResult& result = results[head * spans + span];
+        workspace.weighted = &values[(head * spans + span) * span_floats];
+        RunningSoftmax running{result.largest, result.sums, workspace.weighted, value_stride_, false};
+        attend_to(block,
+                  {std::max(visible[0].begin, span * span_keys),
+                   std::min(visible[block.rows - 1].end, (span + 1) * span_keys)},
+                  running, workspace);
+        result.started = running.started;
+        if (std::atomic_ref(spans_done[head]).fetch_add(1, std::memory_order_acq_rel) + 1 < spans) continue;
+        join_spans(block, results.span().subspan(head * spans, spans), &values[head * spans * span_floats], span_floats,
+                   workspaces[worker]);
+      }
+    });
   }
 
-  // A glance at the outermost keys of the block's outermost rows spares unpadded input the full search.
+  // Brings the spans' sums and values to the scale of the largest score of all, and adds them up in order.
+  void join_spans(const QueryBlock& block, std::span<const SpanResult> spans, const float* values, int64_t span_floats,
+                  const Workspace& workspace) const {
+    constexpr float kNoScore = -std::numeric_limits<float>::infinity();
+    const auto has_keys = [](const SpanResult& span) { return span.started; };
+    const int64_t first = std::ranges::find_if(spans, has_keys) - spans.begin();
+    const int64_t count = std::ranges::count_if(spans, has_keys);  // They are consecutive.
+    float largest[kUnpackedRowLimit] = {};
+    float sums[kUnpackedRowLimit] = {};
+    for (int64_t row = 0; row < block.rows && count > 0; ++row) {
+      largest[row] = kNoScore;
+      for (const SpanResult& span : spans.subspan(first, count))
+        largest[row] = std::max(largest[row], span.largest[row]);
+      float factors[kMostKeySpans];
+      for (int64_t i = 0; i < count; ++i) {
+        factors[i] = std::exp(spans[first + i].largest[row] - (largest[row] == kNoScore ? 0 : largest[row]));
+        sums[row] += factors[i] * spans[first + i].sums[row];
+      }
+      multiply_unpacked({.a = factors,
+                         .b = values + first * span_floats + row * value_stride_,
+                         .b_row_stride = span_floats,
+                         .b_column_stride = 1,
+                         .rows = 1,
+                         .columns = p_.value_depth,
+                         .depth = count,
+                         .out = workspace.weighted + row * value_stride_});
+    }
+    kernels_.write_rows(block, {largest, sums, workspace.weighted, value_stride_, count > 0});
+  }
+
+  // Packs those keys of a head, and their values. The range starts at a whole panel.
+  void pack_keys(int64_t batch, int64_t kv_head, KeyRange keys, float* packed_keys, float* packed_values) const {
+    pack_panels({.source = {p_.k.at(batch, kv_head, keys.begin), p_.k.column_stride, p_.k.row_stride},
+                 .depth = p_.key_depth,
+                 .columns = keys.end - keys.begin,
+                 .panels = packed_keys + keys.begin * p_.key_depth,
+                 .panel_depth = p_.key_depth});
+    pack_panels({.source = {p_.v.at(batch, kv_head, keys.begin), p_.v.row_stride, p_.v.column_stride},
+                 .depth = keys.end - keys.begin,
+                 .columns = p_.value_depth,
+                 .panels = packed_values,
+                 .panel_depth = p_.key_length(batch),
+                 .first_row = keys.begin});
+  }
+
+  // For each batch and head in turn: its keys, and then its values.
+  Scratch<float> pack_all_heads(Compute& compute) const {
+    constexpr int64_t kPieceKeys = 128;
+    constexpr int64_t kLeastTaskFloats = 8192;
+    const int64_t head_floats = packed_key_floats() + packed_value_floats();
+    const int64_t pieces = divide_up(p_.keys, kPieceKeys);
+    const int64_t piece_floats = std::min(p_.keys, kPieceKeys) * (p_.key_depth + p_.value_depth);
+    auto packed = compute.scratch<float>(p_.batches * p_.kv_heads * head_floats);
+    const auto pack = [&](int64_t task, int64_t end, int /*worker*/) {
+      const FlushDenormals flush;
+      for (; task < end; ++task) {
+        const int64_t head = task / pieces;
+        const int64_t first = task % pieces * kPieceKeys;
+        const KeyRange keys{first, std::min(first + kPieceKeys, p_.key_length(head / p_.kv_heads))};
+        float* own = &packed[head * head_floats];
+        if (keys.begin < keys.end)
+          pack_keys(head / p_.kv_heads, head % p_.kv_heads, keys, own, own + packed_key_floats());
+      }
+    };
+    compute.parallel_ranges(p_.batches * p_.kv_heads * pieces, kLeastTaskFloats / (piece_floats + 1) + 1, pack);
+    return packed;
+  }
+
+  // Points the workspace at the block's packed keys and values, and packs them unless they are shared.
+  void use_head(const QueryBlock& block, float* shared_packing, Workspace& workspace) const {
+    const int64_t head = block.batch * p_.kv_heads + p_.kv_head(block.head);
+    if (std::exchange(workspace.packed_head, head) == head) return;
+    workspace.measured = false;
+    if (shared_packing == nullptr) {
+      return pack_keys(block.batch, p_.kv_head(block.head), {0, p_.key_length(block.batch)}, workspace.keys,
+                       workspace.values);
+    }
+    workspace.keys = shared_packing + head * (packed_key_floats() + packed_value_floats());
+    workspace.values = workspace.keys + packed_key_floats();
+  }
+
+  // A cheap test of two corners of the mask. If neither is masked, as with unpadded input, the full search is skipped.
   bool masks_may_trim(const QueryBlock& block) const {
     if (p_.mask.data == nullptr && p_.keep.data == nullptr) return false;
     const auto is_masked = [&](int64_t row, int64_t key) {
@@ -182,8 +316,8 @@ class AttentionRun {
     KeyRange kept{keys.end, keys.begin};
     for (int64_t row = 0; row < block.rows && kept != keys; ++row) {
       if (row > 0 && rows_alike && block.visible[row] == block.visible[row - 1]) continue;
-      const KeyRange weighty = kernels_.weighty_keys(block, row, bound, workspace.mask_row);
-      if (weighty.begin < weighty.end) kept = {std::min(kept.begin, weighty.begin), std::max(kept.end, weighty.end)};
+      const KeyRange nonzero = kernels_.keys_with_weight(block, row, bound, workspace.mask_row);
+      if (nonzero.begin < nonzero.end) kept = {std::min(kept.begin, nonzero.begin), std::max(kept.end, nonzero.end)};
     }
     return kept;
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 
 namespace whimbrel::cpu {
 

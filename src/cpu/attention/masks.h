@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 #include "whimbrel/tensor.h"
 
 namespace whimbrel::cpu {

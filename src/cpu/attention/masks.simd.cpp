@@ -1,7 +1,7 @@
 #include "cpu/attention/masks.h"
 
+#include "cpu/move/walk.h"
 #include "cpu/simd/target.h"
-#include "cpu/vector/walk.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {

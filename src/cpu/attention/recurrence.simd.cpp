@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "cpu/simd/simd.h"
 
 WHIMBREL_SIMD_BEGIN

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/move/walk.h"
 #include "cpu/simd/simd.h"
-#include "cpu/vector/walk.h"
 
 WHIMBREL_SIMD_BEGIN
 

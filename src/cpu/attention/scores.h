@@ -40,7 +40,7 @@ struct ScoreKernels {
 
   // Narrows a row's visible keys to those that its masks leave any weight, given that no dot product exceeds `bound` in
   // magnitude. `scratch` holds the keys and one more vector.
-  KeyRange (*weighty_keys)(const QueryBlock& block, int64_t row, float bound, float* scratch);
+  KeyRange (*keys_with_weight)(const QueryBlock& block, int64_t row, float bound, float* scratch);
 
   // The largest magnitude among a whole number of vectors: NaN if any is.
   float (*largest_magnitude)(const float* values, int64_t count);

@@ -189,11 +189,11 @@ KeyRange kept_keys(const Attention& p, int64_t batch, int64_t head, int64_t quer
           visible.begin + after_last_with(keep, count, !p.invert_keep)};
 }
 
-KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* scratch) {
+KeyRange keys_with_weight(const QueryBlock& block, int64_t row, float bound, float* scratch) {
   const KeyRange visible = block.visible[row];
   const int64_t count = visible.end - visible.begin;
   if (count <= 0) return visible;
-  // Beside a kept key, those that get a fill this low have no weight, so the flags alone tell.
+  // If the row keeps any key, keys filled with so low a score get zero weight, so the boolean mask alone decides.
   const Attention& p = *block.problem;
   if (p.mask.data == nullptr && p.keep.column_stride == 1 && p.fill < -(2.5F * bound + 128)) {
     const KeyRange kept =
@@ -215,7 +215,7 @@ KeyRange weighty_keys(const QueryBlock& block, int64_t row, float bound, float* 
   return {visible.begin + begin, visible.begin + end};
 }
 
-// Weights of zero still let through a value that is not finite.
+// Writes 0 * values, so that a NaN or an infinity among the values still reaches the output.
 void weigh_by_zero(const QueryBlock& block, int64_t row, float* sums) {
   const Attention& p = *block.problem;
   std::fill_n(sums, p.value_depth, 0.0F);
@@ -262,7 +262,7 @@ float largest_magnitude(const float* values, int64_t count) {
 }  // namespace
 
 const ScoreKernels& score_kernels() {
-  static constexpr ScoreKernels kKernels{weigh, write_rows, kept_keys, weighty_keys, largest_magnitude};
+  static constexpr ScoreKernels kKernels{weigh, write_rows, kept_keys, keys_with_weight, largest_magnitude};
   return kKernels;
 }
 

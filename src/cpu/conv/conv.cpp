@@ -4,9 +4,10 @@
 
 namespace whimbrel::cpu {
 
-PackedConv::PackedConv(const ConvSpec& spec, const void* weights, const float* scales) : spec_(spec) {
+PackedConv::PackedConv(const ConvSpec& spec, const void* weights, const float* scales, const Compute& compute)
+    : spec_(spec) {
   for (const auto make : {make_depthwise, make_winograd, make_direct}) {
-    if (method_ == nullptr) method_ = make(spec, {weights, scales});
+    if (method_ == nullptr) method_ = make(spec, {weights, scales, compute});
   }
 }
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "base/compute.h"
-#include "cpu/epilogue.h"
+#include "base/threads/compute.h"
+#include "cpu/activation/epilogue.h"
 
 namespace whimbrel::cpu {
 
@@ -46,7 +46,8 @@ class PackedConv {
  public:
   // `weights` need not be aligned, and are laid out as in ONNX: [out_channels, in_channels / groups, kernel...], or
   // [in_channels, out_channels / groups, kernel...] when transposed. `scales` multiply each output channel.
-  PackedConv(const ConvSpec& spec, const void* weights, const float* scales = nullptr);
+  PackedConv(const ConvSpec& spec, const void* weights, const float* scales = nullptr,
+             const Compute& compute = Compute::single());
 
   // The residual has the output's shape. `out` must not overlap `in`. Results are the same bit for bit at every thread
   // count.

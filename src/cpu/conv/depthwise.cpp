@@ -1,7 +1,7 @@
 // Convolutions with one input channel a group: the vectors run over the channels.
 #include <algorithm>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "cpu/conv/depthwise_strip.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/phase.h"

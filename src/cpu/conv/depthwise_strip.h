@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cpu/epilogue.h"
+#include "cpu/activation/epilogue.h"
 
 namespace whimbrel::cpu {
 

@@ -1,6 +1,6 @@
 #include "cpu/conv/depthwise_strip.h"
 
-#include "cpu/simd/activate.h"
+#include "cpu/activation/activate.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/cpu_info.h"
-#include "base/denormals.h"
+#include "base/platform/cpu_info.h"
+#include "base/threads/denormals.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/phase.h"
 #include "cpu/gemm/block.h"
@@ -80,14 +80,26 @@ class Direct final : public ConvMethod {
                     .taps = taps,
                     .panels = weights_.data<float>() + group * group_floats_,
                     .panel_depth = depth_};
-    if (!spec_.transposed) return pack_panels(packing);
+    if (!spec_.transposed) {
+      return pack_in_parallel(depth_, group_out_, panel_width(), filters.compute, [&](int64_t column, int64_t count) {
+        Packing part = packing;
+        part.source.data = filters.address(first + column * depth_);
+        part.columns = count;
+        if (part.column_scales != nullptr) part.column_scales += column;
+        part.panels += column * depth_;
+        pack_panels(part);
+      });
+    }
     packing.depth = group_in_;
     packing.taps = 1;
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      packing.source = {filters.address(first + tap), group_out_ * taps, taps};
-      packing.first_row = tap_places_[tap] * group_in_;
-      pack_panels(packing);
-    }
+    const int64_t grain = divide_up(kLeastTaskWork, group_in_ * group_out_ + 1);
+    filters.compute.parallel_ranges(taps, grain, [&](int64_t tap, int64_t end, int /*worker*/) {
+      for (Packing part = packing; tap < end; ++tap) {
+        part.source = {filters.address(first + tap), group_out_ * taps, taps};
+        part.first_row = tap_places_[tap] * group_in_;
+        pack_panels(part);
+      }
+    });
   }
 
   void copy_columns(const Filters& filters, int64_t group) {
@@ -146,7 +158,7 @@ class Direct final : public ConvMethod {
     const int64_t first_tap = (phase.axis(0).first_tap * spec_.kernel[1] + phase.axis(1).first_tap) * spec_.kernel[2] +
                               phase.axis(2).first_tap;
     const int64_t group_panels = divide_up(group_out_, panel_width());
-    const Blocking blocking(rows, group_panels * spec_.groups, runs * run_depth_,
+    const Blocking blocking(float_tile(), rows, group_panels * spec_.groups, runs * run_depth_,
                             spec_.in_channels * std::min(runs, volume(spec_.strides) + 1), compute.threads());
 
     // Multiples of 8 rows keep the threads' tables in separate cache lines.

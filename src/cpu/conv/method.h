@@ -29,6 +29,8 @@ class ConvMethod {
 struct Filters {
   const void* data;
   const float* scales;
+  // The threads that pack them.
+  const Compute& compute;
 
   const void* address(int64_t index) const { return static_cast<const char*>(data) + index * 4; }
   float scaled(int64_t index, int64_t out_channel) const {

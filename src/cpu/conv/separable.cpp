@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/cpu_info.h"
+#include "base/platform/cpu_info.h"
 #include "cpu/conv/method.h"
 #include "cpu/gemm/block.h"
 

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <vector>
 
-#include "base/cpu_info.h"
-#include "base/denormals.h"
+#include "base/platform/cpu_info.h"
+#include "base/threads/denormals.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/winograd_weights.h"
 #include "cpu/gemm/block.h"
@@ -49,8 +49,8 @@ struct TileAxis {
 struct PointMatrices {
   float* data;
   int64_t stride;
-  // Of inputs: for each tile, whether the transform suits it.
-  bool* is_sound = nullptr;
+  // For transformed inputs: false for a tile with a huge value, an infinity or a NaN, which is computed directly.
+  bool* is_transformable = nullptr;
 };
 
 // An odd number of cache lines apart, the matrices fall into different cache sets.
@@ -63,8 +63,8 @@ class WinogradRun {
         plan_(plan),
         weights_(weights),
         call_(call),
-        down_(tile_axis(is_upright(spec) ? 2 : 1, plan.form.axes == 2, 0)),
-        along_(tile_axis(is_upright(spec) ? 1 : 2, true, plan.segments - 1)),
+        down_(tile_axis(is_column_filter(spec) ? 2 : 1, plan.form.axes == 2, 0)),
+        along_(tile_axis(is_column_filter(spec) ? 1 : 2, true, plan.segments - 1)),
         tiles_(call.shape.batch * call.shape.output[0] * down_.tiles * along_.tiles),
         overlap_((plan.segments - 1) * along_.dilation),
         row_floats_(round_up(spec.in_channels, vector_lanes())),
@@ -77,8 +77,8 @@ class WinogradRun {
     zeros_ = zeros.data();
     // A block's inputs and products should share L2, but each block reads all the weights, so it must not be tiny.
     const int64_t tile_bytes = plan_.positions() * (row_floats_ + chunk_floats_) * 4;
-    const int64_t fitting = static_cast<int64_t>(cache_sizes().l2) / 2 / tile_bytes / kTileRows;
-    const int64_t block = std::clamp<int64_t>(fitting, row_floats_ >= 128 ? 8 : 4, 16) * kTileRows;
+    const int64_t fitting = static_cast<int64_t>(cache_sizes().l2) / 2 / tile_bytes / float_tile().rows;
+    const int64_t block = std::clamp<int64_t>(fitting, row_floats_ >= 128 ? 8 : 4, 16) * float_tile().rows;
     if (tiles_ > block * std::max(compute.threads() * 3 / 2, 2)) {
       run_blocks(block, compute);
     } else {
@@ -104,10 +104,12 @@ class WinogradRun {
 
   // The first tile of a block; blocks are whole register tiles, and as equal as that allows.
   int64_t block_start(int64_t index, int64_t blocks) const {
-    return std::min(tiles_, divide_up(tiles_, kTileRows) * index / blocks * kTileRows);
+    return std::min(tiles_, divide_up(tiles_, float_tile().rows) * index / blocks * float_tile().rows);
   }
 
-  int64_t longest_block(int64_t blocks) const { return divide_up(divide_up(tiles_, kTileRows), blocks) * kTileRows; }
+  int64_t longest_block(int64_t blocks) const {
+    return divide_up(divide_up(tiles_, float_tile().rows), blocks) * float_tile().rows;
+  }
 
   // Many tiles: each thread takes a block through all three steps.
   void run_blocks(int64_t block, Compute& compute) const {
@@ -117,11 +119,11 @@ class WinogradRun {
     const int64_t floats = plan_.positions() * (in_stride + out_stride);
     const auto memory = compute.scratch<float>(floats * compute.threads());
     const int64_t rows = longest_block(blocks) + overlap_;
-    const auto is_sound = compute.scratch<bool>(round_up(rows, kAlignment) * compute.threads());
+    const auto is_transformable = compute.scratch<bool>(round_up(rows, kAlignment) * compute.threads());
     compute.parallel_for(blocks, [&](int64_t index, int worker) {
       const FlushDenormals flush;
       const PointMatrices inputs{memory.data() + worker * floats, in_stride,
-                                 is_sound.data() + worker * round_up(rows, kAlignment)};
+                                 is_transformable.data() + worker * round_up(rows, kAlignment)};
       const PointMatrices products{inputs.data + plan_.positions() * in_stride, out_stride};
       const int64_t begin = block_start(index, blocks);
       const int64_t end = block_start(index + 1, blocks);
@@ -135,22 +137,23 @@ class WinogradRun {
     // Too few chunks to share out evenly are split by tiles as well.
     const int64_t threads = compute.threads();
     const int64_t splits = chunks_ >= 3 * threads ? 1 : threads / std::gcd(threads, chunks_);
-    const int64_t blocks = std::min(round_up(divide_up(tiles_, 2 * block), splits), divide_up(tiles_, kTileRows));
+    const int64_t blocks =
+        std::min(round_up(divide_up(tiles_, 2 * block), splits), divide_up(tiles_, float_tile().rows));
     const int64_t in_stride = matrix_stride(tiles_ + overlap_, row_floats_);
     const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
     const auto inputs = compute.scratch<float>(plan_.positions() * in_stride);
     const auto products = compute.scratch<float>(plan_.positions() * out_stride * compute.threads());
-    const auto is_sound = compute.scratch<bool>(tiles_ + overlap_);
+    const auto is_transformable = compute.scratch<bool>(tiles_ + overlap_);
     const int64_t grain = divide_up(kLeastTaskWork / 8, plan_.positions() * row_floats_);
     compute.parallel_ranges(tiles_ + overlap_, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
       const FlushDenormals flush;
-      transform_inputs(begin, end, {inputs.data() + begin * row_floats_, in_stride, is_sound.data() + begin});
+      transform_inputs(begin, end, {inputs.data() + begin * row_floats_, in_stride, is_transformable.data() + begin});
     });
     compute.parallel_for(chunks_ * blocks, [&](int64_t index, int worker) {
       const FlushDenormals flush;
       const int64_t begin = block_start(index % blocks, blocks);
       finish(begin, block_start(index % blocks + 1, blocks), index / blocks,
-             {inputs.data() + begin * row_floats_, in_stride, is_sound.data() + begin},
+             {inputs.data() + begin * row_floats_, in_stride, is_transformable.data() + begin},
              {products.data() + worker * plan_.positions() * out_stride, out_stride});
     });
   }
@@ -188,7 +191,7 @@ class WinogradRun {
       tile.rows_inside = batch < shape.batch && z >= 0 && z < shape.input[0] ? down_.inputs_inside(y) : 0;
       tile.columns_inside = along_.inputs_inside(x);
       tile.points = inputs.data + row * row_floats_;
-      inputs.is_sound[row] = plan_.form.transform_input(tile);
+      inputs.is_transformable[row] = plan_.form.transform_input(tile);
     });
   }
 
@@ -261,10 +264,10 @@ class WinogradRun {
       tile.points = products.data + row * chunk_floats_;
       tile.out = call_.out + offset;
       if (call_.epilogue.residual != nullptr) tile.epilogue.residual = call_.epilogue.residual + offset;
-      bool is_sound = true;
+      bool is_transformable = true;
       for (int64_t segment = 0; segment < plan_.segments; ++segment)
-        is_sound &= inputs.is_sound[row + segment * along_.dilation];
-      is_sound ? plan_.form.transform_output(tile) : compute_directly(tile, plane, y, x, first);
+        is_transformable &= inputs.is_transformable[row + segment * along_.dilation];
+      is_transformable ? plan_.form.transform_output(tile) : compute_directly(tile, plane, y, x, first);
     });
   }
 
@@ -273,7 +276,7 @@ class WinogradRun {
     const ConvShape& shape = call_.shape;
     const int64_t batch = plane / shape.output[0];
     const int64_t z = plane % shape.output[0] - shape.pads[0];
-    const Spatial kernel = lying_down(spec_).kernel;
+    const Spatial kernel = as_row_filter(spec_).kernel;
     for (int64_t tap = 0; tap < volume(kernel); ++tap, window += spec_.in_channels) {
       const int64_t row = y - down_.pad + tap / kernel[2] * down_.dilation;
       const int64_t column = x - along_.pad + tap % kernel[2] * along_.dilation;
@@ -350,7 +353,7 @@ class Winograd final : public ConvMethod {
 }  // namespace
 
 std::unique_ptr<ConvMethod> make_winograd(const ConvSpec& spec, const Filters& filters) {
-  const std::optional<WinogradPlan> plan = plan_winograd(lying_down(spec));
+  const std::optional<WinogradPlan> plan = plan_winograd(as_row_filter(spec));
   return plan ? std::make_unique<Winograd>(spec, *plan, filters) : nullptr;
 }
 

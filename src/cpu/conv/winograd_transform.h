@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include "cpu/epilogue.h"
+#include "cpu/activation/epilogue.h"
 
 namespace whimbrel::cpu {
 

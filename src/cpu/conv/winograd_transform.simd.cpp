@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cpu/simd/activate.h"
+#include "cpu/activation/activate.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <vector>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "cpu/gemm/block.h"
 
 namespace whimbrel::cpu {
 
-ConvSpec lying_down(ConvSpec spec) {
-  if (!is_upright(spec)) return spec;
+ConvSpec as_row_filter(ConvSpec spec) {
+  if (!is_column_filter(spec)) return spec;
   for (Spatial* sizes : {&spec.kernel, &spec.dilations, &spec.expected_output}) std::swap((*sizes)[1], (*sizes)[2]);
   return spec;
 }
@@ -20,12 +20,10 @@ WinogradWeights::WinogradWeights(const ConvSpec& spec, const WinogradPlan& plan,
       plan_(plan),
       transformed_(plan.positions() * packed_floats(plan.segments * spec.in_channels, spec.out_channels) *
                    sizeof(float)) {
-  const FlushDenormals flush;
   const int64_t taps = volume(spec.kernel);
   const int64_t channels = spec.in_channels;
-  const std::vector<float> transform = filter_transform(plan, lying_down(spec));
-  std::vector<float> panel(taps * channels * panel_width());
-  for (int64_t column = 0; column < spec.out_channels; column += panel_width()) {
+  const std::vector<float> transform = filter_transform(plan, as_row_filter(spec));
+  const auto transform_panel = [&](int64_t column, std::vector<float>& panel) {
     pack_panels({.source = {filters.address(column * taps * channels), 1, taps * channels},
                  .depth = taps * channels,
                  .columns = std::min(panel_width(), spec.out_channels - column),
@@ -47,7 +45,14 @@ WinogradWeights::WinogradWeights(const ConvSpec& spec, const WinogradPlan& plan,
                          .out = transformed_.data<float>() + place.start + segment * place.segment_stride,
                          .out_stride = place.position_stride});
     }
-  }
+  };
+  pack_in_parallel(taps * channels, spec.out_channels, panel_width(), filters.compute,
+                   [&](int64_t first, int64_t count) {
+                     const FlushDenormals flush;
+                     std::vector<float> panel(taps * channels * panel_width());
+                     for (int64_t column = first; column < first + count; column += panel_width())
+                       transform_panel(column, panel);
+                   });
 }
 
 WinogradWeights::Panel WinogradWeights::panel_at(int64_t column) const {
@@ -61,7 +66,7 @@ WinogradWeights::Panel WinogradWeights::panel_at(int64_t column) const {
 Buffer WinogradWeights::recover() const {
   // What is this much smaller than the filter's largest tap is the rounding error of a 0.
   constexpr double kNoise = 1e-6;
-  const std::vector<double> inverse = inverse_filter_transform(plan_, lying_down(spec_));
+  const std::vector<double> inverse = inverse_filter_transform(plan_, as_row_filter(spec_));
   const int64_t taps = volume(spec_.kernel);
   const int64_t values = plan_.segments * plan_.positions();
   Buffer plain(taps * spec_.in_channels * spec_.out_channels * sizeof(float));

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "base/buffer.h"
+#include "base/memory/buffer.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/winograd_plan.h"
 
@@ -12,8 +12,8 @@ namespace whimbrel::cpu {
 inline constexpr int64_t kWinogradChunk = 64;
 
 // A filter of one column is transformed along the height. Its plan sees the two axes exchanged.
-inline bool is_upright(const ConvSpec& spec) { return spec.kernel[2] == 1; }
-ConvSpec lying_down(ConvSpec spec);
+inline bool is_column_filter(const ConvSpec& spec) { return spec.kernel[2] == 1; }
+ConvSpec as_row_filter(ConvSpec spec);
 
 // A filter's values at Winograd's points. Any threads may call it at once.
 class WinogradWeights {

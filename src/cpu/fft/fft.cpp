@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "whimbrel/shape.h"
 
 namespace whimbrel::cpu {

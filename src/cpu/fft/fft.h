@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 
 namespace whimbrel::cpu {
 

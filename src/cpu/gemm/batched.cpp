@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
 #include "cpu/gemm/gemm.h"
@@ -35,7 +35,7 @@ class BatchedRun {
     const int64_t depth = std::max<int64_t>(p_.depth, 1);
     const int64_t panels = divide_up(p_.columns, width);
     const int64_t wanted = threads == 1 ? 1 : divide_up(int64_t{4} * threads, p_.batches);
-    row_step_ = round_up(divide_up(p_.rows, divide_up(p_.rows, 16 * kTileRows)), kTileRows);
+    row_step_ = round_up(divide_up(p_.rows, divide_up(p_.rows, 16 * float_tile().rows)), float_tile().rows);
     row_blocks_ = divide_up(p_.rows, row_step_);
     const int64_t ranges =
         std::max(divide_up(panels, std::max<int64_t>(kPieceFloats / depth / width, 1)), divide_up(wanted, row_blocks_));

@@ -1,4 +1,4 @@
-// The single-threaded pieces under every matrix product, convolution and attention.
+// The single-threaded float32 pieces under every matrix product, convolution and attention.
 //
 // A packed matrix is a run of panels, each `panel_width()` columns wide and stored row after row. The last panel is
 // only as wide as it must be, in whole vectors, and is padded with zeros.
@@ -6,20 +6,22 @@
 
 #include <cstdint>
 
-#include "cpu/epilogue.h"
+#include "cpu/activation/epilogue.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/simd/variant.h"
 
 namespace whimbrel::cpu {
 
-constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-constexpr int64_t round_up(int64_t value, int64_t multiple) { return divide_up(value, multiple) * multiple; }
-
 // 6x2 accumulators and their operands fill 15 of 16 registers, and 6x4 fill 29 of the 32 of AVX-512, or all of NEON's.
-inline constexpr int64_t kTileRows = 6;
+constexpr TileShape float_tile_of(Variant variant) {
+  return {.rows = 6,
+          .columns = int64_t{lanes_of(variant)} * tile_vectors_of(variant),
+          .column_multiple = lanes_of(variant)};
+}
 
-inline int64_t vector_lanes() { return lanes_of(active_variant()); }
-inline int64_t panel_width() { return vector_lanes() * tile_vectors_of(active_variant()); }
+inline TileShape float_tile() { return float_tile_of(active_variant()); }
+inline int64_t vector_lanes() { return float_tile().column_multiple; }
+inline int64_t panel_width() { return float_tile().columns; }
 inline int64_t packed_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, vector_lanes()); }
 
 // The most rows of a panel that one pass takes: that piece and the next must stay in L2 beside the left factor.
@@ -55,6 +57,9 @@ struct LeftRows {
   int64_t depth = 0;
 };
 
+// One cache line of each row of a panel.
+inline constexpr int64_t kStripColumns = 16;
+
 // out[rows, columns] = epilogue(a * b), where b is a range of whole panels, or one that ends with the matrix.
 struct Block {
   LeftRows a = {};
@@ -69,13 +74,19 @@ struct Block {
   int64_t out_stride = 0;
   Epilogue epilogue = {};
 
-  // For panels that are in cache already: other memory, to fetch behind the arithmetic in their place.
+  // If set, the kernel prefetches this memory and not the next panel. For callers whose panels are already cached.
   const float* upcoming = nullptr;
   int64_t upcoming_floats = 0;
+
+  // For one or two rows, where a vector has kStripColumns lanes: `panels` points at so many columns of a full panel.
+  bool is_strip = false;
 };
 
 // The order in which a result is summed depends on `a.taps` and `a.depth` alone.
 void multiply_block(const Block& block);
+
+// The same for factors that hold two bfloat16 numbers in the place of each float. Only for AVX512-BF16.
+void multiply_pair_block(const Block& block);
 
 // The same for a column or two, where a panel would be mostly padding: it runs its vectors along the depth instead.
 // Here `panels` holds each column in turn, as `panel_depth` floats.

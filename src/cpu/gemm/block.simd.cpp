@@ -5,14 +5,14 @@
 #include <cstdlib>
 #include <utility>
 
-#include "cpu/gemm/bfloat16.h"
+#include "cpu/activation/activate.h"
 #include "cpu/gemm/bfloat16_dot.h"
-#include "cpu/simd/activate.h"
 #include "cpu/simd/prefetch.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {
 
+constexpr int64_t kTileRows = float_tile_of(kVariant).rows;
 constexpr int kTileVectors = tile_vectors_of(kVariant);
 constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 constexpr int64_t kLineBytes = 64;
@@ -73,7 +73,7 @@ WHIMBREL_INLINE void multiply_lanes(Vec (&sums)[kRows][kVectors], const Vec (&va
     multiply_lanes<kLane + 1>(sums, values, b + std::min(kVectors, kTileVectors) * kLanes, panel_stride);
 }
 
-// A `last_lanes` that the compiler knows to be kLanes leaves no test in the code.
+// Adds the residual, clamps and stores. Called with the constant kLanes, it compiles without the partial-vector checks.
 template <int kRows, int kVectors>
 WHIMBREL_INLINE void finish_tile(const Sweep& s, int64_t row, int64_t last_lanes, Vec (&sums)[kRows][kVectors]) {
   constexpr int kLast = kVectors - 1;
@@ -115,9 +115,9 @@ WHIMBREL_INLINE void prefetch_tile(const float* tile, int64_t stride) {
   }
 }
 
-template <bool kPairs, int kRows, int kVectors>
+// kStep is the width of the panel.
+template <bool kPairs, int kRows, int kVectors, int64_t kStep = std::min(kVectors, kTileVectors) * kLanes>
 void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
-  constexpr int64_t kStep = std::min(kVectors, kTileVectors) * kLanes;
   const int64_t depth = s.a.depth;
   const int64_t panel_stride = s.panel_stride;
   Prefetcher<kStreams> prefetcher = s.prefetcher;
@@ -149,7 +149,7 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
       }
       int64_t k = 0;
       for (; k < (depth & -kUnroll); k += kUnroll, b += kUnroll * kStep) {
-        if constexpr (kVectors <= kTileVectors) prefetcher.fetch();
+        if constexpr (kStep == kVectors * kLanes) prefetcher.fetch();
         WHIMBREL_UNROLL
         for (int u = 0; u < kUnroll && !kNeon; ++u) multiply_step<kPairs>(sums, a, k + u, b + u * kStep, panel_stride);
         if constexpr (kNeon) {
@@ -229,6 +229,14 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
     s.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
     s.residual = epilogue.residual != nullptr ? epilogue.residual + column : nullptr;
     s.out = block.out + column;
+    if constexpr (!kPairs && kLanes == kStripColumns) {
+      if (block.is_strip) {
+        s.b = block.panels + first_row * kPanelWidth;
+        s.last_lanes = kLanes;
+        return (block.rows == 1 ? sweep_tiles<false, 1, 1, kPanelWidth> : sweep_tiles<false, 2, 1, kPanelWidth>)(s, 0,
+                                                                                                                 1);
+      }
+    }
     if (const auto [sweep, taken] = sweep_of_few_rows<kPairs>(block.rows, left); sweep != nullptr) {
       s.last_lanes = kLanes;
       sweep(s, 0, 1);
@@ -239,7 +247,8 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
     const int64_t vectors = divide_up(width, kLanes);
     s.last_lanes = width - (vectors - 1) * kLanes;
     column += kPanelWidth;
-    // After the last pass come, most likely, the panels that follow this range.
+    // What to prefetch: the next panel of this pass, else the first of the next pass, else the panel after this block,
+    // which this thread most likely takes next.
     const int64_t next = column < block.columns ? panel_at(column, first_row)
                          : last_pass            ? panel_at(column, block.first_row)
                                                 : panel_at(0, first_row + depth);
@@ -290,7 +299,7 @@ void multiply_pair_block([[maybe_unused]] const Block& block) {
 #if defined(WHIMBREL_SIMD_AVX512) || defined(WHIMBREL_SIMD_WIDE)
   multiply_in_passes<true>(block);
 #else
-  std::abort();  // No Bfloat16Matrix can be made for this variant.
+  std::abort();  // The table of kernels does not offer it with this variant.
 #endif
 }
 

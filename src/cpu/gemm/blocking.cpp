@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/cpu_info.h"
+#include "base/platform/cpu_info.h"
 #include "cpu/gemm/block.h"
 
 namespace whimbrel::cpu {
@@ -12,6 +12,10 @@ namespace {
 constexpr int64_t kResidentFloats = 8192;
 // A run notices its cancellation between tasks. This many multiply-adds take a millisecond or two.
 constexpr double kMostTaskWork = 1 << 26;
+// Several, so that a thread that starts late or runs slowly leaves some to the others.
+constexpr double kTasksPerThread = 8;
+// For a product of few rows: 32 KiB, which one core reads from memory in about 3 microseconds.
+constexpr int64_t kLeastTaskWeights = 8192;
 
 int64_t l2_floats() { return std::clamp<int64_t>(static_cast<int64_t>(cache_sizes().l2), 1 << 18, 1 << 21) / 4; }
 
@@ -30,49 +34,72 @@ Block sub_block(const Block& block, int64_t row, int64_t rows, int64_t column, i
     part.a.data += row * block.a.stride;
   }
   part.out += row * block.out_stride + column;
-  if (block.epilogue.bias != nullptr) part.epilogue.bias += column;
-  if (block.epilogue.residual != nullptr) part.epilogue.residual += row * block.epilogue.residual_stride + column;
+  part.epilogue = block.epilogue.at(row, column);
   return part;
 }
 
-Blocking::Blocking(int64_t rows, int64_t panels, int64_t depth, int64_t row_floats, int threads)
-    : rows_(rows), panels_(panels) {
-  const int64_t columns = panels * panel_width();
-  const int64_t tiles = divide_up(rows, kTileRows);
-  // Weights that stay in L2 cost nothing to read again, and short blocks then write the output nearly in order.
-  const bool resident = depth * columns <= l2_floats() / 2;
-  const int64_t pass_floats = std::clamp<int64_t>(row_floats, 1, depth_limit());
-  const int64_t block_tiles = resident
-                                  ? std::clamp<int64_t>(kResidentFloats / (pass_floats + columns) / kTileRows, 8, 32)
-                                  : std::clamp<int64_t>(l2_floats() / 2 / pass_floats / kTileRows, 8, 64);
-  // One block that is somewhat too large is cheaper than a second pass over the weights.
-  row_blocks_ = tiles <= 2 * block_tiles ? 1 : divide_up(tiles, block_tiles);
-  const double work = static_cast<double>(std::max(rows, kTileRows)) * static_cast<double>(depth * columns);
-  panel_ranges_ = static_cast<int64_t>(
-      std::clamp(work / static_cast<double>(row_blocks_) / kMostTaskWork + 1, 1.0, static_cast<double>(panels)));
+Blocking::Blocking(const TileShape& tile, int64_t rows, int64_t panels, int64_t depth, int64_t row_floats, int threads)
+    : tile_rows_(tile.rows), rows_(rows), panels_(panels) {
+  const int64_t columns = panels * tile.columns;
+  const int64_t weights = depth * columns;
+  const bool weights_stay_cached = weights <= l2_floats() / 2;
+  const double work = static_cast<double>(std::max(rows, tile_rows_)) * static_cast<double>(weights);
+  fit_cache(columns, row_floats, weights_stay_cached);
+  bound_task_length(work);
   if (threads == 1) return;
 
-  const auto wanted = static_cast<int64_t>(std::clamp(work / kLeastTaskWork, 1.0, 8.0 * threads));
+  auto wanted = static_cast<int64_t>(std::clamp(work / kLeastTaskWork, 1.0, kTasksPerThread * threads));
+  if (rows <= kFewRows && wanted > 1)
+    wanted = std::max(wanted, std::min<int64_t>(threads, weights / kLeastTaskWeights));
   // A thread keeps to its share of the larger factor, and reads all of the smaller.
   by_panels_ = columns > rows;
-  if (!by_panels_) row_blocks_ = std::max(row_blocks_, std::min(wanted, tiles / (resident ? 2 : 8)));
-  // One or two rows are fastest on several panels at a time.
-  if (rows <= 2) panel_step_ = rows == 1 ? 4 : 2;
-  panel_ranges_ = std::min(divide_up(panels, panel_step_), std::max(panel_ranges_, divide_up(wanted, row_blocks_)));
-  row_blocks_ = std::max(row_blocks_, std::min(divide_up(wanted / 2, panel_ranges_), tiles / 2));
+  split_for_threads(wanted, threads, weights_stay_cached);
+}
+
+// Chooses the blocks of rows that one thread would.
+void Blocking::fit_cache(int64_t columns, int64_t row_floats, bool weights_stay_cached) {
+  const int64_t pass_floats = std::clamp<int64_t>(row_floats, 1, depth_limit());
+  // Weights that stay in L2 cost nothing to read again, and short blocks then write the output nearly in order.
+  // Otherwise a block's rows fill half of L2, so that the weights are read as few times as can be.
+  const int64_t short_block = std::clamp<int64_t>(kResidentFloats / (pass_floats + columns) / tile_rows_, 8, 32);
+  const int64_t long_block = std::clamp<int64_t>(l2_floats() / 2 / pass_floats / tile_rows_, 8, 64);
+  const int64_t block_tiles = weights_stay_cached ? short_block : long_block;
+  // One block that is somewhat too large is cheaper than a second pass over the weights.
+  row_blocks_ = row_tiles() <= 2 * block_tiles ? 1 : divide_up(row_tiles(), block_tiles);
+}
+
+void Blocking::bound_task_length(double work) {
+  const double ranges = work / static_cast<double>(row_blocks_) / kMostTaskWork + 1;
+  panel_ranges_ = static_cast<int64_t>(std::min(ranges, static_cast<double>(panels_)));
+}
+
+void Blocking::split_for_threads(int64_t wanted_tasks, int threads, bool weights_stay_cached) {
+  // First the rows, if they are the larger factor, as long as each block repays its pass over the weights.
+  const int64_t least_tiles = weights_stay_cached ? 2 : 8;
+  if (!by_panels_) row_blocks_ = std::max(row_blocks_, std::min(wanted_tasks, row_tiles() / least_tiles));
+
+  // Then the panels. Few rows are fastest on several panels at a time, but not if that leaves threads idle.
+  if (rows_ <= kFewRows) panel_step_ = rows_ == 1 ? 4 : 2;
+  while (panel_step_ > 1 && divide_up(panels_, panel_step_) < std::min<int64_t>(wanted_tasks, threads))
+    panel_step_ /= 2;
+  panel_ranges_ = std::max(panel_ranges_, divide_up(wanted_tasks, row_blocks_));
+  panel_ranges_ = std::min(panel_ranges_, divide_up(panels_, panel_step_));
+
+  // If that has given under half the wanted tasks, the rows again, down to two tiles a block.
+  row_blocks_ = std::max(row_blocks_, std::min(divide_up(wanted_tasks / 2, panel_ranges_), row_tiles() / 2));
 }
 
 Blocking::Task Blocking::task(int64_t index) const {
   const int64_t block = by_panels_ ? index % row_blocks_ : index / panel_ranges_;
   const int64_t range = by_panels_ ? index / row_blocks_ : index % panel_ranges_;
-  const int64_t tiles = divide_up(rows_, kTileRows);
-  const int64_t row = tiles * block / row_blocks_ * kTileRows;
-  const int64_t end = std::min(rows_, tiles * (block + 1) / row_blocks_ * kTileRows);
+  const int64_t tiles = row_tiles();
+  const int64_t row = tiles * block / row_blocks_ * tile_rows_;
+  const int64_t end = std::min(rows_, tiles * (block + 1) / row_blocks_ * tile_rows_);
   const int64_t steps = divide_up(panels_, panel_step_);
   const int64_t panel = steps * range / panel_ranges_ * panel_step_;
   return {row, end - row, panel, std::min(panels_, steps * (range + 1) / panel_ranges_ * panel_step_) - panel};
 }
 
-int64_t Blocking::most_rows() const { return divide_up(divide_up(rows_, kTileRows), row_blocks_) * kTileRows; }
+int64_t Blocking::most_rows() const { return divide_up(row_tiles(), row_blocks_) * tile_rows_; }
 
 }  // namespace whimbrel::cpu

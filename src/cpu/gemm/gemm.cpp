@@ -1,59 +1,122 @@
 #include "cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <cstring>
 
-#include "base/denormals.h"
-#include "cpu/gemm/block.h"
+#include "base/threads/denormals.h"
+#include "cpu/convert/convert.h"
 #include "cpu/gemm/blocking.h"
 
 namespace whimbrel::cpu {
+namespace {
 
-PackedMatrix::PackedMatrix(const MatrixSource& source, int64_t depth, int64_t columns, float scale,
-                           const float* column_scales)
-    : depth_(depth), columns_(columns), panels_(packed_floats(depth, columns) * sizeof(float)) {
-  pack_panels({.source = source,
-               .depth = depth,
-               .columns = columns,
-               .scale = scale,
-               .column_scales = column_scales,
-               .panels = panels_.data<float>(),
-               .panel_depth = depth});
+// The left factor as a kernel reads it.
+class Activations {
+ public:
+  Activations(const ProductKernel& kernel, const float* a, int64_t rows, int64_t stride, int64_t depth,
+              const Compute& compute)
+      : data_(reinterpret_cast<const std::byte*>(a)), stride_(stride), size_(bit_width(kernel.activation_type) / 8) {
+    constexpr int64_t kGrain = 16384;
+    const int64_t padded = round_up(depth, kernel.depth_multiple);
+    if (kernel.activation_type == ElementType::Float32 && padded == depth) return;
+    copy_ = compute.scratch<std::byte>(rows * padded * size_);
+    data_ = copy_.data();
+    stride_ = padded;
+    compute.parallel_ranges(rows, kGrain / (depth + 1) + 1, [&](int64_t row, int64_t end, int /*worker*/) {
+      for (; row < end; ++row) {
+        std::byte* target = copy_.data() + row * padded * size_;
+        convert_serially(a + row * stride, ElementType::Float32, target, kernel.activation_type, depth);
+        std::memset(target + depth * size_, 0, (padded - depth) * size_);
+      }
+    });
+  }
+
+  const void* row(int64_t index) const { return data_ + index * stride_ * size_; }
+  int64_t stride() const { return stride_; }
+
+ private:
+  const std::byte* data_;
+  int64_t stride_;
+  int64_t size_;
+  Scratch<std::byte> copy_;
+};
+
+// Whether a product of very few rows has too few panels for the threads, and can be cut finer.
+bool needs_strips(const ProductKernel& kernel, int64_t rows, std::span<const Product> products, int threads) {
+  if (rows > kFewRows || kernel.strip_columns == 0) return false;
+  int64_t panels = 0;
+  for (const Product& product : products) {
+    if (product.b->columns() % kernel.tile.columns != 0) return false;
+    panels += product.b->columns() / kernel.tile.columns;
+  }
+  return panels < threads;
 }
 
-int64_t PackedMatrix::bytes() const { return static_cast<int64_t>(panels_.size()); }
+}  // namespace
 
-const float* PackedMatrix::panels() const { return panels_.data<float>(); }
+void pack_in_parallel(int64_t depth, int64_t columns, int64_t panel_columns, const Compute& compute,
+                      FunctionRef<void(int64_t, int64_t)> pack) {
+  // Some tens of microseconds of copying, and wide enough that the rows of the source are read in long pieces.
+  constexpr int64_t kLeastElements = 1 << 16;
+  constexpr int64_t kLeastColumns = 64;
+  if (depth == 0 || columns == 0) return;
+  if (compute.threads() == 1) return pack(0, columns);
+  const int64_t grain = round_up(std::max(kLeastColumns, kLeastElements / depth), panel_columns);
+  compute.parallel_ranges(columns, grain,
+                          [&](int64_t begin, int64_t end, int /*worker*/) { pack(begin, end - begin); });
+}
+
+PackedMatrix::PackedMatrix(const Weights& weights, const Compute& compute, const ProductKernel& kernel)
+    : kernel_(&kernel),
+      depth_(weights.depth),
+      columns_(weights.columns),
+      panels_(round_up(columns_, kernel.tile.column_multiple) * kernel.column_bytes(depth_)) {
+  pack_in_parallel(depth_, columns_, kernel.tile.columns, compute, [&](int64_t first, int64_t count) {
+    kernel.pack(weights.column_range(first, count), panels_.data() + first * kernel.column_bytes(depth_));
+  });
+}
 
 void gemm(const float* a, int64_t rows, int64_t a_stride, const Product& product, Compute& compute) {
   gemm(a, rows, a_stride, std::span(&product, 1), compute);
 }
 
 void gemm(const float* a, int64_t rows, int64_t a_stride, std::span<const Product> products, Compute& compute) {
+  if (rows == 0 || products.empty()) return;
+  const ProductKernel& kernel = products.front().b->kernel();
+  const bool in_strips = needs_strips(kernel, rows, products, compute.threads());
+  TileShape tile = kernel.tile;
+  if (in_strips) tile.columns = kernel.strip_columns;
   // The panels of all the products are shared out as if they were one matrix.
-  const int64_t width = panel_width();
   int64_t panels = 0;
-  for (const Product& product : products) panels += divide_up(product.b->columns(), width);
-  if (rows == 0 || panels == 0) return;
+  for (const Product& product : products) panels += divide_up(product.b->columns(), tile.columns);
+  if (panels == 0) return;
 
   const int64_t depth = products.front().b->depth();
-  const Blocking blocking(rows, panels, depth, depth, compute.threads());
+  const Activations left(kernel, a, rows, a_stride, depth, compute);
+  const int64_t column_words = kernel.column_bytes(depth) / 4;
+  const Blocking blocking(tile, rows, panels, column_words, depth * bit_width(kernel.activation_type) / 32,
+                          compute.threads());
   compute.parallel_for(blocking.tasks(), [&](int64_t index, int /*worker*/) {
     const FlushDenormals flush;
     const Blocking::Task task = blocking.task(index);
-    int64_t first = task.panel * width;  // Counted from the product at hand.
+    int64_t first = task.panel * tile.columns;  // Counted from the product at hand.
     for (const Product& product : products) {
       const int64_t columns = product.b->columns();
       const int64_t begin = std::max<int64_t>(first, 0);
-      const int64_t end = std::min(first + task.panels * width, columns);
-      first -= round_up(columns, width);
+      const int64_t end = std::min(first + task.panels * tile.columns, columns);
+      first -= round_up(columns, tile.columns);
       if (begin >= end) continue;
-      const Block whole{.a = {.data = a, .stride = a_stride, .depth = depth},
-                        .panels = product.b->panels(),
-                        .panel_depth = depth,
-                        .out = product.out,
-                        .out_stride = product.out_stride,
-                        .epilogue = product.epilogue};
-      multiply_block(sub_block(whole, task.row, task.rows, begin, end - begin));
+      kernel.multiply({.a = left.row(task.row),
+                       .a_stride = left.stride(),
+                       .rows = task.rows,
+                       .depth = round_up(depth, kernel.depth_multiple),
+                       .panels = product.b->panels(),
+                       .first_column = begin,
+                       .columns = end - begin,
+                       .is_in_strips = in_strips,
+                       .out = product.out + task.row * product.out_stride + begin,
+                       .out_stride = product.out_stride,
+                       .epilogue = product.epilogue.at(task.row, begin)});
     }
   });
 }

@@ -1,43 +1,40 @@
-// FP32 matrix products. Any size may be 0. Strides count floats. No output may overlap a factor. Results are the same
-// bit for bit at every thread count.
+// Matrix products of floats. Any size may be 0. Strides count floats. No output may overlap a factor. Results are the
+// same bit for bit at every thread count.
 #pragma once
 
 #include <cstdint>
 #include <span>
 
-#include "base/buffer.h"
-#include "base/compute.h"
-#include "cpu/epilogue.h"
+#include "base/memory/buffer.h"
+#include "base/threads/compute.h"
+#include "cpu/gemm/product_kernel.h"
 
 namespace whimbrel::cpu {
 
-// Floats that need not be aligned even to 4 bytes: element (i, j) is number i * row_stride + j * column_stride.
-struct MatrixSource {
-  const void* data = nullptr;
-  int64_t row_stride = 0;
-  int64_t column_stride = 1;
-};
-
-// The right-hand factor [depth, columns], copied once into the order in which the kernels read it. It is immutable, so
+// The right-hand factor [depth, columns], copied once into the order in which its kernel reads it. It is immutable, so
 // any number of threads may multiply by it.
 class PackedMatrix {
  public:
   PackedMatrix() = default;
+  explicit PackedMatrix(const Weights& weights, const Compute& compute = Compute::single(),
+                        const ProductKernel& kernel = float_product_kernel());
 
-  // Packs scale * source, with column j also multiplied by column_scales[j] where those are given.
-  PackedMatrix(const MatrixSource& source, int64_t depth, int64_t columns, float scale = 1,
-               const float* column_scales = nullptr);
-
+  const ProductKernel& kernel() const { return *kernel_; }
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
-  int64_t bytes() const;
-  const float* panels() const;
+  int64_t bytes() const { return static_cast<int64_t>(panels_.size()); }
+  const void* panels() const { return panels_.data(); }
 
  private:
+  const ProductKernel* kernel_ = nullptr;
   int64_t depth_ = 0;
   int64_t columns_ = 0;
   Buffer panels_;
 };
+
+// Calls pack(first column, columns) on ranges of whole panels that cover a matrix, on all threads.
+void pack_in_parallel(int64_t depth, int64_t columns, int64_t panel_columns, const Compute& compute,
+                      FunctionRef<void(int64_t, int64_t)> pack);
 
 // out[rows, b->columns()] = epilogue(a * b)
 struct Product {
@@ -50,7 +47,7 @@ struct Product {
 // Multiplies a[rows, depth], whose rows are contiguous and `a_stride` apart, by a packed matrix.
 void gemm(const float* a, int64_t rows, int64_t a_stride, const Product& product, Compute& compute);
 
-// The same for several matrices of one depth (Q, K and V), in one parallel region and one pass over `a`.
+// The same for several matrices of one depth and kernel (Q, K and V), in one parallel region and one pass over `a`.
 void gemm(const float* a, int64_t rows, int64_t a_stride, std::span<const Product> products, Compute& compute);
 
 // One factor of a batched product. Matrix i starts at data + offsets[i], or at data + i * batch_stride where `offsets`

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "cpu/activation/activate.h"
 #include "cpu/gemm/block.h"
-#include "cpu/simd/activate.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {

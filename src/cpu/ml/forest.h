@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 
 namespace whimbrel::cpu {
 

@@ -1,7 +1,7 @@
 // Products and convolutions for the types that have no tuned kernel.
 #pragma once
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 #include "cpu/conv/conv.h"
 
 namespace whimbrel::cpu {

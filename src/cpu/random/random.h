@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "base/compute.h"
 #include "base/mix.h"
+#include "base/threads/compute.h"
 
 namespace whimbrel::cpu {
 

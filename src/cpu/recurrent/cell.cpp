@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/activation.h"
+#include "cpu/activation/activation.h"
 
 namespace whimbrel::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "cpu/gemm/block.h"
 #include "cpu/plain/plain.h"
 
@@ -19,12 +19,12 @@ constexpr int64_t kSweepColumns = 128;
 void PackedProjection::apply(const float* in, int64_t rows, float* out, int64_t step, Compute& compute) const {
   const int64_t depth = packed_.depth();
   const int64_t columns = packed_.columns();
-  if (rows * depth * columns >= kSharedWork && (compute.threads() > 1 || rows > kTileRows))
+  if (rows * depth * columns >= kSharedWork && (compute.threads() > 1 || rows > float_tile().rows))
     return gemm(in, rows, depth, Product{&packed_, out, columns}, compute);
 
   const FlushDenormals flush;
   const Block whole{.a = {.data = in, .stride = depth, .depth = depth},
-                    .panels = packed_.panels(),
+                    .panels = static_cast<const float*>(packed_.panels()),
                     .panel_depth = depth,
                     .out = out,
                     .out_stride = columns};

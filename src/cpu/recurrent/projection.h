@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 #include "cpu/gemm/gemm.h"
 
 namespace whimbrel::cpu {
@@ -25,8 +25,8 @@ class Projection {
 class PackedProjection final : public Projection<float> {
  public:
   // `weights` need not be aligned.
-  PackedProjection(const void* weights, int64_t columns, int64_t depth)
-      : packed_({weights, 1, depth}, depth, columns) {}
+  PackedProjection(const void* weights, int64_t columns, int64_t depth, const Compute& compute)
+      : packed_({{weights, 1, depth}, depth, columns}, compute) {}
 
   void apply(const float* in, int64_t rows, float* out, int64_t step, Compute& compute) const override;
   bool rows_are_independent() const override { return true; }

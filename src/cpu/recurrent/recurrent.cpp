@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
 #include "cpu/gemm/block.h"
 #include "whimbrel/shape.h"
 

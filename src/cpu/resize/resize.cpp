@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 
 namespace whimbrel::cpu {
 namespace {

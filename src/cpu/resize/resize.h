@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/compute.h"
+#include "base/threads/compute.h"
 #include "whimbrel/shape.h"
 
 namespace whimbrel::cpu {

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "base/cpu_info.h"
 #include "base/once.h"
+#include "base/platform/cpu_info.h"
 #include "cpu/simd/peak.h"
 
 namespace whimbrel::cpu {
@@ -41,17 +41,15 @@ const char* variant_name(Variant variant) {
   return kNames[static_cast<int>(variant)];
 }
 
-bool has_dot_products() {
+CpuFeatures active_features() {
+  using enum CpuFeature;
+  // By Variant.
+  constexpr CpuFeatures kPlain[] = {{Neon}, {Avx2}, {Avx2, Avx512}, {Avx2, Avx512}};
+  constexpr CpuFeatures kExtended[] = {
+      {Neon, NeonDot}, {Avx2, AvxVnni}, {Avx2, Avx512, Avx512Vnni, Avx512Bf16}, {Avx2, Avx512, Avx512Vnni, Avx512Bf16}};
   const Variant variant = active_variant();
-  const CpuLevel level = variant == Variant::Avx512 ? CpuLevel::Avx512
-                         : variant == Variant::Avx2 ? CpuLevel::Avx2
-                                                    : CpuLevel::Portable;
-  return is_extended && (variant == Variant::Wide || level_has_dot_products(level));
-}
-
-bool has_bfloat16_products() {
-  const Variant variant = active_variant();
-  return is_extended && (variant == Variant::Wide || (variant == Variant::Avx512 && cpu_has_avx512_bf16()));
+  const CpuFeatures usable = (is_extended ? kExtended : kPlain)[static_cast<int>(variant)];
+  return variant == Variant::Wide ? usable : cpu_features().only(usable);
 }
 
 ScopedVariant::ScopedVariant(Variant variant, bool extended)

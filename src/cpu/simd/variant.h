@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/platform/cpu_info.h"
+
 namespace whimbrel::cpu {
 
 // One compilation of the *.simd.cpp files. `Wide` has the lanes and tiles of AVX-512 on plain instructions, so that
@@ -18,9 +20,14 @@ std::vector<Variant> available_variants();
 
 const char* variant_name(Variant variant);
 
-// Extensions of the active variant, which a few kernels choose at run time. `Wide` imitates both.
-bool has_dot_products();  // AVX-VNNI, AVX512-VNNI, or NEON's sdot.
-bool has_bfloat16_products();
+// The features that kernels may use with the active variant: its own instructions, and this CPU's extensions of them.
+// `Wide` imitates AVX-512 with VNNI and BF16.
+CpuFeatures active_features();
+
+// Whether those include a dot product of bytes.
+inline bool has_dot_products() {
+  return active_features().has_any({CpuFeature::AvxVnni, CpuFeature::Avx512Vnni, CpuFeature::NeonDot});
+}
 
 // For tests and benchmarks: switches the whole process to one of `available_variants()`, with its extensions or
 // without. Weights must be packed and used under the same one, and no kernel may be running when it changes.

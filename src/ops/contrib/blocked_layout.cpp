@@ -3,10 +3,10 @@
 // these operators becomes the standard one between two conversions, which cancel between neighbours.
 #include <algorithm>
 
-#include "base/cpu_info.h"
+#include "base/platform/cpu_info.h"
 #include "cpu/gemm/block.h"
-#include "cpu/vector/transpose.h"
-#include "model/builder.h"
+#include "cpu/move/transpose.h"
+#include "model/graph/builder.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 
@@ -15,7 +15,7 @@ namespace {
 
 using Edges = std::vector<Edge*>;
 
-// The file does not tell it. ONNX Runtime reads such a file right only on the kind of CPU that wrote it.
+// The NCHWc block size. The file does not record it: ONNX Runtime assumes that of the CPU it runs on, and so do we.
 int64_t block_size() {
 #if defined(__x86_64__)
   return detected_cpu_level() == CpuLevel::Avx512 ? 16 : 8;
@@ -76,7 +76,7 @@ Edges reorder_input(Attributes& attributes, const Edges& in, Builder& graph) {
   if (in[0]->rank() != 4) throw Undecided();
   const int64_t channels = (*in[0]->facts.shape)[is_last ? 3 : 1].number();
   Edge* image = is_last ? graph.add("Transpose", {in[0]}, {{"perm", Ints{0, 3, 1, 2}}}) : in[0];
-  if (const int64_t missing = cpu::round_up(channels, block_size()) - channels; missing > 0)
+  if (const int64_t missing = round_up(channels, block_size()) - channels; missing > 0)
     image = graph.add("Pad", {image, graph.ints({0, 0, 0, 0, 0, missing, 0, 0})});
   return {blocked(image, graph)};
 }

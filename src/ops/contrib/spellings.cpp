@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/registry.h"
 
 namespace whimbrel {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
 #include "ops/control/pieces.h"
 #include "ops/control/scalars.h"
 #include "ops/registry.h"

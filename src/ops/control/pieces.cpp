@@ -1,6 +1,6 @@
 #include "ops/control/pieces.h"
 
-#include "base/buffer.h"
+#include "base/memory/buffer.h"
 #include "ops/characters.h"
 #include "ops/operator.h"
 #include "ops/shape_rules.h"

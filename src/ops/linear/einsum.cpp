@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/vector/binary.h"
+#include "cpu/elementwise/binary.h"
 #include "ops/linear/einsum_equation.h"
 #include "ops/linear/matrix_product.h"
 #include "ops/math/reduce.h"

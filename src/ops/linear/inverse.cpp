@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/vector/convert.h"
-#include "cpu/vector/walk.h"
+#include "cpu/convert/convert.h"
+#include "cpu/move/walk.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"

@@ -1,16 +1,24 @@
 #include <array>
 
-#include "cpu/vector/binary.h"
-#include "cpu/vector/convert.h"
-#include "ops/linear/fused_tail.h"
+#include "cpu/convert/convert.h"
+#include "cpu/elementwise/binary.h"
+#include "ops/linear/fused_epilogue.h"
 #include "ops/linear/matrix_product.h"
+#include "ops/linear/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 
 namespace whimbrel {
 namespace {
 
-class MatMul final : public Operator {
+MatMulSpec read_product(Attributes& attributes, const std::string& suffix = {}) {
+  return {attributes.get("transA" + suffix, false), attributes.get("transB" + suffix, false),
+          attributes.get("alpha" + suffix, 1.0F)};
+}
+
+MatrixProduct product_of(const MatMulSpec& spec) { return {spec.transpose_a, spec.transpose_b, spec.alpha}; }
+
+class MatMul final : public OperatorWithSpec<MatMulSpec> {
  public:
   explicit MatMul(Attributes& /*attributes*/) {}
 
@@ -26,13 +34,11 @@ class MatMul final : public Operator {
   MatrixProduct product_;
 };
 
-class Gemm final : public Operator {
+class Gemm final : public OperatorWithSpec<MatMulSpec> {
  public:
   explicit Gemm(Attributes& attributes)
-      : alpha_(attributes.get("alpha", 1.0F)),
-        beta_(attributes.get("beta", 1.0F)),
-        product_(attributes.get("transA", false), attributes.get("transB", false), alpha_),
-        any_rank_(attributes.opset() >= 29) {
+      : OperatorWithSpec(read_product(attributes)), product_(product_of(spec_)), any_rank_(attributes.opset() >= 29) {
+    spec_.beta = attributes.get("beta", 1.0F);
     if (attributes.opset() < 7) attributes.ignore({"broadcast"});
   }
 
@@ -49,15 +55,15 @@ class Gemm final : public Operator {
   void run(Call& io) const override {
     Tensor& out = io.output(0);
     product_.run(io, io.input(0), io.input(1), out);
-    const float alpha = out.type() == ElementType::Float32 ? 1 : alpha_;
-    const bool adds = io.has_input(2) && beta_ != 0;
-    if (alpha == 1 && (!adds || beta_ == 1)) {
+    const float alpha = out.type() == ElementType::Float32 ? 1 : spec_.alpha;
+    const bool adds = io.has_input(2) && spec_.beta != 0;
+    if (alpha == 1 && (!adds || spec_.beta == 1)) {
       if (adds) cpu::binary(cpu::BinaryOp::Add, out, io.input(2), out, io.compute());
       return;
     }
     // The coefficients are floats whatever the type, so an integer result is rounded once, at the end.
     Tensor sum = scaled(io, out, alpha);
-    if (adds) cpu::binary(cpu::BinaryOp::Add, sum, scaled(io, io.input(2), beta_), sum, io.compute());
+    if (adds) cpu::binary(cpu::BinaryOp::Add, sum, scaled(io, io.input(2), spec_.beta), sum, io.compute());
     cpu::convert(sum, out, io.compute());
   }
 
@@ -69,39 +75,35 @@ class Gemm final : public Operator {
     return wide;
   }
 
-  float alpha_;
-  float beta_;
   MatrixProduct product_;
   bool any_rank_;
 };
 
-MatrixProduct read_product(Attributes& attributes, const std::string& suffix = {}) {
-  return {attributes.get("transA" + suffix, false), attributes.get("transB" + suffix, false),
-          attributes.get("alpha" + suffix, 1.0F)};
-}
-
-// Inputs: a, b, and those of FusedTail.
-class FusedMatMul final : public Operator {
+// Inputs: a, b, and those of FusedEpilogue.
+class FusedMatMul final : public OperatorWithSpec<MatMulSpec> {
  public:
-  explicit FusedMatMul(Attributes& attributes) : product_(read_product(attributes)), tail_(attributes) {}
+  explicit FusedMatMul(Attributes& attributes)
+      : OperatorWithSpec(read_product(attributes)), product_(product_of(spec_)), epilogue_(attributes) {
+    spec_.activation = epilogue_.activation();
+  }
 
   void infer(Inference& io) const override {
     io.set_type(0, ElementType::Float32);
-    io.set_shape(0, FusedTail::output_shape(io, product_.shape(io.shape(0), io.shape(1))));
+    io.set_shape(0, FusedEpilogue::output_shape(io, product_.shape(io.shape(0), io.shape(1))));
   }
 
-  void prepare(Preparation& load) override { product_.prepare(load, 1, optional_floats(load, FusedTail::kScale)); }
+  void prepare(Preparation& load) override { product_.prepare(load, 1, optional_floats(load, FusedEpilogue::kScale)); }
 
   void run(Call& io) const override {
     const Shape sums = to_shape(product_.shape(to_dims(io.input(0).shape()), to_dims(io.input(1).shape())));
-    tail_.run(io, sums, [&](float* out, const cpu::Epilogue& epilogue) {
-      product_.run(io, io.input(0), io.input(1), out, epilogue, optional_floats(io, FusedTail::kScale));
+    epilogue_.run(io, sums, [&](float* out, const cpu::Epilogue& epilogue) {
+      product_.run(io, io.input(0), io.input(1), out, epilogue, optional_floats(io, FusedEpilogue::kScale));
     });
   }
 
  private:
   MatrixProduct product_;
-  FusedTail tail_;
+  FusedEpilogue epilogue_;
 };
 
 // One left factor against several constant matrices. Inputs: a, then the weights, bias and scale for each output.
@@ -110,7 +112,8 @@ class MatMulGroup final : public Operator {
   explicit MatMulGroup(Attributes& attributes) {
     for (int i = 0; i < attributes.outputs(); ++i) {
       const std::string suffix = std::to_string(i);
-      members_.push_back({read_product(attributes, suffix), read_activation(attributes, suffix), 1 + 3 * i});
+      members_.push_back(
+          {product_of(read_product(attributes, suffix)), read_activation(attributes, suffix), 1 + 3 * i});
     }
   }
 
@@ -159,7 +162,7 @@ class MatMulGroup final : public Operator {
 void add_matmul_ops(Registry& ops) {
   ops.add<MatMul>("MatMul", since(1)).inputs(2);
   ops.add<Gemm>("Gemm", since(1)).inputs(2, 3);
-  ops.add<FusedMatMul>("whimbrel.MatMul", since(1)).inputs(2, 5).in_place(FusedTail::kResidual);
+  ops.add<FusedMatMul>("whimbrel.MatMul", since(1)).inputs(2, 5).in_place(FusedEpilogue::kResidual);
   ops.add<MatMulGroup>("whimbrel.MatMulGroup", since(1)).inputs(2, kAnyNumber);
 }
 

@@ -2,9 +2,9 @@
 
 #include <bit>
 
+#include "cpu/move/transpose.h"
 #include "cpu/plain/plain.h"
-#include "cpu/vector/transpose.h"
-#include "ops/linear/fused_tail.h"
+#include "ops/linear/fused_epilogue.h"
 #include "ops/shape_rules.h"
 
 namespace whimbrel {
@@ -86,8 +86,7 @@ MatrixProduct::Geometry MatrixProduct::geometry(const Shape& a, const Shape& b) 
           Operand(right, transpose_b_, batch.size())};
 }
 
-template <class Matrix>
-Matrix MatrixProduct::pack(const void* data, const Shape& shape, std::span<const float> scales) const {
+cpu::Weights MatrixProduct::weights_of(const void* data, const Shape& shape, std::span<const float> scales) const {
   const Factor factor(shape, transpose_b_, false);
   const Operand strides(factor, transpose_b_, 0);
   return {{data, strides.row_stride, strides.column_stride}, factor.rows, factor.columns, alpha_, scales.data()};
@@ -96,32 +95,27 @@ Matrix MatrixProduct::pack(const void* data, const Shape& shape, std::span<const
 void MatrixProduct::prepare(Preparation& load, int b_index, std::span<const float> scales) {
   Constant* weights = load.constant(b_index);
   if (weights == nullptr || weights->type() != ElementType::Float32 || weights->shape().size() != 2) return;
-  const auto derive = [&]<class Matrix>(std::shared_ptr<const Matrix>& matrix, const char* kind) {
-    matrix = weights->derived<Matrix>(packing_key(kind, {transpose_b_, std::bit_cast<int32_t>(alpha_)}, scales), [&] {
-      return pack<Matrix>(weights->unaligned_data(), weights->shape(), scales);
-    });
-  };
-  load.allows_bfloat16() ? derive(rounded_, "bfloat16") : derive(packed_, "matrix");
+  const cpu::ProductKernel& kernel =
+      load.allows_bfloat16() ? cpu::bfloat16_product_kernel() : cpu::float_product_kernel();
+  const Ints form{static_cast<int64_t>(kernel.weight_type), transpose_b_, std::bit_cast<int32_t>(alpha_)};
+  packed_ = weights->derived<cpu::PackedMatrix>(packing_key("matrix", form, scales), [&] {
+    return cpu::PackedMatrix(weights_of(weights->unaligned_data(), weights->shape(), scales), load.compute(), kernel);
+  });
   load.release(b_index);
 }
 
-template <class Matrix>
-void MatrixProduct::run_packed(Call& io, const Tensor& a, const Matrix& b, float* out,
+void MatrixProduct::run_packed(Call& io, const Tensor& a, const cpu::PackedMatrix& b, float* out,
                                const cpu::Epilogue& epilogue) const {
   const Factor left(a.shape(), transpose_a_, true);
   const int64_t batches = element_count(left.batch);
-  Tensor turned;
+  Tensor transposed;
   if (transpose_a_ && a.size() > 0) {
-    turned = io.temporary(a.type(), {a.size()});
-    cpu::transpose(a.raw_data(), turned.raw_data(), {batches, left.columns, left.rows}, {0, 2, 1}, sizeof(float),
+    transposed = io.temporary(a.type(), {a.size()});
+    cpu::transpose(a.raw_data(), transposed.raw_data(), {batches, left.columns, left.rows}, {0, 2, 1}, sizeof(float),
                    io.compute());
   }
-  const float* values = (turned.size() > 0 ? turned : a).data<float>();
-  if constexpr (std::is_same_v<Matrix, cpu::Bfloat16Matrix>) {
-    cpu::bfloat16_gemm(values, batches * left.rows, b, out, epilogue, io.compute());
-  } else {
-    cpu::gemm(values, batches * left.rows, b.depth(), cpu::Product{&b, out, b.columns(), epilogue}, io.compute());
-  }
+  const float* values = (transposed.size() > 0 ? transposed : a).data<float>();
+  cpu::gemm(values, batches * left.rows, b.depth(), cpu::Product{&b, out, b.columns(), epilogue}, io.compute());
   io.count_flops(2 * a.size() * b.columns());
 }
 
@@ -129,9 +123,9 @@ void MatrixProduct::run(Call& io, const Tensor& a, const Tensor& b, float* out, 
                         std::span<const float> scales) const {
   epilogue.residual_stride = Factor(b.shape(), transpose_b_, false).columns;
   if (packed_) return run_packed(io, a, *packed_, out, epilogue);
-  if (rounded_) return run_packed(io, a, *rounded_, out, epilogue);
   if (!scales.empty())
-    return run_packed(io, a, pack<cpu::PackedMatrix>(b.raw_data(), b.shape(), scales), out, epilogue);
+    return run_packed(io, a, cpu::PackedMatrix(weights_of(b.raw_data(), b.shape(), scales), io.compute()), out,
+                      epilogue);
 
   Geometry sizes = geometry(a.shape(), b.shape());
   io.count_flops(sizes.flops());

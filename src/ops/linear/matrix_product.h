@@ -3,7 +3,6 @@
 #include <memory>
 #include <span>
 
-#include "cpu/gemm/bfloat16.h"
 #include "cpu/gemm/gemm.h"
 #include "ops/operator.h"
 
@@ -21,7 +20,7 @@ class MatrixProduct {
 
   // Packs input `b_index` if it is a constant float32 matrix, with a scale for each column where those are given.
   void prepare(Preparation& load, int b_index, std::span<const float> scales = {});
-  // Null unless prepare() has packed the right factor as float32.
+  // Null unless prepare() has packed the right factor.
   const cpu::PackedMatrix* packed() const { return packed_.get(); }
 
   // For float32. `scales` are those that prepare() was, or would have been, given. The residual is dense.
@@ -34,16 +33,14 @@ class MatrixProduct {
  private:
   struct Geometry;
   Geometry geometry(const Shape& a, const Shape& b) const;
-  template <class Matrix>
-  Matrix pack(const void* data, const Shape& shape, std::span<const float> scales) const;
-  template <class Matrix>
-  void run_packed(Call& io, const Tensor& a, const Matrix& b, float* out, const cpu::Epilogue& epilogue) const;
+  cpu::Weights weights_of(const void* data, const Shape& shape, std::span<const float> scales) const;
+  void run_packed(Call& io, const Tensor& a, const cpu::PackedMatrix& b, float* out,
+                  const cpu::Epilogue& epilogue) const;
 
   bool transpose_a_ = false;
   bool transpose_b_ = false;
   float alpha_ = 1;
   std::shared_ptr<const cpu::PackedMatrix> packed_;
-  std::shared_ptr<const cpu::Bfloat16Matrix> rounded_;
 };
 
 }  // namespace whimbrel

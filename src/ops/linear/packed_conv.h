@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cpu/conv/conv.h"
-#include "ops/linear/fused_tail.h"
+#include "ops/linear/fused_epilogue.h"
 
 namespace whimbrel {
 
@@ -15,7 +15,7 @@ inline std::shared_ptr<const cpu::PackedConv> pack_conv(Preparation& load, int w
   Constant& filters = *load.constant(weights);
   load.release(weights);
   return filters.derived<cpu::PackedConv>(packing_key("conv", numbers, scales), [&] {
-    return cpu::PackedConv(spec, filters.unaligned_data(), scales.data());
+    return cpu::PackedConv(spec, filters.unaligned_data(), scales.data(), load.compute());
   });
 }
 

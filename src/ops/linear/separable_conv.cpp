@@ -1,6 +1,6 @@
 #include "cpu/conv/separable.h"
 #include "ops/linear/conv_geometry.h"
-#include "ops/linear/fused_tail.h"
+#include "ops/linear/fused_epilogue.h"
 #include "ops/linear/packed_conv.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
@@ -17,7 +17,7 @@ class SeparableConv final : public Operator {
  public:
   explicit SeparableConv(Attributes& attributes)
       : geometry_(attributes, false),
-        tail_(attributes),
+        epilogue_(attributes),
         stages_(static_cast<int>(attributes.require<int64_t>("stages"))),
         depthwise_(static_cast<int>(attributes.require<int64_t>("depthwise"))) {
     for (int i = 0; i + 1 < stages_; ++i) activations_.at(i) = read_activation(attributes, std::to_string(i));
@@ -25,7 +25,7 @@ class SeparableConv final : public Operator {
 
   void infer(Inference& io) const override {
     io.set_type(0, ElementType::Float32);
-    io.set_shape(0, FusedTail::output_shape(
+    io.set_shape(0, FusedEpilogue::output_shape(
                         io, channels_last(shape_after(stages_, io.shape(0), [&](int i) { return io.shape(i); }))));
   }
 
@@ -54,7 +54,7 @@ class SeparableConv final : public Operator {
       io.count_flops(geometry_.flops({}, filters.shape(), i < depthwise_ ? input : output));
     }
     const cpu::ConvShape sizes = geometry_.sizes(input, io.input(weights(depthwise_)).shape(), output);
-    tail_.run(io, channels_last(output), [&](float* out, const cpu::Epilogue& epilogue) {
+    epilogue_.run(io, channels_last(output), [&](float* out, const cpu::Epilogue& epilogue) {
       stages[stages_ - 1].epilogue = epilogue;
       cpu::run_separable(std::span(stages).first(stages_), depthwise_, sizes, io.input<float>(0), out, io.compute());
     });
@@ -62,7 +62,7 @@ class SeparableConv final : public Operator {
 
  private:
   // The input that holds a stage's weights. Its bias and scale follow.
-  int weights(int stage) const { return stage + 1 == stages_ ? 1 : FusedTail::kResidual + 1 + 3 * stage; }
+  int weights(int stage) const { return stage + 1 == stages_ ? 1 : FusedEpilogue::kResidual + 1 + 3 * stage; }
 
   cpu::ConvSpec spec(int stage, const Shape& filters) const {
     return stage == depthwise_ ? geometry_.spec(filters)
@@ -79,7 +79,7 @@ class SeparableConv final : public Operator {
 
   ConvGeometry geometry_;
   ConvGeometry pointwise_;
-  FusedTail tail_;
+  FusedEpilogue epilogue_;
   int stages_;
   int depthwise_;
   std::array<cpu::Activation, kMostStages> activations_;
@@ -91,7 +91,7 @@ class SeparableConv final : public Operator {
 void add_separable_conv_ops(Registry& ops) {
   ops.add<SeparableConv>("whimbrel.SeparableConv", since(1))
       .inputs(2, 2 + 3 * kMostStages)
-      .in_place(FusedTail::kResidual);
+      .in_place(FusedEpilogue::kResidual);
 }
 
 }  // namespace whimbrel

@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
 
-#include "cpu/vector/binary.h"
+#include "cpu/elementwise/binary.h"
 #include "ops/math/unary_operator.h"
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
@@ -16,19 +15,11 @@ using cpu::ActivationKind;
 using cpu::Unary;
 using cpu::UnaryKind;
 
-double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double soft_plus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 UnaryFunction relu(Attributes& /*attributes*/) {
-  return {[](double x, double, double) { return x < 0 ? 0 : x; }, Activation{ActivationKind::Relu},
-          [](int64_t x, bool is_signed) { return is_signed && x < 0 ? 0 : x; }};
-}
-
-UnaryFunction leaky_relu(Attributes& attributes) {
-  const float alpha = attributes.get("alpha", 0.01F);
-  return {.formula = [](double x, double a, double) { return x < 0 ? a * x : x; },
-          .kernel = Activation{ActivationKind::LeakyRelu, alpha},
-          .alpha = alpha};
+  return {.kernel = Activation{ActivationKind::Relu},
+          .on_integers = [](int64_t x, bool is_signed) { return is_signed && x < 0 ? 0 : x; }};
 }
 
 UnaryFunction thresholded_relu(Attributes& attributes) {
@@ -44,39 +35,9 @@ UnaryFunction shrink(Attributes& attributes) {
       .beta = attributes.get("bias", 0.0F)};
 }
 
-UnaryFunction sigmoid(Attributes& /*attributes*/) {
-  return {[](double x, double, double) { return logistic(x); }, Activation{ActivationKind::Sigmoid}};
-}
-
-UnaryFunction hard_sigmoid(Attributes& attributes) {
-  const float alpha = attributes.get("alpha", 0.2F);
-  const float beta = attributes.get("beta", 0.5F);
-  return {.formula = [](double x, double a, double b) { return std::clamp(a * x + b, 0.0, 1.0); },
-          .kernel = Activation{ActivationKind::HardSigmoid, alpha, beta},
-          .alpha = alpha,
-          .beta = beta};
-}
-
-UnaryFunction hard_swish(Attributes& /*attributes*/) {
-  return {[](double x, double, double) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); },
-          Activation{ActivationKind::HardSwish}};
-}
-
-UnaryFunction swish(Attributes& attributes) {
-  const float alpha = attributes.get("alpha", 1.0F);
-  return {.formula = [](double x, double a, double) { return x * logistic(a * x); },
-          .kernel = Activation{ActivationKind::Silu, alpha},
-          .alpha = alpha};
-}
-
 UnaryFunction gelu(Attributes& attributes) {
-  using std::numbers::pi;
-  if (attributes.choice<bool>("approximate", {"none", "tanh"})) {
-    return {[](double x, double, double) { return x * logistic(std::sqrt(8 / pi) * (x + 0.044715 * x * x * x)); },
-            Activation{ActivationKind::GeluTanh}};
-  }
-  return {[](double x, double, double) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; },
-          Activation{ActivationKind::Gelu}};
+  const bool approximates = attributes.choice<bool>("approximate", {"none", "tanh"});
+  return {.kernel = Activation{approximates ? ActivationKind::GeluTanh : ActivationKind::Gelu}};
 }
 
 UnaryFunction scaled_elu(float alpha, float gamma) {
@@ -117,10 +78,7 @@ UnaryFunction mish(Attributes& /*attributes*/) {
 UnaryFunction fixed_clip(Attributes& attributes) {
   const float low = attributes.get("min", std::numeric_limits<float>::lowest());
   const float high = attributes.get("max", std::numeric_limits<float>::max());
-  return {.formula = [](double x, double a, double b) { return std::min(std::max(x, a), b); },
-          .kernel = Activation{ActivationKind::Clip, low, high},
-          .alpha = low,
-          .beta = high};
+  return {.kernel = Activation{ActivationKind::Clip, low, high}};
 }
 
 class Clip final : public Operator {
@@ -154,15 +112,23 @@ void add_activation_ops(Registry& ops) {
   const auto add = [&](const char* name, int opset, UnaryFunction (*read)(Attributes&)) {
     ops.add<UnaryOperator>(name, since(opset), read).elementwise();
   };
+  // For a line of activations.inc. `defaults` are those of the attributes alpha and beta, as far as it has them.
+  const auto add_fusable = [&](const char* name, int opset, ActivationKind kind, const Floats& defaults = {}) {
+    const auto read = [=](Attributes& attributes) {
+      return UnaryFunction{.kernel = Activation{kind, defaults.empty() ? 0 : attributes.get("alpha", defaults[0]),
+                                                defaults.size() < 2 ? 0 : attributes.get("beta", defaults[1])}};
+    };
+    ops.add<UnaryOperator>(name, since(opset), read).elementwise();
+  };
+  add_fusable("LeakyRelu", 1, ActivationKind::LeakyRelu, {0.01F});
+  add_fusable("Sigmoid", 1, ActivationKind::Sigmoid);
+  add_fusable("HardSigmoid", 1, ActivationKind::HardSigmoid, {0.2F, 0.5F});
+  add_fusable("HardSwish", 14, ActivationKind::HardSwish);
+  add_fusable("Swish", 24, ActivationKind::Silu, {1});
   add("Relu", 1, relu);
-  add("LeakyRelu", 1, leaky_relu);
+  add("Gelu", 20, gelu);
   add("ThresholdedRelu", 1, thresholded_relu);  // Exporters wrote it for years before opset 10 made it standard.
   add("Shrink", 9, shrink);
-  add("Sigmoid", 1, sigmoid);
-  add("HardSigmoid", 1, hard_sigmoid);
-  add("HardSwish", 14, hard_swish);
-  add("Swish", 24, swish);
-  add("Gelu", 20, gelu);
   add("Elu", 1, elu);
   add("Selu", 1, selu);
   add("Celu", 12, celu);

@@ -3,8 +3,9 @@
 
 #include <optional>
 
-#include "cpu/vector/unary.h"
+#include "cpu/elementwise/unary.h"
 #include "ops/characters.h"
+#include "ops/math/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -17,13 +18,13 @@ using cpu::BinaryOp;
 // From this opset on, binary operators broadcast as NumPy does.
 constexpr int kNumpyBroadcasting = 7;
 
-class Binary : public Operator {
+class Binary : public OperatorWithSpec<BinarySpec> {
  public:
   Binary(Attributes& attributes, BinaryOp op) : op_(op) {
     if (attributes.opset() >= kNumpyBroadcasting || op == BinaryOp::PRelu) return;
     const bool broadcasts = attributes.get("broadcast", false);
     const std::optional<int64_t> axis = attributes.find<int64_t>("axis");
-    if (broadcasts) axis_ = axis;
+    if (broadcasts) spec_.axis = axis;
   }
 
   void infer(Inference& io) const override {
@@ -34,7 +35,7 @@ class Binary : public Operator {
 
   void run(Call& io) const override {
     const Tensor& a = io.input(0);
-    if (axis_) return compute(io, a, io.input(1).reshaped(aligned(io.input(1).shape(), a.rank())));
+    if (spec_.axis) return compute(io, a, io.input(1).reshaped(aligned(io.input(1).shape(), a.rank())));
     compute(io, a, io.input(1));
   }
 
@@ -43,14 +44,11 @@ class Binary : public Operator {
     cpu::binary(op_, a, b, io.output(0), io.compute());
   }
 
-  // Before opset 7, the axis of the first input at which the shape of the second starts.
-  std::optional<int64_t> axis_;
-
  private:
   template <class Sizes>
   Sizes aligned(Sizes shape, int rank) const {
-    if (!axis_ || shape.empty() || shape.size() >= rank) return shape;
-    const int following = rank - attribute_axis(*axis_, rank);
+    if (!spec_.axis || shape.empty() || shape.size() >= rank) return shape;
+    const int following = rank - attribute_axis(*spec_.axis, rank);
     while (shape.size() < following) shape.push_back(1);
     return shape;
   }
@@ -62,7 +60,7 @@ class PRelu final : public Binary {
  public:
   explicit PRelu(Attributes& attributes) : Binary(attributes, BinaryOp::PRelu) {
     // The slope used to be one value a channel.
-    if (attributes.opset() < kNumpyBroadcasting) axis_ = 1;
+    if (attributes.opset() < kNumpyBroadcasting) spec_.axis = 1;
   }
 };
 

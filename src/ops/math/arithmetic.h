@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/compute.h"
-#include "cpu/vector/binary.h"
+#include "base/threads/compute.h"
+#include "cpu/elementwise/binary.h"
 #include "whimbrel/tensor.h"
 
 namespace whimbrel {

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
+#include "ops/math/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -16,14 +17,14 @@ double add_logarithms(double a, double b) {
   return a == b ? a + std::log(2.0) : std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
 }
 
-class Cumulative final : public Operator {
+class Cumulative final : public OperatorWithSpec<CumulativeSpec> {
  public:
   Cumulative(Attributes& attributes, Kind kind) : kind_(kind) {
     if (kind == Kind::LogSumExp) {
       axis_ = attributes.get<int64_t>("axis", 0);
     } else {
-      exclusive_ = attributes.get("exclusive", false);
-      reverse_ = attributes.get("reverse", false);
+      spec_.exclusive = attributes.get("exclusive", false);
+      spec_.reverse = attributes.get("reverse", false);
     }
   }
 
@@ -58,7 +59,7 @@ class Cumulative final : public Operator {
       std::fill_n(totals, width, kind_ == Kind::Product ? 1 : 0);
       for (int64_t i = 0; i < split.length; ++i) {
         compute.check_stop_at(steps++);
-        const int64_t row = (reverse_ ? split.length - 1 - i : i) * split.inner + column;
+        const int64_t row = (spec_.reverse ? split.length - 1 - i : i) * split.inner + column;
         for (int64_t j = 0; j < width; ++j) {
           const Total before = totals[j];
           const auto x = static_cast<Total>(in[row + j]);
@@ -66,7 +67,7 @@ class Cumulative final : public Operator {
           if constexpr (!std::is_integral_v<T>) {
             if (kind_ == Kind::LogSumExp && i > 0) totals[j] = add_logarithms(before, x);
           }
-          out[row + j] = static_cast<T>(exclusive_ ? before : totals[j]);
+          out[row + j] = static_cast<T>(spec_.exclusive ? before : totals[j]);
         }
       }
     }
@@ -74,8 +75,6 @@ class Cumulative final : public Operator {
 
   Kind kind_;
   int64_t axis_ = 0;
-  bool exclusive_ = false;
-  bool reverse_ = false;
 };
 
 }  // namespace

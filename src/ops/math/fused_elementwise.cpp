@@ -1,7 +1,7 @@
 // What fuse_elementwise makes.
 #include "ops/math/fused_elementwise.h"
 
-#include "cpu/vector/normalize.h"
+#include "cpu/reduce/normalize.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 
@@ -37,9 +37,10 @@ std::array<const Tensor*, cpu::kMostChainInputs> inputs_of(const Call& io) {
   return inputs;
 }
 
-class Elementwise final : public Operator {
+class Elementwise final : public OperatorWithSpec<ChainSpec> {
  public:
-  explicit Elementwise(Attributes& attributes) : chain_(attributes.inputs(), read_steps(attributes)) {}
+  explicit Elementwise(Attributes& attributes)
+      : OperatorWithSpec({read_steps(attributes)}), chain_(attributes.inputs(), spec_.steps) {}
 
   void infer(Inference& io) const override {
     io.set_type(0, ElementType::Float32);

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/vector/binary.h"
-#include "cpu/vector/number_types.h"
-#include "cpu/vector/unary.h"
-#include "cpu/vector/walk.h"
+#include "cpu/convert/number_types.h"
+#include "cpu/elementwise/binary.h"
+#include "cpu/elementwise/unary.h"
+#include "cpu/move/walk.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -97,15 +97,15 @@ void apply_in_place(Tensor& tensor, cpu::UnaryKind kind, double (*formula)(doubl
   for (double& x : tensor.values<double>()) x = formula(x);
 }
 
-class Reduce final : public Operator {
+class Reduce final : public OperatorWithSpec<ReduceSpec> {
  public:
   Reduce(Attributes& attributes, Reduction kind, Finish finish, bool axes_are_input)
       : kind_(kind), finish_(finish), keep_(attributes.get("keepdims", true)) {
     if (axes_are_input) {
-      none_means_none_ = attributes.get("noop_with_empty_axes", false);
+      spec_.none_means_none = attributes.get("noop_with_empty_axes", false);
     } else {
       const Ints axes = attributes.get("axes", Ints());
-      axes_ = Shape(axes.begin(), axes.end());
+      spec_.fixed_axes = Shape(axes.begin(), axes.end());
     }
   }
 
@@ -113,7 +113,7 @@ class Reduce final : public Operator {
     io.set_type(0, io.type(0));
     const Dims shape = io.shape(0);
     if (keep_) io.set_shape(0, Dims(shape.size(), Dim::unknown()));
-    const AxisSet axes = choose(io.has_input(1) ? to_shape(io.ints(1)) : axes_, shape.size());
+    const AxisSet axes = spec_.choose(io.has_input(1) ? to_shape(io.ints(1)) : spec_.fixed_axes, shape.size());
     Dims result;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (!axes[axis] || keep_) result.push_back(axes[axis] ? 1 : shape[axis]);
@@ -123,7 +123,7 @@ class Reduce final : public Operator {
 
   void run(Call& io) const override {
     const Tensor& in = io.input(0);
-    const AxisSet axes = choose(io.has_input(1) ? io.input_ints(1) : axes_, in.rank());
+    const AxisSet axes = spec_.choose(io.has_input(1) ? io.input_ints(1) : spec_.fixed_axes, in.rank());
     Tensor& out = io.output(0);
     const ElementType wide = working_type(in.type());
     if (wide == in.type()) return compute(io, in, axes, out);
@@ -140,12 +140,6 @@ class Reduce final : public Operator {
   }
 
  private:
-  AxisSet choose(const Shape& listed, size_t rank) const {
-    AxisSet axes(rank, listed.empty() && !none_means_none_);
-    for (const int64_t axis : listed) axes[input_axis(axis, static_cast<int64_t>(rank))] = true;
-    return axes;
-  }
-
   ElementType working_type(ElementType type) const {
     if (type == ElementType::Float32 || type == ElementType::Float64) return type;
     if (!is_integer(type) && type != ElementType::Bool) unsupported_type(type);
@@ -177,8 +171,6 @@ class Reduce final : public Operator {
   Reduction kind_;
   Finish finish_;
   bool keep_;
-  bool none_means_none_ = false;
-  Shape axes_;
 };
 
 // ArgMax and ArgMin. A NaN counts as the extreme, as in NumPy.
@@ -321,6 +313,12 @@ void add_reduce_ops(Registry& ops) {
   add("ReduceMin", Reduction::Min, Finish::None);
   ops.add<ArgExtreme>("ArgMax", since(1), true);
   ops.add<ArgExtreme>("ArgMin", since(1), false);
+}
+
+AxisSet ReduceSpec::choose(const Shape& listed, size_t rank) const {
+  AxisSet axes(rank, listed.empty() && !none_means_none);
+  for (const int64_t axis : listed) axes[input_axis(axis, static_cast<int64_t>(rank))] = true;
+  return axes;
 }
 
 }  // namespace whimbrel

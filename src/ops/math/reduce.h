@@ -1,12 +1,23 @@
 #pragma once
 
-#include "cpu/vector/reduce.h"
+#include "cpu/reduce/reduce.h"
 #include "ops/operator.h"
 
 namespace whimbrel {
 
 // A flag for each axis of a tensor.
 using AxisSet = detail::InlineVector<bool, 8>;
+
+// What the Reduce operators have parsed from their attributes.
+struct ReduceSpec {
+  // In the opsets where the axes are an attribute.
+  Shape fixed_axes;
+  // The attribute noop_with_empty_axes.
+  bool none_means_none = false;
+
+  // The axes that such a list reduces.
+  AxisSet choose(const Shape& listed, size_t rank) const;
+};
 
 // Folds the chosen axes of `in` into `out`, whose shape matters only by its size, and divides by `divisor`. It computes
 // in the type of `out`, which is that of `in`, or for integers may be int64 or float64.

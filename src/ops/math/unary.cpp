@@ -93,7 +93,7 @@ void add_unary_ops(Registry& ops) {
   add("Atan", 7, {formula<std::atan>});
   add("Sinh", 9, {formula<std::sinh>});
   add("Cosh", 9, {formula<std::cosh>});
-  add("Tanh", 1, {formula<std::tanh>, cpu::Activation{cpu::ActivationKind::Tanh}});
+  add("Tanh", 1, {.kernel = cpu::Activation{cpu::ActivationKind::Tanh}});
   add("Asinh", 9, {formula<std::asinh>});
   add("Acosh", 9, {formula<std::acosh>});
   add("Atanh", 9, {formula<std::atanh>});

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/vector/number_types.h"
-#include "cpu/vector/walk.h"
+#include "cpu/convert/number_types.h"
+#include "cpu/move/walk.h"
 #include "ops/tensor/as_type.h"
 
 namespace whimbrel {
@@ -35,22 +35,24 @@ void UnaryOperator::run(Call& io) const {
   Tensor& out = io.output(0);
   const ElementType type = in.type();
   if (type == ElementType::Float32) {
-    if (const auto* kernel = std::get_if<cpu::Unary>(&function_.kernel)) {
+    if (const auto* kernel = std::get_if<cpu::Unary>(&spec_.kernel)) {
       return cpu::apply(*kernel, in.data<float>(), out.data<float>(), in.size(), io.compute());
     }
-    if (const auto* kernel = std::get_if<cpu::Activation>(&function_.kernel)) {
+    if (const auto* kernel = std::get_if<cpu::Activation>(&spec_.kernel)) {
       return cpu::apply(*kernel, in.data<float>(), out.data<float>(), in.size(), io.compute());
     }
   }
   if (!cpu::with_number_type(type, []<class>() {})) unsupported_type(type);
-  if (is_integer(type) && function_.on_integers != nullptr) {
+  if (is_integer(type) && spec_.on_integers != nullptr) {
     const bool is_signed = type != ElementType::UInt64;  // The narrower ones are never negative as int64.
-    return apply_widened<int64_t>(in, out, io.compute(),
-                                  [&](int64_t x) { return function_.on_integers(x, is_signed); });
+    return apply_widened<int64_t>(in, out, io.compute(), [&](int64_t x) { return spec_.on_integers(x, is_signed); });
   }
-  if (function_.formula == nullptr) unsupported_type(type);
-  apply_widened<double>(in, out, io.compute(),
-                        [&](double x) { return function_.formula(x, function_.alpha, function_.beta); });
+  if (const auto* known = std::get_if<cpu::Activation>(&spec_.kernel)) {
+    return apply_widened<double>(in, out, io.compute(),
+                                 [&](double x) { return cpu::activate(known->kind, x, known->alpha, known->beta); });
+  }
+  if (spec_.formula == nullptr) unsupported_type(type);
+  apply_widened<double>(in, out, io.compute(), [&](double x) { return spec_.formula(x, spec_.alpha, spec_.beta); });
 }
 
 }  // namespace whimbrel

@@ -1,15 +1,16 @@
 #pragma once
 
+#include <functional>
 #include <variant>
 
-#include "cpu/vector/unary.h"
+#include "cpu/elementwise/unary.h"
 #include "ops/operator.h"
 
 namespace whimbrel {
 
 // An element-wise function of one input.
 struct UnaryFunction {
-  // What it means, for float64 and for any type that has no kernel below.
+  // What it means, for float64 and for any type that has no kernel below. An activation brings its own.
   double (*formula)(double x, double alpha, double beta) = nullptr;
   // For float32.
   std::variant<std::monostate, cpu::Unary, cpu::Activation> kernel = {};
@@ -19,19 +20,15 @@ struct UnaryFunction {
   float beta = 0;
 };
 
-class UnaryOperator final : public Operator {
+class UnaryOperator final : public OperatorWithSpec<UnaryFunction> {
  public:
-  UnaryOperator(Attributes& /*attributes*/, const UnaryFunction& function) : function_(function) {}
+  UnaryOperator(Attributes& /*attributes*/, const UnaryFunction& function) : OperatorWithSpec(function) {}
   // For a function with parameters.
-  UnaryOperator(Attributes& attributes, UnaryFunction (*read)(Attributes&)) : function_(read(attributes)) {}
+  UnaryOperator(Attributes& attributes, const std::function<UnaryFunction(Attributes&)>& read)
+      : OperatorWithSpec(read(attributes)) {}
 
   void infer(Inference& io) const override;
   void run(Call& io) const override;
-
-  const UnaryFunction& function() const { return function_; }
-
- private:
-  UnaryFunction function_;
 };
 
 }  // namespace whimbrel

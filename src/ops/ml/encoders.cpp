@@ -3,7 +3,7 @@
 #include <array>
 #include <numeric>
 
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 #include "ops/control/pieces.h"
 #include "ops/ml/lookup.h"
 #include "ops/ml/scores.h"

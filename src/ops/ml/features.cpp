@@ -1,7 +1,7 @@
 // The operators that prepare numeric features. Most are a few standard ones.
 #include <cmath>
 
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/ml/lookup.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"

@@ -6,7 +6,7 @@
 #include <map>
 #include <numeric>
 
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 #include "ops/ml/scores.h"
 
 namespace whimbrel {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/ml/scores.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
@@ -254,7 +254,7 @@ class SvmClassifier final : public Operator {
         kernel_.apply(io, columns(), [&](int64_t index, std::span<const double> values, std::span<double> row) {
           if (!is_pairwise())
             std::transform(values.begin(), values.end(), row.begin(), [&](double dot) { return dot + rho_[0]; });
-          winners[index] = is_pairwise() ? hold_contests(values, row) : largest(row);
+          winners[index] = is_pairwise() ? vote_one_vs_one(values, row) : largest(row);
         });
     write_labels(io, labels_, [&](int64_t row) { return winners[row]; });
     write_scores(io, 1, scores, transform_);
@@ -275,8 +275,8 @@ class SvmClassifier final : public Operator {
   bool is_pairwise() const { return starts_.back() > 0; }
   int64_t columns() const { return is_pairwise() && slopes_.empty() && classes_ > 2 ? std::ssize(rho_) : classes_; }
 
-  // Each class meets each other. Writes the margins or the probabilities, and returns the class with the most wins.
-  int64_t hold_contests(std::span<const double> values, std::span<double> scores) const {
+  // One-vs-one voting. Writes the margins or the probabilities, and returns the class with the most votes.
+  int64_t vote_one_vs_one(std::span<const double> values, std::span<double> scores) const {
     const auto support = [&](int64_t own, int64_t coefficient_row) {
       return std::transform_reduce(values.begin() + starts_[own], values.begin() + starts_[own + 1],
                                    coefficients_.begin() + coefficient_row * starts_.back() + starts_[own], 0.0);

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 #include "ops/ml/lookup.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"

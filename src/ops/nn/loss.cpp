@@ -1,4 +1,4 @@
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"

@@ -1,10 +1,11 @@
-#include "cpu/vector/normalize.h"
+#include "cpu/reduce/normalize.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/vector/binary.h"
+#include "cpu/elementwise/binary.h"
 #include "ops/math/reduce.h"
+#include "ops/nn/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -15,22 +16,20 @@ namespace {
 using cpu::BinaryOp;
 
 // LayerNormalization, and RMSNormalization, which does not centre.
-class LayerNormalization final : public Operator {
+class LayerNormalization final : public OperatorWithSpec<LayerNormSpec> {
  public:
   LayerNormalization(Attributes& attributes, bool center)
-      : axis_(attributes.get<int64_t>("axis", -1)),
-        epsilon_(attributes.get("epsilon", 1e-5F)),
+      : OperatorWithSpec({attributes.get<int64_t>("axis", -1), attributes.get("epsilon", 1e-5F), center}),
         stash_type_(attributes.get<int64_t>("stash_type", 0) == 0 ? ElementType::Float32
-                                                                  : attributes.require<ElementType>("stash_type")),
-        center_(center) {}
+                                                                  : attributes.require<ElementType>("stash_type")) {}
 
   void infer(Inference& io) const override {
     for (const int i : {1, 2}) io.set_type(i, stash_type_);
-    io.set_type(0, io.type(center_ ? 0 : 1));
+    io.set_type(0, io.type(spec_.center ? 0 : 1));
     Dims shape = io.shape(0);
     io.set_shape(0, shape);
     if (io.outputs() > 1) {
-      std::fill(shape.begin() + attribute_axis(axis_, io.rank(0)), shape.end(), 1);
+      std::fill(shape.begin() + attribute_axis(spec_.axis, io.rank(0)), shape.end(), 1);
       for (const int i : {1, 2}) io.set_shape(i, shape);
     }
     expect_broadcasts_to(io.shape(1), io.shape(0), "the scale");
@@ -43,7 +42,7 @@ class LayerNormalization final : public Operator {
     const Tensor in = as_type(io, io.input(0), type);
     const Tensor scale = as_type(io, io.input(1), type);
     const Tensor bias = io.has_input(2) ? as_type(io, io.input(2), type) : Tensor();
-    const int axis = attribute_axis(axis_, in.rank());
+    const int axis = attribute_axis(spec_.axis, in.rank());
     const AxisSplit split = split_at(in.shape(), axis);
     const int64_t length = split.length * split.inner;
     const auto is_row = [&](const Tensor& parameter) {
@@ -63,8 +62,8 @@ class LayerNormalization final : public Operator {
                                            .channels = length,
                                            .scale = fused ? scale.data<T>() : nullptr,
                                            .bias = fused ? static_cast<const T*>(bias.raw_data()) : nullptr,
-                                           .epsilon = epsilon_,
-                                           .center = center_,
+                                           .epsilon = spec_.epsilon,
+                                           .center = spec_.center,
                                            .mean = static_cast<T*>(statistics[0].raw_data()),
                                            .inverse_deviation = static_cast<T*>(statistics[1].raw_data())},
                      io.compute());
@@ -77,21 +76,20 @@ class LayerNormalization final : public Operator {
   }
 
  private:
-  int64_t axis_;
-  float epsilon_;
   ElementType stash_type_;
-  bool center_;
 };
 
 enum class Grouping { Instance, InstanceChannelsLast, Group };
 
-class GroupNormalization final : public Operator {
+class GroupNormalization final : public OperatorWithSpec<GroupNormSpec> {
  public:
   GroupNormalization(Attributes& attributes, Grouping grouping)
-      : epsilon_(attributes.get("epsilon", 1e-5F)), channels_last_(grouping == Grouping::InstanceChannelsLast) {
+      : OperatorWithSpec({attributes.get("epsilon", 1e-5F)}),
+        channels_last_(grouping == Grouping::InstanceChannelsLast) {
     if (grouping != Grouping::Group) return;
-    groups_ = attributes.require<int64_t>("num_groups");
-    if (groups_ < 1) fail(ErrorCode::InvalidModel, "attribute 'num_groups' is {}, but must be positive", groups_);
+    spec_.groups = attributes.require<int64_t>("num_groups");
+    if (spec_.groups < 1)
+      fail(ErrorCode::InvalidModel, "attribute 'num_groups' is {}, but must be positive", spec_.groups);
     per_group_ = attributes.opset() < 21;
     attributes.ignore({"stash_type"});
   }
@@ -101,11 +99,11 @@ class GroupNormalization final : public Operator {
     common_type(io, 0, 2);
     const Dims shape = shape_of_rank(io, 0, 2, INT_MAX);
     const Dim channels = channels_last_ ? shape.back() : shape[1];
-    if (groups_ > 0 && differ(channels / groups_ * groups_, channels)) {
-      fail(ErrorCode::InvalidArgument, "{} channels do not divide into {} groups", channels, groups_);
+    if (spec_.groups > 0 && differ(channels / spec_.groups * spec_.groups, channels)) {
+      fail(ErrorCode::InvalidArgument, "{} channels do not divide into {} groups", channels, spec_.groups);
     }
     for (const int i : {1, 2}) {
-      unify(product(io.shape(i)), per_group_ ? groups_ : channels, "the numbers of parameters and of channels");
+      unify(product(io.shape(i)), per_group_ ? spec_.groups : channels, "the numbers of parameters and of channels");
     }
   }
 
@@ -116,35 +114,31 @@ class GroupNormalization final : public Operator {
       const int64_t channels = in.shape().back();
       return cpu::normalize_channels_last(in.data<float>(), io.output<float>(0), samples,
                                           in.size() / samples / channels, channels, io.input<float>(1),
-                                          io.input<float>(2), epsilon_, io.compute());
+                                          io.input<float>(2), spec_.epsilon, io.compute());
     }
-    const int64_t groups = groups_ > 0 ? groups_ : in.shape()[1];
+    const int64_t groups = spec_.groups > 0 ? spec_.groups : in.shape()[1];
     const int64_t channels = io.input(1).size() / groups;
     with_type<float, double>(in.type(), [&]<class T>() {
       cpu::normalize(cpu::Normalization<T>{in.data<T>(), io.output<T>(0), samples * groups, channels,
                                            in.size() / (samples * groups * channels), io.input<T>(1), io.input<T>(2),
-                                           groups, epsilon_},
+                                           groups, spec_.epsilon},
                      io.compute());
     });
   }
 
  private:
-  float epsilon_;
   bool channels_last_;
-  // 0 where each channel is a group.
-  int64_t groups_ = 0;
   bool per_group_ = false;
 };
 
-class BatchNormalization final : public Operator {
+class BatchNormalization final : public OperatorWithSpec<BatchNormSpec> {
  public:
   explicit BatchNormalization(Attributes& attributes)
-      : epsilon_(attributes.get("epsilon", 1e-5F)),
-        momentum_(attributes.get("momentum", 0.9F)),
-        spatial_(attributes.get("spatial", true)),
-        training_(attributes.get("training_mode", false)) {
+      : OperatorWithSpec({attributes.get("epsilon", 1e-5F), attributes.get("spatial", true),
+                          attributes.get("training_mode", false)}),
+        momentum_(attributes.get("momentum", 0.9F)) {
     attributes.ignore({"is_test"});
-    for (int i = training_ ? 3 : 1; i < attributes.outputs(); ++i) {
+    for (int i = spec_.training ? 3 : 1; i < attributes.outputs(); ++i) {
       if (attributes.has_output(i)) fail(ErrorCode::UnsupportedOperator, "output {} needs training_mode", i);
     }
   }
@@ -163,14 +157,14 @@ class BatchNormalization final : public Operator {
     };
     Tensor mean = parameter(3);
     Tensor variance = parameter(4);
-    if (training_) train(io, in.reshaped({split.outer, split.length, split.inner}), mean, variance);
+    if (spec_.training) train(io, in.reshaped({split.outer, split.length, split.inner}), mean, variance);
     const Tensor scale = parameter(1);
     const Tensor bias = parameter(2);
     Tensor factor = io.temporary(in.type(), scale.shape());
     with_type<float, double>(in.type(), [&]<class T>() {
       T* factors = factor.data<T>();
       for (int64_t c = 0; c < split.length; ++c) {
-        factors[c] = scale.data<T>()[c] / std::sqrt(variance.data<T>()[c] + epsilon_);
+        factors[c] = scale.data<T>()[c] / std::sqrt(variance.data<T>()[c] + spec_.epsilon);
       }
     });
     if (in.type() == ElementType::Float32) {
@@ -188,7 +182,7 @@ class BatchNormalization final : public Operator {
     const Tensor& in = io.input(0);
     AxisSplit split = in.rank() < 2 ? AxisSplit{in.size(), 1, 1} : split_at(in.shape(), 1);
     // Old exporters wrote spatial=0 beside one parameter a channel, so the parameters decide.
-    if (!spatial_ && io.input(1).size() != split.length) split = {split.outer, split.length * split.inner, 1};
+    if (!spec_.spatial && io.input(1).size() != split.length) split = {split.outer, split.length * split.inner, 1};
     for (int i = 1; i <= 4; ++i) unify(io.input(i).size(), split.length, "the numbers of parameters and of channels");
     return split;
   }
@@ -212,10 +206,7 @@ class BatchNormalization final : public Operator {
     }
   }
 
-  float epsilon_;
   float momentum_;
-  bool spatial_;
-  bool training_;
 };
 
 }  // namespace

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/vector/binary.h"
-#include "cpu/vector/walk.h"
+#include "cpu/elementwise/binary.h"
+#include "cpu/move/walk.h"
 #include "ops/math/reduce.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"

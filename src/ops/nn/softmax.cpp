@@ -1,8 +1,9 @@
-#include "cpu/vector/softmax.h"
+#include "cpu/reduce/softmax.h"
 
 #include <algorithm>
 
-#include "base/denormals.h"
+#include "base/threads/denormals.h"
+#include "ops/nn/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -12,20 +13,21 @@ namespace {
 
 enum class Kind { Soft, Log, Hard };
 
-class Softmax final : public Operator {
+class Softmax final : public OperatorWithSpec<SoftmaxSpec> {
  public:
-  Softmax(Attributes& attributes, Kind kind)
-      : kind_(kind), flattens_(attributes.opset() < 13), axis_(attributes.get<int64_t>("axis", flattens_ ? 1 : -1)) {}
+  Softmax(Attributes& attributes, Kind kind) : kind_(kind) {
+    spec_.flattens = attributes.opset() < 13;
+    spec_.axis = attributes.get<int64_t>("axis", spec_.flattens ? 1 : -1);
+  }
 
   void infer(Inference& io) const override {
     infer_like_input(io);
-    attribute_axis(axis_, io.rank(0));
+    attribute_axis(spec_.axis, io.rank(0));
   }
 
   void run(Call& io) const override {
     const Tensor& in = io.input(0);
-    AxisSplit split = split_at(in.shape(), attribute_axis(axis_, in.rank()));
-    if (flattens_) split = {split.outer, split.length * split.inner, 1};
+    const AxisSplit split = spec_.split(in.shape());
     // The float32 kernel ends at the smallest normal number.
     if (kind_ == Kind::Soft && in.type() == ElementType::Float32 && denormals_wanted() == Denormals::Keep &&
         reaches_denormals(in))
@@ -63,9 +65,6 @@ class Softmax final : public Operator {
   }
 
   Kind kind_;
-  // Before opset 13, all dimensions from the axis on count as one.
-  bool flattens_;
-  int64_t axis_;
 };
 
 }  // namespace

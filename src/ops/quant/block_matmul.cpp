@@ -1,10 +1,10 @@
 #include "ops/quant/block_matmul.h"
 
+#include "cpu/blocks/block_product.h"
+#include "cpu/convert/packed.h"
 #include "cpu/gemm/block.h"
-#include "cpu/quant/block_product.h"
-#include "cpu/vector/packed.h"
-#include "model/builder.h"
-#include "ops/linear/fused_tail.h"
+#include "model/graph/builder.h"
+#include "ops/linear/fused_epilogue.h"
 #include "ops/quant/grouped_weights.h"
 #include "ops/quant/parameters.h"
 #include "ops/registry.h"
@@ -15,7 +15,6 @@
 namespace whimbrel {
 namespace {
 
-using cpu::divide_up;
 using enum ElementType;
 
 // Keeps products of two sizes far from overflow.
@@ -29,10 +28,10 @@ Floats to_floats(const Tensor& tensor) {
 
 class BlockMatMul final : public Operator {
  public:
-  enum Input { kA, kCodes, kScales = FusedTail::kResidual + 1, kZeros, kInputs };
+  enum Input { kA, kCodes, kScales = FusedEpilogue::kResidual + 1, kZeros, kInputs };
 
   explicit BlockMatMul(Attributes& attributes)
-      : tail_(attributes),
+      : epilogue_(attributes),
         depth_(attributes.require<int64_t>("K")),
         columns_(attributes.require<int64_t>("N")),
         bits_(attributes.get<int64_t>("bits", 4)),
@@ -54,8 +53,8 @@ class BlockMatMul final : public Operator {
     io.set_type(0, io.type(kA));
     expect_floats(io, kA, "the input");
     expect_floats(io, kScales, "the scale");
-    expect_floats(io, FusedTail::kBias, "the bias");
-    expect_count(io, FusedTail::kBias, columns_, "the bias");
+    expect_floats(io, FusedEpilogue::kBias, "the bias");
+    expect_count(io, FusedEpilogue::kBias, columns_, "the bias");
     if (layout_ == BlockLayout::Bytes) {
       expect_type(io, kCodes, UInt8, "the tensor of weights");
       expect_count(io, kCodes, Dim(columns_) * blocks() * (block_ * bits_ / 8), "the tensor of weights");
@@ -67,7 +66,7 @@ class BlockMatMul final : public Operator {
     const Dims a = io.shape(kA);
     if (a.empty() || differ(a.back(), depth_))
       fail(ErrorCode::InvalidArgument, "the input has shape {}, but its last size must be {}", a, depth_);
-    io.set_shape(0, FusedTail::output_shape(io, sums_shape(a)));
+    io.set_shape(0, FusedEpilogue::output_shape(io, sums_shape(a)));
   }
 
   void prepare(Preparation& load) override {
@@ -76,7 +75,7 @@ class BlockMatMul final : public Operator {
     Constant* zeros = load.constant(kZeros);
     if (codes == nullptr || scales == nullptr || !fits(codes->size(), scales->size(), zeros)) return;
     if (zeros == nullptr && has_zeros_) return;
-    const std::span column_scales = optional_floats(load, FusedTail::kScale);
+    const std::span column_scales = optional_floats(load, FusedEpilogue::kScale);
     const Ints identity{depth_,
                         columns_,
                         bits_,
@@ -85,7 +84,7 @@ class BlockMatMul final : public Operator {
                         reinterpret_cast<intptr_t>(scales),
                         reinterpret_cast<intptr_t>(zeros)};
     packed_ = codes->derived<cpu::BlockWeights>(packing_key("blocks", identity, column_scales), [&] {
-      return pack(codes->unaligned_data(), codes->type(), scales->tensor(),
+      return pack(load.compute(), codes->unaligned_data(), codes->type(), scales->tensor(),
                   zeros != nullptr ? &zeros->tensor() : nullptr, column_scales);
     });
     for (const int index : {kCodes, kScales}) load.release(index);
@@ -96,12 +95,12 @@ class BlockMatMul final : public Operator {
     const Tensor& a = io.input(kA);
     std::optional<cpu::BlockWeights> unshared;
     if (!packed_) {
-      unshared.emplace(pack(io.input(kCodes).raw_data(), io.input(kCodes).type(), io.input(kScales),
+      unshared.emplace(pack(io.compute(), io.input(kCodes).raw_data(), io.input(kCodes).type(), io.input(kScales),
                             io.has_input(kZeros) ? &io.input(kZeros) : nullptr,
-                            optional_floats(io, FusedTail::kScale)));
+                            optional_floats(io, FusedEpilogue::kScale)));
     }
     io.count_flops(2 * a.size() * columns_);
-    tail_.run(io, sums_shape(a.shape()), [&](float* out, const cpu::Epilogue& epilogue) {
+    epilogue_.run(io, sums_shape(a.shape()), [&](float* out, const cpu::Epilogue& epilogue) {
       cpu::block_gemm(a.data<float>(), a.size() / depth_, packed_ ? *packed_ : *unshared, may_round_, out, epilogue,
                       io.compute());
     });
@@ -130,8 +129,8 @@ class BlockMatMul final : public Operator {
            (zeros == nullptr || zeros->size() == columns_ * (zeros->type() == UInt8 ? zero_bytes() : blocks()));
   }
 
-  cpu::BlockWeights pack(const void* codes, ElementType type, const Tensor& scales, const Tensor* zeros,
-                         std::span<const float> column_scales) const {
+  cpu::BlockWeights pack(const Compute& compute, const void* codes, ElementType type, const Tensor& scales,
+                         const Tensor* zeros, std::span<const float> column_scales) const {
     const bool bytes = layout_ == BlockLayout::Bytes;
     const bool depth_first = layout_ == BlockLayout::DepthFirst;
     const Floats scale_values = to_floats(scales);
@@ -163,10 +162,11 @@ class BlockMatMul final : public Operator {
                               .zero = first_zero,
                               .scale_block_stride = many * (depth_first ? columns_ : 1),
                               .scale_column_stride = many * (depth_first ? 1 : blocks()),
-                              .column_scales = column_scales.data()});
+                              .column_scales = column_scales.data()},
+                             compute);
   }
 
-  FusedTail tail_;
+  FusedEpilogue epilogue_;
   int64_t depth_;
   int64_t columns_;
   int64_t bits_;
@@ -194,7 +194,7 @@ std::vector<Edge*> matmul_nbits(Attributes& attributes, const std::vector<Edge*>
 }  // namespace
 
 void add_block_matmul_ops(Registry& ops) {
-  ops.add<BlockMatMul>(kBlockMatMul, since(1)).inputs(2, BlockMatMul::kInputs).in_place(FusedTail::kResidual);
+  ops.add<BlockMatMul>(kBlockMatMul, since(1)).inputs(2, BlockMatMul::kInputs).in_place(FusedEpilogue::kResidual);
   ops.expand("com.microsoft.MatMulNBits", since(1), matmul_nbits).inputs(3, 6);
 }
 

@@ -4,7 +4,7 @@
 
 namespace whimbrel {
 
-// Float activations times narrow weights. Its inputs are a, the codes, those of FusedTail, the scales and the zero
+// Float activations times narrow weights. Its inputs are a, the codes, those of FusedEpilogue, the scales and the zero
 // points; its attributes are those of com.microsoft's MatMulNBits, and "layout".
 constexpr const char* kBlockMatMul = "whimbrel.BlockMatMul";
 

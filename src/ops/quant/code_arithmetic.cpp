@@ -1,5 +1,5 @@
-#include "cpu/vector/binary.h"
-#include "cpu/vector/walk.h"
+#include "cpu/elementwise/binary.h"
+#include "cpu/move/walk.h"
 #include "ops/quant/parameters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
@@ -9,7 +9,7 @@ namespace {
 
 // An Add or Mul, and perhaps a Relu, between DequantizeLinear and QuantizeLinear. The lists "scales", "zeros" and
 // "signed" describe the two inputs and the output.
-class CodeArithmetic final : public Operator {
+class CodeArithmetic final : public OperatorWithSpec<cpu::CodeArithmetic> {
  public:
   explicit CodeArithmetic(Attributes& attributes) {
     const auto scales = attributes.require<Floats>("scales");
@@ -18,12 +18,12 @@ class CodeArithmetic final : public Operator {
     const auto format = [&](size_t i) {
       return cpu::CodeFormat{scales[i], static_cast<int32_t>(zeros[i]), signs[i] != 0};
     };
-    how_ = {format(0), format(1), format(2), attributes.get("multiplies", false)};
-    if (attributes.get("relu", false)) how_.low = 0;
+    spec_ = {format(0), format(1), format(2), attributes.get("multiplies", false)};
+    if (attributes.get("relu", false)) spec_.low = 0;
   }
 
   void infer(Inference& io) const override {
-    io.set_type(0, how_.out.is_signed ? ElementType::Int8 : ElementType::UInt8);
+    io.set_type(0, spec_.out.is_signed ? ElementType::Int8 : ElementType::UInt8);
     io.set_shape(0, broadcast(io.shape(0), io.shape(1)));
   }
 
@@ -32,7 +32,7 @@ class CodeArithmetic final : public Operator {
     const Tensor b = spread(io, io.input(1));
     auto* out = static_cast<char*>(io.output(0).raw_data());
     io.compute().parallel_ranges(a.size(), cpu::kStreamGrain, [&](int64_t begin, int64_t end, int) {
-      cpu::combine_codes(how_, static_cast<const char*>(a.raw_data()) + begin,
+      cpu::combine_codes(spec_, static_cast<const char*>(a.raw_data()) + begin,
                          static_cast<const char*>(b.raw_data()) + begin, out + begin, end - begin);
     });
   }
@@ -46,8 +46,6 @@ class CodeArithmetic final : public Operator {
     cpu::binary(cpu::BinaryOp::Max, input, input, whole, io.compute());
     return whole;
   }
-
-  cpu::CodeArithmetic how_;
 };
 
 }  // namespace

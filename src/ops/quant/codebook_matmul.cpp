@@ -2,9 +2,9 @@
 // decode those, so the weights become floats at load.
 #include <array>
 
+#include "cpu/convert/convert.h"
 #include "cpu/gemm/block.h"
-#include "cpu/vector/convert.h"
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/registry.h"
 
 namespace whimbrel {
@@ -29,10 +29,10 @@ std::vector<Edge*> codebook_matmul(Attributes& attributes, const std::vector<Edg
   const int64_t count = element_count({columns, depth});
   const std::span codes = in[1]->constant->tensor().values<uint8_t>();
   const Tensor& largest = in[2]->constant->tensor();
-  if (std::ssize(codes) != cpu::divide_up(count, 2) || largest.size() != cpu::divide_up(count, block) ||
+  if (std::ssize(codes) != divide_up(count, 2) || largest.size() != divide_up(count, block) ||
       !is_floating(largest.type())) {
     fail(ErrorCode::InvalidModel, "it has {} bytes of codes and {} scales, but must have {} and {}", codes.size(),
-         largest.size(), cpu::divide_up(count, 2), cpu::divide_up(count, block));
+         largest.size(), divide_up(count, 2), divide_up(count, block));
   }
   Floats scales(largest.size());
   cpu::convert_serially(largest.raw_data(), largest.type(), scales.data(), ElementType::Float32, largest.size());

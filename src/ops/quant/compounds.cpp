@@ -1,7 +1,7 @@
 // com.microsoft's quantized operators that are written as others. Passes fuse those again.
 #include <numeric>
 
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/quant/integer_node.h"
 #include "ops/quant/parameters.h"
 #include "ops/registry.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cpu/quant/gguf.h"
+#include "cpu/gguf/gguf.h"
 #include "ops/quant/parameters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"

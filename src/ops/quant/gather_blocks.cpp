@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "cpu/convert/packed.h"
 #include "cpu/gemm/block.h"
-#include "cpu/vector/packed.h"
 #include "ops/quant/parameters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
@@ -61,9 +61,9 @@ class GatherBlockQuantized final : public Operator {
     const int block_axis = attribute_axis(quantize_axis_, data.rank());
     const AxisSplit gathered = split_at(shape, attribute_axis(gather_axis_, data.rank()));
     const AxisSplit blocked = split_at(shape, block_axis);
-    const int64_t blocks = cpu::divide_up(blocked.length, block_);
+    const int64_t blocks = divide_up(blocked.length, block_);
     const int64_t last_size = block_axis == data.rank() - 1 ? blocks : shape.back();
-    const int64_t zero_row = cpu::round_up(last_size, in_element(data.type()));
+    const int64_t zero_row = round_up(last_size, in_element(data.type()));
     const std::array<float, 256> values = code_values(data.type(), bits);
     const auto default_zero = static_cast<float>(data.type() == UInt8 ? 1 << (bits - 1) : 0);
     const void* zeros = io.has_input(kZeros) ? io.input(kZeros).raw_data() : nullptr;

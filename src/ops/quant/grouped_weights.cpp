@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/convert/packed.h"
 #include "cpu/gemm/block.h"
-#include "cpu/vector/packed.h"
 #include "ops/operator.h"
 
 namespace whimbrel {
@@ -19,7 +19,7 @@ struct Order {
 };
 
 Order sort_by_block(std::span<const int32_t> groups, int64_t depth, int64_t block) {
-  std::vector<Ints> members(cpu::divide_up(depth, block));
+  std::vector<Ints> members(divide_up(depth, block));
   for (int64_t step = 0; step < depth; ++step) {
     if (groups[step] < 0 || groups[step] >= std::ssize(members))
       fail(ErrorCode::InvalidModel, "g_idx holds {}, but there are {} blocks", groups[step], members.size());
@@ -28,7 +28,7 @@ Order sort_by_block(std::span<const int32_t> groups, int64_t depth, int64_t bloc
   Order order;
   for (int64_t group = 0; group < std::ssize(members); ++group) {
     order.steps.insert(order.steps.end(), members[group].begin(), members[group].end());
-    order.steps.resize(cpu::round_up(std::ssize(order.steps), block), depth);
+    order.steps.resize(round_up(std::ssize(order.steps), block), depth);
     order.blocks.resize(order.steps.size() / block, group);
   }
   return order;
@@ -37,7 +37,7 @@ Order sort_by_block(std::span<const int32_t> groups, int64_t depth, int64_t bloc
 // Of packed rows, the codes at these places. One at `limit` or beyond is 0.
 Tensor gather_codes(const Tensor& rows, int64_t count, const Ints& places, int64_t limit, int bits) {
   const int64_t from_bytes = rows.size() / count;
-  const int64_t to_bytes = cpu::divide_up(std::ssize(places) * bits, 8);
+  const int64_t to_bytes = divide_up(std::ssize(places) * bits, 8);
   if (from_bytes * 8 < limit * bits)
     fail(ErrorCode::InvalidModel, "a tensor of shape {} has too few codes", rows.shape());
   Tensor result(ElementType::UInt8, {count, to_bytes});
@@ -73,7 +73,7 @@ Edge* ungroup_weights(Attributes& attributes, const std::vector<Edge*>& in, Buil
     return graph.add("Gather", {graph.add("Reshape", {of_blocks, graph.ints({columns, -1})}), graph.ints(order.blocks)},
                      {{"axis", 1}});
   };
-  Edge* zeros = packs_zeros             ? codes(kZeros, order.blocks, cpu::divide_up(depth, block))
+  Edge* zeros = packs_zeros             ? codes(kZeros, order.blocks, divide_up(depth, block))
                 : in[kZeros] != nullptr ? numbers(in[kZeros])
                                         : nullptr;
   Edge* a = std::ssize(order.steps) > depth ? graph.add("Pad", {in[kA], graph.ints({0, 1}), nullptr, graph.ints({-1})})

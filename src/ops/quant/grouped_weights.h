@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/attributes.h"
 
 namespace whimbrel {

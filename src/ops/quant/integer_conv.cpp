@@ -1,5 +1,5 @@
-#include "cpu/vector/transpose.h"
-#include "model/builder.h"
+#include "cpu/move/transpose.h"
+#include "model/graph/builder.h"
 #include "ops/linear/conv_geometry.h"
 #include "ops/quant/integer_node.h"
 #include "ops/quant/parameters.h"
@@ -11,15 +11,17 @@ namespace {
 
 class IntegerConv final : public IntegerNode {
  public:
-  explicit IntegerConv(Attributes& attributes)
-      : IntegerNode(attributes), geometry_(attributes, false), channels_last_(attributes.get("channels_last", false)) {}
+  explicit IntegerConv(Attributes& attributes) : IntegerNode(attributes) {
+    spec_.geometry = ConvGeometry(attributes, false);
+    spec_.channels_last = attributes.get("channels_last", false);
+  }
 
   void infer(Inference& io) const override {
     check_types(io);
     expect_single(io, kXScale, "the input's scale");
     expect_single(io, kXZero, "the input's zero point");
     const Dims weights = io.shape(kW);
-    geometry_.check_weights(weights);
+    spec_.geometry.check_weights(weights);
     const Dims filters{weights[0]};
     expect_single_or(io, kScale, filters, filters, "the weights' scale");
     expect_single_or(io, kWZero, filters, filters, "the weights' zero point");
@@ -27,32 +29,33 @@ class IntegerConv final : public IntegerNode {
       fail(ErrorCode::InvalidModel, "the bias has shape {}, but there are {} filters", io.shape(kIntegerBias),
            weights[0]);
     const Dims input = io.facts(kX).shape.value_or(Dims(weights.size(), Dim::unknown()));
-    const Dims sums = geometry_.output_shape(channels_last_ ? channels_first(input) : input, weights);
-    io.set_shape(0, FusedTail::output_shape(io, channels_last_ ? channels_last(sums) : sums));
+    const Dims sums = spec_.geometry.output_shape(spec_.channels_last ? channels_first(input) : input, weights);
+    io.set_shape(0, FusedEpilogue::output_shape(io, spec_.channels_last ? channels_last(sums) : sums));
   }
 
   void prepare(Preparation& load) override {
     const Constant* weights = load.constant(kW);
     if (weights == nullptr || !is_byte(weights->type()) || weights->size() == 0) return;
     const Shape& shape = weights->shape();
-    geometry_.check_weights(to_dims(shape));
-    pack_once(load, geometry_.spec(shape), shape[1] * taps(shape), taps(shape));
+    spec_.geometry.check_weights(to_dims(shape));
+    pack_once(load, spec_.geometry.spec(shape), shape[1] * taps(shape), taps(shape));
   }
 
   void run(Call& io) const override {
     const Tensor& w = io.input(kW);
-    const Shape input = channels_last_ ? channels_first(io.input(kX).shape()) : io.input(kX).shape();
-    const Shape output = to_shape(geometry_.output_shape(to_dims(input), to_dims(w.shape())));
-    const cpu::ConvShape sizes = geometry_.sizes(input, w.shape(), output);
-    io.count_flops(geometry_.flops(input, w.shape(), output));
+    const Shape input = spec_.channels_last ? channels_first(io.input(kX).shape()) : io.input(kX).shape();
+    const Shape output = to_shape(spec_.geometry.output_shape(to_dims(input), to_dims(w.shape())));
+    const cpu::ConvShape sizes = spec_.geometry.sizes(input, w.shape(), output);
+    io.count_flops(spec_.geometry.flops(input, w.shape(), output));
     std::optional<cpu::IntegerWeights> unshared;
     if (!packed_) {
-      unshared.emplace(geometry_.spec(w.shape()), cpu::IntegerSource{w.raw_data(), w.type() == ElementType::Int8,
-                                                                     w.shape()[1] * taps(w.shape()), taps(w.shape())});
+      unshared.emplace(spec_.geometry.spec(w.shape()),
+                       cpu::IntegerSource{w.raw_data(), w.type() == ElementType::Int8, w.shape()[1] * taps(w.shape()),
+                                          taps(w.shape())});
     }
     const cpu::IntegerWeights& weights = packed_ ? *packed_ : *unshared;
-    run_product(io, channels_last_ ? channels_last(output) : output, [&](const cpu::IntegerProduct& product) {
-      if (channels_last_) return cpu::integer_conv(weights, sizes, product, io.compute());
+    run_product(io, spec_.channels_last ? channels_last(output) : output, [&](const cpu::IntegerProduct& product) {
+      if (spec_.channels_last) return cpu::integer_conv(weights, sizes, product, io.compute());
       const auto turn = [&](const void* source, void* target, ElementType type, const Shape& shape) {
         cpu::transpose(source, target, shape, {0, 2, 1}, element_size(type), io.compute());
       };
@@ -73,13 +76,10 @@ class IntegerConv final : public IntegerNode {
 
  private:
   static int64_t taps(const Shape& weights) { return as_planes(weights)[2]; }
-
-  ConvGeometry geometry_;
-  bool channels_last_;
 };
 
 std::vector<Edge*> expand(Attributes& attributes, const IntegerInputs& inputs, Builder& graph) {
-  // Reading them here refuses the attributes that only the private operator has.
+  // Parsing the attributes here rejects a model that sets one which only the engine's own operator has.
   const ConvGeometry geometry(attributes, false);
   attributes.expect_all_read();
   return {graph.add(kIntegerConv, inputs.list(), attributes.whole_node().attributes)};

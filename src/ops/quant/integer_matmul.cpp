@@ -1,4 +1,4 @@
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/linear/matrix_product.h"
 #include "ops/quant/integer_node.h"
 #include "ops/quant/parameters.h"
@@ -29,8 +29,9 @@ std::span<const T> part_of(std::span<const T> list, int64_t matrix, int64_t coun
 
 class IntegerMatMul final : public IntegerNode {
  public:
-  explicit IntegerMatMul(Attributes& attributes)
-      : IntegerNode(attributes), transposed_(attributes.get("transB", false)) {}
+  explicit IntegerMatMul(Attributes& attributes) : IntegerNode(attributes) {
+    spec_.transpose_b = attributes.get("transB", false);
+  }
 
   void infer(Inference& io) const override {
     check_types(io);
@@ -47,7 +48,7 @@ class IntegerMatMul final : public IntegerNode {
       fail(ErrorCode::InvalidModel, "the bias has shape {}, but must have shape [{}]", io.shape(kBias), columns);
 
     Dims by_row = io.shape(kX);
-    io.set_shape(0, FusedTail::output_shape(io, sums_shape(by_row, w)));
+    io.set_shape(0, FusedEpilogue::output_shape(io, sums_shape(by_row, w)));
     by_row.back() = 1;
     const Dims rows = by_row.size() == 2 ? Dims{by_row[0]} : by_row;
     expect_single_or(io, kXScale, rows, by_row, "the input's scale");
@@ -58,8 +59,8 @@ class IntegerMatMul final : public IntegerNode {
     const Constant* weights = load.constant(kW);
     if (weights == nullptr || !is_byte(weights->type()) || weights->shape().size() != 2) return;
     const int64_t columns = columns_of(weights->shape());
-    const int64_t depth = weights->shape()[transposed_ ? 1 : 0];
-    pack_once(load, {depth, columns}, transposed_ ? depth : 1, transposed_ ? 1 : columns);
+    const int64_t depth = weights->shape()[spec_.transpose_b ? 1 : 0];
+    pack_once(load, {depth, columns}, spec_.transpose_b ? depth : 1, spec_.transpose_b ? 1 : columns);
   }
 
   void run(Call& io) const override {
@@ -75,10 +76,10 @@ class IntegerMatMul final : public IntegerNode {
  private:
   template <class Sizes>
   typename Sizes::value_type columns_of(const Sizes& w) const {
-    return w.size() == 1 ? 1 : w.end()[transposed_ ? -2 : -1];
+    return w.size() == 1 ? 1 : w.end()[spec_.transpose_b ? -2 : -1];
   }
 
-  Dims sums_shape(const Dims& x, const Dims& w) const { return MatrixProduct(false, transposed_, 1).shape(x, w); }
+  Dims sums_shape(const Dims& x, const Dims& w) const { return MatrixProduct(false, spec_.transpose_b, 1).shape(x, w); }
 
   void run_unpacked(Call& io, const cpu::IntegerProduct& whole) const {
     const Shape& x = io.input(kX).shape();
@@ -93,8 +94,9 @@ class IntegerMatMul final : public IntegerNode {
       const int64_t left = one_matrix ? 0 : matrix_index(x, batch, index);
       const int64_t right = matrix_index(w.shape(), batch, index);
       const cpu::IntegerWeights weights(
-          {depth, columns}, {static_cast<const char*>(w.raw_data()) + right * depth * columns,
-                             w.type() == ElementType::Int8, transposed_ ? depth : 1, transposed_ ? 1 : columns});
+          {depth, columns},
+          {static_cast<const char*>(w.raw_data()) + right * depth * columns, w.type() == ElementType::Int8,
+           spec_.transpose_b ? depth : 1, spec_.transpose_b ? 1 : columns});
       cpu::IntegerProduct part = whole;
       part.x = static_cast<const char*>(whole.x) + storage_bytes(whole.x_type, left * rows * depth);
       part.x_scale = part_of(whole.x_scale, left, rows);
@@ -109,8 +111,6 @@ class IntegerMatMul final : public IntegerNode {
     const Compute serial = io.compute().serial();
     io.compute().parallel_for(element_count(batch), [&](int64_t index, int) { multiply(index, serial); });
   }
-
-  bool transposed_;
 };
 
 std::vector<Edge*> matmul_integer(Attributes& /*attributes*/, const std::vector<Edge*>& in, Builder& graph) {

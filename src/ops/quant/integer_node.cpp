@@ -1,6 +1,6 @@
 #include "ops/quant/integer_node.h"
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
 #include "ops/quant/parameters.h"
 #include "ops/tensor/as_type.h"
 
@@ -8,15 +8,18 @@ namespace whimbrel {
 
 using enum ElementType;
 
-static_assert(IntegerNode::kBias == FusedTail::kBias && IntegerNode::kScale == FusedTail::kScale &&
-              IntegerNode::kResidual == FusedTail::kResidual);
+static_assert(IntegerNode::kBias == FusedEpilogue::kBias && IntegerNode::kScale == FusedEpilogue::kScale &&
+              IntegerNode::kResidual == FusedEpilogue::kResidual);
 
 IntegerInputs IntegerInputs::of(const Node& node) {
   const auto at = [&](size_t index) { return node.input(index); };
   return {at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7), at(8), at(9), at(10)};
 }
 
-IntegerNode::IntegerNode(Attributes& attributes) : tail_(attributes), quantizes_(attributes.get("quantizes", false)) {}
+IntegerNode::IntegerNode(Attributes& attributes)
+    : epilogue_(attributes), quantizes_(attributes.get("quantizes", false)) {
+  spec_.activation = epilogue_.activation();
+}
 
 void IntegerNode::check_types(Inference& io) const {
   io.set_type(0, io.has_input(kYZero) ? io.type(kYZero) : io.has_input(kScale) ? Float32 : Int32);
@@ -43,7 +46,8 @@ void IntegerNode::pack_once(Preparation& load, const cpu::ConvSpec& spec, int64_
   Constant& weights = *load.constant(kW);
   const std::string key = packing_key("integer", {spec.groups, spec.dilations[2], column_stride, channel_stride}, {});
   packed_ = weights.derived<cpu::IntegerWeights>(key, [&] {
-    return cpu::IntegerWeights(spec, {weights.unaligned_data(), weights.type() == Int8, column_stride, channel_stride});
+    return cpu::IntegerWeights(spec, {weights.unaligned_data(), weights.type() == Int8, column_stride, channel_stride},
+                               cpu::best_dot(), load.compute());
   });
   load.release(kW);
 }
@@ -65,7 +69,7 @@ void IntegerNode::run_product(Call& io, const Shape& sums,
                               .scale = optional_floats(io, kScale),
                               .out_type = io.output_type(0)};
   if (product.out_type == Float32) {
-    return tail_.run(io, sums, [&](float* out, const cpu::Epilogue& epilogue) {
+    return epilogue_.run(io, sums, [&](float* out, const cpu::Epilogue& epilogue) {
       product.out = out;
       product.epilogue = epilogue;
       multiply(product);
@@ -74,7 +78,7 @@ void IntegerNode::run_product(Call& io, const Shape& sums,
   if (io.has_input(kYZero)) {  // Then there is no residual.
     product.out_scale = scalar_of<float>(io.input(kYScale), "the output's scale");
     product.out_zero = scalar_of<int32_t>(io.input(kYZero), "the output's zero point");
-    product.epilogue = {.bias = optional_floats(io, kBias).data(), .activation = tail_.activation()};
+    product.epilogue = {.bias = optional_floats(io, kBias).data(), .activation = epilogue_.activation()};
   }
   product.out = io.output(0).raw_data();
   multiply(product);

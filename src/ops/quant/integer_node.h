@@ -3,8 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "cpu/quant/integer_product.h"
-#include "ops/linear/fused_tail.h"
+#include "cpu/int8/integer_product.h"
+#include "ops/linear/conv_geometry.h"
+#include "ops/linear/fused_epilogue.h"
 
 namespace whimbrel {
 
@@ -35,8 +36,16 @@ struct IntegerInputs {
   }
 };
 
+// What they have parsed. A product uses `transpose_b` alone of the first three.
+struct IntegerSpec {
+  ConvGeometry geometry = {};
+  bool channels_last = false;
+  bool transpose_b = false;
+  cpu::Activation activation = {};
+};
+
 // What the two operators share.
-class IntegerNode : public Operator {
+class IntegerNode : public OperatorWithSpec<IntegerSpec> {
  public:
   enum Input { kX, kW, kBias, kScale, kResidual, kXScale, kXZero, kWZero, kIntegerBias, kYScale, kYZero, kInputs };
 
@@ -55,7 +64,7 @@ class IntegerNode : public Operator {
   std::shared_ptr<const cpu::IntegerWeights> packed_;
 
  private:
-  FusedTail tail_;
+  FusedEpilogue epilogue_;
   bool quantizes_;
 };
 

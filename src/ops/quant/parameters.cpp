@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 
 namespace whimbrel {
 

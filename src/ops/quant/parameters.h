@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "cpu/quant/codes.h"
+#include "cpu/int8/codes.h"
 #include "ops/operator.h"
 
 // Scales and zero points. One of the wrong type or shape is InvalidModel.

@@ -2,8 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/quant/parameters.h"
+#include "ops/quant/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -45,8 +46,7 @@ struct Chunk {
 // Which scale and zero point an element has: one for all, one for each index along an axis, or one for each block.
 class Granularity {
  public:
-  explicit Granularity(Attributes& attributes)
-      : axis_(attributes.get<int64_t>("axis", 1)), block_(attributes.get<int64_t>("block_size", 0)) {
+  explicit Granularity(const QuantizeSpec& spec) : axis_(spec.axis), block_(spec.block_size) {
     if (block_ < 0) fail(ErrorCode::InvalidModel, "attribute 'block_size' is {}, but must not be negative", block_);
   }
 
@@ -117,13 +117,19 @@ ElementType optional_type(Attributes& attributes, const char* name) {
   return attributes.get<int64_t>(name, 0) == 0 ? Undefined : attributes.require<ElementType>(name);
 }
 
-class Quantize final : public Operator {
+QuantizeSpec read_quantize_spec(Attributes& attributes) {
+  return {attributes.get<int64_t>("axis", 1), attributes.get<int64_t>("block_size", 0)};
+}
+
+class Quantize final : public OperatorWithSpec<QuantizeSpec> {
  public:
   explicit Quantize(Attributes& attributes)
-      : granularity_(attributes),
+      : OperatorWithSpec(read_quantize_spec(attributes)),
+        granularity_(spec_),
         rounding_{attributes.get("saturate", true)},
-        type_(optional_type(attributes, "output_dtype")),
-        precision_(optional_type(attributes, "precision")) {}
+        type_(optional_type(attributes, "output_dtype")) {
+    spec_.precision = optional_type(attributes, "precision");
+  }
 
   void infer(Inference& io) const override {
     const ElementType type = type_ != Undefined ? type_ : io.has_input(2) ? io.type(2) : UInt8;
@@ -139,7 +145,7 @@ class Quantize final : public Operator {
 
   void run(Call& io) const override {
     const ElementType type = io.output_type(0);
-    const ElementType precision = precision_ != Undefined ? precision_ : io.input(1).type();
+    const ElementType precision = spec_.precision != Undefined ? spec_.precision : io.input(1).type();
     if (const auto format = simple_format(io, io.input(0).type(), type); format && !is_half(precision))
       return quantize_tensor(io.input(0), io.output(0), *format, io.compute());
     const bool is_signed = type == Int2 || type == Int4 || type == Int8 || type == Int16;
@@ -166,13 +172,14 @@ class Quantize final : public Operator {
   Granularity granularity_;
   cpu::Rounding rounding_;
   ElementType type_;
-  ElementType precision_;
 };
 
-class Dequantize final : public Operator {
+class Dequantize final : public OperatorWithSpec<QuantizeSpec> {
  public:
   explicit Dequantize(Attributes& attributes)
-      : granularity_(attributes), type_(optional_type(attributes, "output_dtype")) {}
+      : OperatorWithSpec(read_quantize_spec(attributes)),
+        granularity_(spec_),
+        type_(optional_type(attributes, "output_dtype")) {}
 
   void infer(Inference& io) const override {
     const ElementType type = type_ != Undefined ? type_ : io.type(1);
@@ -200,29 +207,29 @@ class Dequantize final : public Operator {
 
 // The outputs are the codes, the scale and the zero point, or only the last two. The private forms may have a scale
 // and a zero point for each row.
-class DynamicQuantize final : public Operator {
+class DynamicQuantize final : public OperatorWithSpec<DynamicQuantizeSpec> {
  public:
   DynamicQuantize(Attributes& attributes, bool is_private, bool has_codes)
-      : per_row_(is_private && attributes.get("per_row", false)), scale_(has_codes ? 1 : 0) {}
+      : OperatorWithSpec({is_private && attributes.get("per_row", false), has_codes ? 1 : 0}) {}
 
   void infer(Inference& io) const override {
-    for (int i = 0; i < io.outputs(); ++i) io.set_type(i, i == scale_ ? Float32 : UInt8);
+    for (int i = 0; i < io.outputs(); ++i) io.set_type(i, i == spec_.scale_output ? Float32 : UInt8);
     expect_type(io, 0, Float32, "the input");
-    Dims shape = per_row_ ? io.shape(0) : Dims();
+    Dims shape = spec_.per_row ? io.shape(0) : Dims();
     if (!shape.empty()) shape.back() = 1;
-    io.set_shape(scale_, shape);
-    io.set_shape(scale_ + 1, shape);
-    if (scale_ > 0) io.set_shape(0, io.shape(0));
+    io.set_shape(spec_.scale_output, shape);
+    io.set_shape(spec_.scale_output + 1, shape);
+    if (spec_.scale_output > 0) io.set_shape(0, io.shape(0));
   }
 
   void run(Call& io) const override {
     const Tensor& in = io.input(0);
-    const int64_t rows = element_count(per_row_ ? io.output_shape(scale_) : Shape());
+    const int64_t rows = element_count(spec_.per_row ? io.output_shape(spec_.scale_output) : Shape());
     const int64_t length = in.size() / rows;
-    const bool has_codes = scale_ > 0 && io.has_output(0);
+    const bool has_codes = spec_.scale_output > 0 && io.has_output(0);
     uint8_t* codes = has_codes ? io.output<uint8_t>(0) : nullptr;
-    float* scales = io.has_output(scale_) ? io.output<float>(scale_) : nullptr;
-    uint8_t* zeros = io.has_output(scale_ + 1) ? io.output<uint8_t>(scale_ + 1) : nullptr;
+    float* scales = io.has_output(spec_.scale_output) ? io.output<float>(spec_.scale_output) : nullptr;
+    uint8_t* zeros = io.has_output(spec_.scale_output + 1) ? io.output<uint8_t>(spec_.scale_output + 1) : nullptr;
     const auto record = [&](int64_t row, cpu::CodeFormat format) {
       if (scales != nullptr) scales[row] = format.scale;
       if (zeros != nullptr) zeros[row] = static_cast<uint8_t>(format.zero);
@@ -241,10 +248,6 @@ class DynamicQuantize final : public Operator {
       }
     });
   }
-
- private:
-  bool per_row_;
-  int scale_;  // The index of that output.
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-#include "cpu/quant/integer_product.h"
-#include "model/constant.h"
+#include "cpu/int8/integer_product.h"
+#include "model/graph/constant.h"
 #include "ops/quant/parameters.h"
 #include "ops/recurrent/layer.h"
 #include "ops/registry.h"
@@ -48,9 +48,9 @@ Directions pack(const void* data, ElementType type, const Shape& shape) {
   return packed;
 }
 
-class QuantizedLstm final : public Operator {
+class QuantizedLstm final : public OperatorWithSpec<RecurrentLayer> {
  public:
-  explicit QuantizedLstm(Attributes& attributes) : layer_(attributes, cpu::CellKind::Lstm) {}
+  explicit QuantizedLstm(Attributes& attributes) : OperatorWithSpec({attributes, cpu::CellKind::Lstm}) {}
 
   void infer(Inference& io) const override {
     RecurrentLayer::infer_types(io);
@@ -65,19 +65,19 @@ class QuantizedLstm final : public Operator {
       expect_type(io, kZeros + 2 * side, type, "the zero point");
       for (const int index : {kScales + 2 * side, kZeros + 2 * side}) {
         const Dims given = io.shape(index);
-        if (may_equal(given, {layer_.directions()}) || may_equal(given, {layer_.directions(), weights[2]})) continue;
+        if (may_equal(given, {spec_.directions()}) || may_equal(given, {spec_.directions(), weights[2]})) continue;
         fail(ErrorCode::InvalidModel, "a scale or zero point has shape {}, but must have shape [{}] or [{}, {}]", given,
-             layer_.directions(), layer_.directions(), weights[2]);
+             spec_.directions(), spec_.directions(), weights[2]);
       }
     }
-    layer_.infer_shapes(io, shapes[0], shapes[1]);
+    spec_.infer_shapes(io, shapes[0], shapes[1]);
   }
 
   void prepare(Preparation& load) override {
     for (int side = 0; side < 2; ++side) {
       Constant* weights = load.constant(kWeights + side);
       if (weights == nullptr || !is_byte(weights->type()) || weights->shape().size() != 3 ||
-          weights->shape()[0] != layer_.directions()) {
+          weights->shape()[0] != spec_.directions()) {
         continue;
       }
       packed_[side] = weights->derived<Directions>(
@@ -95,25 +95,24 @@ class QuantizedLstm final : public Operator {
       const Tensor& weights = io.input(kWeights + side);
       if (!packed_[side]) unshared[side] = pack(weights.raw_data(), weights.type(), weights.shape());
       zeros[side] = as_type(io, io.input(kZeros + 2 * side), ElementType::Int32);
-      for (int64_t i = 0; i < layer_.directions(); ++i) {
+      for (int64_t i = 0; i < spec_.directions(); ++i) {
         const auto share = [&](auto list) {
-          return list.subspan(i * list.size() / layer_.directions(), list.size() / layer_.directions());
+          return list.subspan(i * list.size() / spec_.directions(), list.size() / spec_.directions());
         };
         (side == 0 ? projections[i].input : projections[i].hidden) = &products[side][i].emplace(
             (packed_[side] ? *packed_[side] : unshared[side])[i], share(io.input(kScales + 2 * side).values<float>()),
             share(zeros[side].values<int32_t>()));
       }
     }
-    layer_.run(io, io.input(RecurrentLayer::kHiddenWeights).shape()[1], projections);
+    spec_.run(io, io.input(RecurrentLayer::kHiddenWeights).shape()[1], projections);
   }
 
  private:
-  // Those of the input's weights; the hidden state's follow.
+  // Input positions for the input's weights. Those for the hidden state's weights come next.
   static constexpr int kWeights = RecurrentLayer::kInputWeights;
   static constexpr int kScales = 8;
   static constexpr int kZeros = 9;
 
-  RecurrentLayer layer_;
   std::array<std::shared_ptr<const Directions>, 2> packed_;
 };
 

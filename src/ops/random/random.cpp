@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"

@@ -16,6 +16,9 @@ class RecurrentLayer {
   RecurrentLayer(Attributes& attributes, cpu::CellKind kind);
 
   int64_t directions() const { return direction_ == Direction::Both ? 2 : 1; }
+  bool is_reversed() const { return direction_ == Direction::Reverse; }
+  bool is_batch_first() const { return batch_first_; }
+  const cpu::Cell& cell(int direction) const { return cells_[direction]; }
   int64_t gates() const { return static_cast<int64_t>(kind_); }
   // Whether it needs Projections::candidate.
   bool splits_hidden_weights() const { return kind_ == cpu::CellKind::Gru && !cells_[0].linear_before_reset; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 #include "ops/operator.h"
 
 namespace whimbrel {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/move.h"

@@ -1,4 +1,4 @@
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/registry.h"
 
 namespace whimbrel {

@@ -1,25 +1,26 @@
 // Operators that read or write at indices.
 #include <algorithm>
 
-#include "cpu/vector/binary.h"
-#include "cpu/vector/number_types.h"
+#include "cpu/convert/number_types.h"
+#include "cpu/elementwise/binary.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
 #include "ops/tensor/move.h"
+#include "ops/tensor/specs.h"
 
 namespace whimbrel {
 namespace {
 
-class Gather final : public Operator {
+class Gather final : public OperatorWithSpec<AxisSpec> {
  public:
-  explicit Gather(Attributes& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
+  explicit Gather(Attributes& attributes) : OperatorWithSpec({attributes.get<int64_t>("axis", 0)}) {}
 
   void infer(Inference& io) const override {
     io.set_type(0, io.type(0));
     const Dims data = io.shape(0);
     const Dims indices = io.shape(1);
-    const Dim* axis = data.begin() + attribute_axis(axis_, io.rank(0));
+    const Dim* axis = data.begin() + attribute_axis(spec_.axis, io.rank(0));
     Dims shape(data.begin(), axis);
     shape.append(indices.begin(), indices.end());
     shape.append(axis + 1, data.end());
@@ -31,7 +32,7 @@ class Gather final : public Operator {
     const Tensor indices = index_input(io, 1);
     const auto* index = indices.data<int64_t>();
     const int64_t count = indices.size();
-    const AxisSplit split = split_at(data.shape(), attribute_axis(axis_, data.rank()));
+    const AxisSplit split = split_at(data.shape(), attribute_axis(spec_.axis, data.rank()));
     const Mover mover(data, io.output(0));
     io.compute().parallel_ranges(split.outer * count, mover.grain(split.inner), [&](int64_t begin, int64_t end, int) {
       int64_t table = begin / count * split.length;
@@ -43,12 +44,9 @@ class Gather final : public Operator {
       }
     });
   }
-
- private:
-  int64_t axis_;
 };
 
-// Told the position among the gathered values or the updates, the position in the data, and a count of elements.
+// Called with the position among the gathered values or the updates, the position in the data, and an element count.
 using Visit = FunctionRef<void(int64_t, int64_t, int64_t)>;
 
 void check_element_indices(const Dims& data, const Dims& indices, int axis) {
@@ -72,7 +70,7 @@ void visit_elements(const Shape& shape, const Tensor& indices, const Shape& exte
   }
   const auto* index = indices.data<int64_t>();
   walk.for_each_block(compute, [&](const cpu::WalkBlock& block) {
-    // Copies, which no store of an element can change, stay in registers.
+    // Local copies cannot be aliased by the element stores, so the compiler keeps them in registers.
     const Visitor own = visit;
     const int64_t length = shape[axis];
     const int64_t stride = strides[axis];

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/vector/packed.h"
-#include "cpu/vector/transpose.h"
+#include "cpu/convert/packed.h"
+#include "cpu/move/transpose.h"
 #include "ops/characters.h"
 #include "ops/tensor/as_type.h"
 

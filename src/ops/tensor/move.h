@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/operator.h"
 
 namespace whimbrel {

@@ -1,39 +1,41 @@
 // Operators that reorder or repeat all of a tensor's elements.
 #include <algorithm>
 
-#include "cpu/vector/transpose.h"
+#include "cpu/move/transpose.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/move.h"
+#include "ops/tensor/specs.h"
 
 namespace whimbrel {
 namespace {
 
-class Transpose final : public Operator {
+class Transpose final : public OperatorWithSpec<TransposeSpec> {
  public:
   explicit Transpose(Attributes& attributes) {
     const Ints order = attributes.get("perm", Ints());
     const auto rank = static_cast<int64_t>(order.size());
     Shape seen(rank, 0);
     for (const int64_t axis : order) {
-      order_.push_back(attribute_axis(axis, rank));
-      if (seen[order_.back()]++ != 0) fail(ErrorCode::InvalidModel, "attribute 'perm' names axis {} twice", axis);
+      spec_.permutation.push_back(attribute_axis(axis, rank));
+      if (seen[spec_.permutation.back()]++ != 0)
+        fail(ErrorCode::InvalidModel, "attribute 'perm' names axis {} twice", axis);
     }
   }
 
   void infer(Inference& io) const override {
     io.set_type(0, io.type(0));
-    const auto rank = static_cast<int>(order_.size());
+    const auto rank = static_cast<int>(spec_.permutation.size());
     if (rank > 0) io.set_shape(0, Dims(rank, Dim::unknown()));
     const Dims shape = rank == 0 ? io.shape(0) : shape_of_rank(io, 0, rank);
     Dims result;
-    for (const int64_t axis : order(io.rank(0))) result.push_back(shape[axis]);
+    for (const int64_t axis : spec_.order(io.rank(0))) result.push_back(shape[axis]);
     io.set_shape(0, std::move(result));
   }
 
   void run(Call& io) const override {
     const Tensor& in = io.input(0);
-    const Shape axes = order(in.rank());
+    const Shape axes = spec_.order(in.rank());
     // Moving axes of size 1 leaves every element where it is.
     Shape moved;
     for (const int64_t axis : axes) {
@@ -42,15 +44,6 @@ class Transpose final : public Operator {
     if (std::is_sorted(moved.begin(), moved.end())) return io.set_output(0, in.reshaped(io.output_shape(0)));
     Mover(in, io.output(0)).copy(cpu::transposing_walk(in.shape(), axes), 0, 0, io.compute());
   }
-
- private:
-  Shape order(int rank) const {
-    Shape axes = order_;
-    for (int axis = rank - 1; order_.empty() && axis >= 0; --axis) axes.push_back(axis);
-    return axes;
-  }
-
-  Shape order_;
 };
 
 class Expand final : public Operator {

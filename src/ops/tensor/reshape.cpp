@@ -55,7 +55,7 @@ class Reshape final : public ViewOperator {
     }
     const Dim count = input ? product(*input) : Dim::unknown();
     if (free != nullptr && product(shape) == 0) {
-      // As in ONNX Runtime, the other sizes tell it, so that an empty batch passes.
+      // As in ONNX Runtime, -1 is inferred from the nonzero sizes, so that an empty batch can be reshaped.
       const Dim filled = input ? product(without_zeros(*input)) : Dim::unknown();
       *free = filled / product(without_zeros(shape));
       if (differ(filled, product(without_zeros(shape)))) refuse("beside a size of 0, -1 could be anything");

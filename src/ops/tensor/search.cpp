@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "base/mix.h"
-#include "cpu/vector/number_types.h"
+#include "cpu/convert/number_types.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"

@@ -4,9 +4,9 @@
 #include <locale>
 #include <unordered_set>
 
-#include "base/arena.h"
+#include "base/memory/arena.h"
 #include "base/once.h"
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/characters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
@@ -180,7 +180,7 @@ class StringNormalizer final : public Operator {
       if (!stop_words_.empty() && stop_words_.contains(folded(word))) continue;
       kept.push_back(action_ == Action::None ? word : change_case(word, action_ == Action::Upper));
     }
-    // Nothing left is one empty string.
+    // If every string was removed, ONNX asks for a single empty string.
     Shape shape = io.input(0).shape();
     shape.back() = std::max<int64_t>(std::ssize(kept), 1);
     std::move(kept.begin(), kept.end(), io.allocate_output(0, ElementType::String, shape).data<std::string>());

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <list>
 
-#include "base/arena.h"
+#include "base/memory/arena.h"
 #include "ops/characters.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"

@@ -4,7 +4,7 @@
 
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
-#include "ops/transformer/heads.h"
+#include "ops/transformer/kv_cache.h"
 
 namespace whimbrel {
 namespace {
@@ -79,9 +79,10 @@ class Attention final : public Operator {
 
   template <class T>
   void run_as(Call& io) const {
-    Tensor caches[2];
-    const Heads<T> k = with_cache(io, Heads<T>(io.input(1), kv_heads_), kPastKey, 1, caches[0]);
-    const Heads<T> v = with_cache(io, Heads<T>(io.input(2), kv_heads_), kPastValue, 2, caches[1]);
+    KvCache<T> keys(io, kPastKey, 1);
+    KvCache<T> values(io, kPastValue, 2);
+    const Heads<T> k = keys.append({io.input(1), kv_heads_});
+    const Heads<T> v = values.append({io.input(2), kv_heads_});
     cpu::AttentionOf<T> problem = attention_problem(io, Heads<T>(io.input(0), heads_), k, v, 0);
     if (scale_) problem.scale = *scale_;
     problem.softcap = softcap_;

@@ -4,9 +4,11 @@
 
 namespace whimbrel {
 
-// How GroupQueryAttention stores its keys or its values: as they are, as int8, or as two 4-bit numbers in a uint8.
+// How a KvCache stores its keys or its values: as they are, as int8, or as two 4-bit numbers in a uint8.
 class CacheCoding {
  public:
+  // As they are.
+  CacheCoding() = default;
   // `kind` names the attribute, and `scales` is the input.
   CacheCoding(Attributes& attributes, std::string_view kind, int scales);
 
@@ -28,7 +30,7 @@ class CacheCoding {
   void for_each_element(const Call& io, const Shape& shape, Visit visit) const;
 
   int64_t bits_ = 0;
-  int scales_;
+  int scales_ = 0;
   bool per_channel_ = false;
 };
 

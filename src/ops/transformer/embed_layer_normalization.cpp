@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cpu/vector/normalize.h"
+#include "cpu/reduce/normalize.h"
 #include "ops/registry.h"
 #include "ops/transformer/heads.h"
 

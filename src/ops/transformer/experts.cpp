@@ -4,12 +4,12 @@
 #include <numeric>
 #include <variant>
 
-#include "cpu/activation.h"
+#include "cpu/activation/activation.h"
+#include "cpu/blocks/block_product.h"
+#include "cpu/convert/convert.h"
+#include "cpu/convert/packed.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/gemm.h"
-#include "cpu/quant/block_product.h"
-#include "cpu/vector/convert.h"
-#include "cpu/vector/packed.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 
@@ -96,7 +96,7 @@ class MixtureOfExperts final : public Operator {
       };
       if (weights == nullptr || (is_quantized_ && tensor(inputs.scales) == nullptr)) continue;
       packed_[side] = pack(side, weights->unaligned_data(), weights->type(), weights->shape(), tensor(inputs.scales),
-                           tensor(inputs.zeros));
+                           tensor(inputs.zeros), load.compute());
       has_packed_zeros_[side] = tensor(inputs.zeros) != nullptr;
       load.release(inputs.weights);
     }
@@ -141,7 +141,7 @@ class MixtureOfExperts final : public Operator {
   }
 
   std::shared_ptr<const Projection> pack(int side, const void* data, ElementType type, const Shape& shape,
-                                         const Tensor* scales, const Tensor* zeros) const {
+                                         const Tensor* scales, const Tensor* zeros, const Compute& compute) const {
     if (shape.size() != 3 || element_count(shape) == 0 ||
         type != (is_quantized_ ? ElementType::UInt8 : ElementType::Float32))
       fail(ErrorCode::InvalidModel, "the experts' weights cannot be {}{}", type, shape);
@@ -150,10 +150,10 @@ class MixtureOfExperts final : public Operator {
     for (int64_t expert = 0; expert < shape[0]; ++expert) {
       const void* own = static_cast<const std::byte*>(data) + expert * shape[1] * shape[2] * element_size(type);
       if (is_quantized_) {
-        result->experts.emplace_back(
-            pack_codes(own, static_cast<int>(bits_[side]), expert, {shape[0], shape[1], depth}, scales, zeros));
+        result->experts.emplace_back(pack_codes(own, static_cast<int>(bits_[side]), expert, {shape[0], shape[1], depth},
+                                                scales, zeros, compute));
       } else {
-        result->experts.emplace_back(cpu::PackedMatrix({own, 1, depth}, depth, shape[1]));
+        result->experts.emplace_back(cpu::PackedMatrix({{own, 1, depth}, depth, shape[1]}, compute));
       }
     }
     return result;
@@ -161,12 +161,12 @@ class MixtureOfExperts final : public Operator {
 
   // `shape` is [experts, columns, depth]. Without blocks, the zero points of neighbouring columns share a byte.
   cpu::BlockWeights pack_codes(const void* codes, int bits, int64_t expert, const Shape& shape, const Tensor* scales,
-                               const Tensor* zeros) const {
-    const int64_t block = block_ > 0 ? block_ : cpu::round_up(shape[2], 32);
-    const int64_t blocks = cpu::divide_up(shape[2], block);
+                               const Tensor* zeros, const Compute& compute) const {
+    const int64_t block = block_ > 0 ? block_ : round_up(shape[2], 32);
+    const int64_t blocks = divide_up(shape[2], block);
     const int64_t count = shape[1] * blocks;
     const int64_t zero_run = block_ > 0 ? blocks : count;
-    const int64_t zero_bytes = cpu::divide_up(zero_run * bits, 8);
+    const int64_t zero_bytes = divide_up(zero_run * bits, 8);
     if (scales == nullptr || !is_floating(scales->type()) || scales->size() != shape[0] * count ||
         (zeros != nullptr && zeros->size() != shape[0] * count / zero_run * zero_bytes))
       fail(ErrorCode::InvalidModel, "the scales or zero points do not fit weights of {} in blocks of {}", shape, block);
@@ -187,7 +187,8 @@ class MixtureOfExperts final : public Operator {
                               .scales = own_scales.data(),
                               .zeros = zeros != nullptr ? own_zeros.data() : nullptr,
                               .zero = static_cast<float>(1 << (bits - 1)),
-                              .scale_column_stride = blocks});
+                              .scale_column_stride = blocks},
+                             compute);
   }
 
   std::shared_ptr<const Projection> projection(const Call& io, int side) const {
@@ -198,7 +199,7 @@ class MixtureOfExperts final : public Operator {
     const Tensor& weights = io.input(inputs.weights);
     return packed_[side] ? packed_[side]
                          : pack(side, weights.raw_data(), weights.type(), weights.shape(), tensor(inputs.scales),
-                                tensor(inputs.zeros));
+                                tensor(inputs.zeros), io.compute());
   }
 
   // For each expert, its tokens.

@@ -1,5 +1,5 @@
 // FlexAttention's subgraphs see the whole tensor of scores, so it is written out around them.
-#include "model/builder.h"
+#include "model/graph/builder.h"
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
 

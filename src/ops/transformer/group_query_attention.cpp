@@ -4,7 +4,7 @@
 
 #include "ops/registry.h"
 #include "ops/transformer/angles.h"
-#include "ops/transformer/cache_coding.h"
+#include "ops/transformer/kv_cache.h"
 
 namespace whimbrel {
 namespace {
@@ -26,11 +26,8 @@ struct Step {
   Shape positions;  // Of the first query.
   Shape evicted;    // The position that row 0 holds.
   Shape starts;     // The row of the first query.
-  Shape kept;       // The rows that come from the past.
-  Shape added;      // The new rows after them.
   Shape lengths;    // The rows that take part.
-  Shape resident;   // How many of the last of those a windowed cache retains.
-  int64_t room = 0;
+  CacheUpdate cache;
 };
 
 class GroupQueryAttention final : public Operator {
@@ -107,10 +104,10 @@ class GroupQueryAttention final : public Operator {
     const bool prompt = total == q.length() && k.length() > 0 && !io.has_input(kQueryCounts);
     const Step step = plan(io, q.length(), k.length(), total, prompt);
 
-    Tensor turned[2];
+    Tensor rotated[2];
     if (rotary_) {
       const Angles angles = Angles::at(io, io.input(kCos), io.input(kCos + 1), positions(io, step, q.length(), prompt));
-      Tensor* storage = turned;
+      Tensor* storage = rotated;
       for (Heads<float>* part : {&q, &k}) {
         *storage = io.temporary(ElementType::Float32, part->shape);
         const Heads<float> result(*storage++, 0);
@@ -118,8 +115,9 @@ class GroupQueryAttention final : public Operator {
         *part = result;
       }
     }
-    const std::array caches{extend_cache(io, 0, k, step), extend_cache(io, 1, v, step)};
-    cpu::Attention problem = attention_problem(io, q, {caches[0], 0}, {caches[1], 0}, scale_);
+    KvCache<float> keys(io, kPast, 1, codings_[0]);
+    KvCache<float> values(io, kPast + 1, 2, codings_[1]);
+    cpu::Attention problem = attention_problem(io, q, keys.update(k, step.cache), values.update(v, step.cache), scale_);
     if (!windowed_) problem.keys = total;
     problem.key_lengths = step.lengths.data();
     problem.causal = causal_;
@@ -171,7 +169,7 @@ class GroupQueryAttention final : public Operator {
     const Shape lasts = io.input_ints(kLastKeys);
     const Shape counts = io.has_input(kQueryCounts) ? io.input_ints(kQueryCounts) : Shape(lasts.size(), queries);
     Step step;
-    step.room = windowed_ ? held + new_keys : std::max(total, held);
+    step.cache.room = windowed_ ? held + new_keys : std::max(total, held);
     for (size_t batch = 0; batch < lasts.size(); ++batch) {
       const int64_t tokens = std::min(lasts[batch], total) + 1;
       const int64_t count = prompt ? tokens : counts[batch];
@@ -187,10 +185,12 @@ class GroupQueryAttention final : public Operator {
       step.positions.push_back(tokens - count);
       step.evicted.push_back(evicted);
       step.starts.push_back(tokens - count - evicted);
-      step.kept.push_back(kept);
-      step.added.push_back(prompt ? new_keys : tokens - earlier);
+      step.cache.kept.push_back(kept);
+      step.cache.added.push_back(prompt ? new_keys : tokens - earlier);
       step.lengths.push_back(tokens - evicted);
-      step.resident.push_back(retained(tokens, held));
+      if (!windowed_) continue;
+      step.cache.retained.push_back(retained(tokens, held));
+      step.cache.ends.push_back(tokens - evicted);
     }
     return step;
   }
@@ -212,70 +212,24 @@ class GroupQueryAttention final : public Operator {
     }
     Tensor counted = counted_positions(io, step.positions, length);
     // The padding of a chunk may reach past the tables.
-    for (size_t batch = 0; io.has_input(kQueryCounts) && batch < step.added.size(); ++batch) {
+    for (size_t batch = 0; io.has_input(kQueryCounts) && batch < step.cache.added.size(); ++batch) {
       int64_t* row = counted.data<int64_t>() + batch * length;
-      if (step.kept[batch] == step.starts[batch]) std::fill(row + step.added[batch], row + length, 0);
+      if (step.cache.kept[batch] == step.starts[batch]) std::fill(row + step.cache.added[batch], row + length, 0);
     }
     return counted;
-  }
-
-  static void zero_rows_from(const Heads<float>& cache, int64_t batch, int64_t first) {
-    for (int64_t head = 0; head < cache.shape[1]; ++head) {
-      std::fill_n(cache.writable().at(batch, head, first), (cache.length() - first) * cache.shape[3], 0.0F);
-    }
-  }
-
-  // Writes the present cache, and returns the rows to attend to. `part` is 0 for keys and 1 for values.
-  Tensor extend_cache(Call& io, int part, const Heads<float>& fresh, const Step& step) const {
-    const CacheCoding& coding = codings_[part];
-    const bool in_output = io.has_output(1 + part) && coding.is_plain() && !windowed_;
-    Shape sizes{fresh.shape[0], fresh.shape[1], step.room, fresh.shape[3]};
-    Tensor rows = in_output ? io.output(1 + part) : io.temporary(ElementType::Float32, sizes);
-    const Tensor past = io.has_input(kPast) ? coding.decode(io, io.input(kPast + part)) : Tensor();
-    const Heads<float> all(rows, 0);
-    const bool in_place = rows.raw_data() == past.raw_data();
-    for (int64_t batch = 0; batch < sizes[0]; ++batch) {
-      fresh.copy_rows(batch, step.added[batch], all, step.kept[batch]);
-      if (in_place) continue;
-      if (step.kept[batch] > 0) Heads<float>(past, 0).copy_rows(batch, step.kept[batch], all, 0);
-      zero_rows_from(all, batch, step.kept[batch] + step.added[batch]);
-    }
-    if (!in_output && io.has_output(1 + part)) store(io, part, rows, step);
-    if (coding.is_plain()) return rows;
-    // The new rows take part as they are stored.
-    sizes[3] = coding.stored(sizes[3]).number();
-    Tensor coded = io.temporary(coding.type(ElementType::Float32), sizes);
-    coding.encode(io, rows, coded);
-    return coding.decode(io, coded);
-  }
-
-  void store(Call& io, int part, const Tensor& rows, const Step& step) const {
-    const CacheCoding& coding = codings_[part];
-    Tensor& out = io.output(1 + part);
-    if (!windowed_) return coding.encode(io, rows, out);
-    Shape sizes = rows.shape();
-    sizes[2] = out.shape()[2];
-    const Tensor window = coding.is_plain() ? out : io.temporary(ElementType::Float32, sizes);
-    for (int64_t batch = 0; batch < sizes[0]; ++batch) {
-      Heads<float> recent(rows, 0);
-      recent.view.data += (step.lengths[batch] - step.resident[batch]) * sizes[3];
-      recent.copy_rows(batch, step.resident[batch], {window, 0}, 0);
-      zero_rows_from({window, 0}, batch, step.resident[batch]);
-    }
-    if (!coding.is_plain()) coding.encode(io, window, out);
   }
 
   // The bias has a column for each position, of which a windowed cache holds only some.
   static Tensor resident_bias(const Call& io, const Step& step) {
     const cpu::HeadView<const float> given = broadcast_view<float>(io.input(kBias));
     const Shape& shape = io.input(kBias).shape();
-    Tensor bias =
-        io.temporary(ElementType::Float32, {static_cast<int64_t>(step.lengths.size()), shape[1], shape[2], step.room});
+    Tensor bias = io.temporary(ElementType::Float32,
+                               {static_cast<int64_t>(step.lengths.size()), shape[1], shape[2], step.cache.room});
     auto* next = bias.data<float>();
-    for (int64_t row = 0; row < bias.size() / step.room; ++row) {
+    for (int64_t row = 0; row < bias.size() / step.cache.room; ++row) {
       const int64_t batch = row / shape[2] / shape[1];
       const float* terms = given.at(batch, row / shape[2] % shape[1], row % shape[2]);
-      for (int64_t key = 0; key < step.room; ++key) {
+      for (int64_t key = 0; key < step.cache.room; ++key) {
         *next++ = key < step.lengths[batch] ? terms[(step.evicted[batch] + key) * given.column_stride] : 0;
       }
     }

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cpu/vector/binary.h"
+#include "cpu/elementwise/binary.h"
 #include "ops/linear/matrix_product.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"

@@ -69,38 +69,6 @@ Heads<T>::Heads(const T* dense, const Shape& sizes)
     : shape(sizes), view{dense, sizes[1] * sizes[2] * sizes[3], sizes[2] * sizes[3], sizes[3], 1} {}
 
 template <class T>
-void Heads<T>::copy_rows(int64_t batch, int64_t count, const Heads& target, int64_t first) const {
-  const int64_t step = view.row_stride == shape[3] && target.view.row_stride == shape[3] ? count : 1;
-  for (int64_t head = 0; head < shape[1]; ++head) {
-    for (int64_t row = 0; row < count; row += step) {
-      std::copy_n(view.at(batch, head, row), step * shape[3], target.writable().at(batch, head, first + row));
-    }
-  }
-}
-
-template <class T>
-Heads<T> append_rows(const T* past, const Heads<T>& fresh, const Heads<T>& present) {
-  Shape sizes = fresh.shape;
-  sizes[2] = present.length() - fresh.length();
-  const Heads<T> earlier(past, sizes);
-  for (int64_t batch = 0; batch < sizes[0]; ++batch) {
-    earlier.copy_rows(batch, earlier.length(), present, 0);
-    fresh.copy_rows(batch, fresh.length(), present, earlier.length());
-  }
-  return present;
-}
-
-template <class T>
-Heads<T> with_cache(Call& io, const Heads<T>& fresh, int past, int present, Tensor& storage) {
-  if (!io.has_input(past) && !io.has_output(present)) return fresh;
-  storage = io.has_output(present)
-                ? io.output(present)
-                : io.temporary(kElementType<T>,
-                               to_shape(appended_shape(to_dims(io.input(past).shape()), to_dims(fresh.shape))));
-  return append_rows(io.has_input(past) ? io.input<T>(past) : nullptr, fresh, Heads<T>(storage, 0));
-}
-
-template <class T>
 cpu::AttentionOf<T> attention_problem(Call& io, const Heads<T>& q, const Heads<T>& k, const Heads<T>& v, float scale) {
   return {.batches = q.shape[0],
           .heads = q.shape[1],
@@ -128,9 +96,6 @@ void attend(Call& io, const cpu::AttentionOf<T>& problem, cpu::ScoreStage stage)
 
 template struct Heads<float>;
 template struct Heads<double>;
-template Heads<float> append_rows(const float*, const Heads<float>&, const Heads<float>&);
-template Heads<float> with_cache(Call&, const Heads<float>&, int, int, Tensor&);
-template Heads<double> with_cache(Call&, const Heads<double>&, int, int, Tensor&);
 template cpu::AttentionOf<float> attention_problem(Call&, const Heads<float>&, const Heads<float>&, const Heads<float>&,
                                                    float);
 template cpu::AttentionOf<double> attention_problem(Call&, const Heads<double>&, const Heads<double>&,

@@ -1,4 +1,4 @@
-// What the attention operators share: tensors seen as heads, their caches, and the call of the kernel.
+// What the attention operators share: tensors seen as heads, and the call of the kernel.
 #pragma once
 
 #include <string_view>
@@ -40,21 +40,10 @@ struct Heads {
   cpu::HeadView<T> writable() const {
     return {const_cast<T*>(view.data), view.batch_stride, view.head_stride, view.row_stride, 1};
   }
-  // Copies the first `count` rows of each head of one batch to the rows of `target` from `first` on.
-  void copy_rows(int64_t batch, int64_t count, const Heads& target, int64_t first) const;
 
   Shape shape;
   cpu::HeadView<const T> view;
 };
-
-// Fills `present` with the rows of `past`, a dense cache that may be null, and then those of `fresh`.
-template <class T>
-Heads<T> append_rows(const T* past, const Heads<T>& fresh, const Heads<T>& present);
-
-// Keys or values after those of input `past`, where that is given. They also go to output `present`, if it exists.
-// `storage` keeps them otherwise.
-template <class T>
-Heads<T> with_cache(Call& io, const Heads<T>& fresh, int past, int present, Tensor& storage);
 
 // A tensor of rank 4 at most, broadcast over [batch, head, row, column].
 template <class T>

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/vector/binary.h"
+#include "cpu/elementwise/binary.h"
 #include "ops/registry.h"
-#include "ops/transformer/heads.h"
+#include "ops/transformer/kv_cache.h"
 #include "ops/transformer/packed_attention.h"
 
 namespace whimbrel {
@@ -128,20 +128,20 @@ class PackedAttention final : public Operator {
     const Tensor& qkv = io.input(0);
     const Shape width = to_shape(widths(qkv.shape()[2]));
     const Heads<float> q(qkv, attention_.heads(), 0, width[0]);
-    std::array kv{Heads<float>(qkv, attention_.heads(), width[0], width[1]),
-                  Heads<float>(qkv, attention_.heads(), width[0] + width[1], width[2])};
-    Tensor present;
-    if (io.has_input(kPast) || io.has_output(1)) {
-      const Tensor past = io.has_input(kPast) ? io.input(kPast) : Tensor(ElementType::Float32, {2, 0, 0, 0, 0});
-      Shape sizes = kv[0].shape;
-      sizes[2] += past.shape()[3];
-      present = io.has_output(1) ? io.output(1) : io.temporary(ElementType::Float32, {2, element_count(sizes)});
-      for (const int i : {0, 1}) {
-        kv[i] = append_rows(past.data<float>() + i * past.size() / 2, kv[i],
-                            Heads<float>(present.data<float>() + i * present.size() / 2, sizes));
-      }
-    }
-    attention_.run(io, q, kv[0], kv[1], kv[0].length() - q.length());
+    // One tensor holds the keys and then the values.
+    const auto half_of = [](const Tensor& both, int part) {
+      return Tensor::view(both.type(), {both.shape().begin() + 1, both.shape().end()},
+                          both.data<float>() + part * both.size() / 2);
+    };
+    const auto cache = [&](int part) {
+      return KvCache<float>(io, io.has_input(kPast) ? half_of(io.input(kPast), part) : Tensor(),
+                            io.has_output(1) ? half_of(io.output(1), part) : Tensor());
+    };
+    KvCache<float> keys = cache(0);
+    KvCache<float> values = cache(1);
+    const Heads<float> k = keys.append({qkv, attention_.heads(), width[0], width[1]});
+    const Heads<float> v = values.append({qkv, attention_.heads(), width[0] + width[1], width[2]});
+    attention_.run(io, q, k, v, k.length() - q.length());
   }
 
  private:
@@ -186,14 +186,16 @@ class MultiHeadAttention final : public Operator {
 
   void run(Call& io) const override {
     const auto heads = [&](int index) { return Heads<float>(io.input(index), attention_.heads()); };
-    Tensor caches[2];
-    if (io.has_input(kPastLength) && io.has_input(kPastKey)) {
-      return attention_.run(io, heads(0), with_buffer(io, heads(1), 0, caches[0]),
-                            with_buffer(io, heads(2), 1, caches[1]), io.input_ints(kPastLength)[0]);
+    KvCache<float> keys(io, kPastKey, 1);
+    KvCache<float> values(io, kPastValue, 2);
+    if (!io.has_input(kPastLength) || !io.has_input(kPastKey)) {
+      return attention_.run(io, heads(0), keys.append(heads(1)), values.append(heads(2)),
+                            io.has_input(kPastKey) ? io.input(kPastKey).shape()[2] : 0);
     }
-    attention_.run(io, heads(0), with_cache(io, heads(1), kPastKey, 1, caches[0]),
-                   with_cache(io, heads(2), kPastValue, 2, caches[1]),
-                   io.has_input(kPastKey) ? io.input(kPastKey).shape()[2] : 0);
+    const int64_t past = io.input_ints(kPastLength)[0];
+    Tensor gathered[2];
+    attention_.run(io, heads(0), with_buffer(io, keys, heads(1), past, gathered[0]),
+                   with_buffer(io, values, heads(2), past, gathered[1]), past);
   }
 
  private:
@@ -219,38 +221,38 @@ class MultiHeadAttention final : public Operator {
     return past[0] + fresh[2];
   }
 
-  // Each past row comes from the beam that cache_indirection names. `part` is 0 for keys and 1 for values.
-  static Heads<float> with_buffer(Call& io, const Heads<float>& fresh, int part, Tensor& storage) {
-    const int64_t past = io.input_ints(kPastLength)[0];
-    const Heads<float> buffer(io.input(kPastKey + part), 0);
-    storage =
-        io.temporary(ElementType::Float32, {fresh.shape[0], fresh.shape[1], past + fresh.length(), fresh.shape[3]});
-    Heads<float> rows(storage, 0);
-    const int64_t beams = io.has_input(kBeams) ? io.input(kBeams).shape()[1] : 1;
-    for (int64_t batch = 0; batch < fresh.shape[0]; ++batch) {
-      for (int64_t row = 0; row < past; ++row) {
-        const int64_t beam = io.has_input(kBeams) ? io.input<int32_t>(kBeams)[batch * buffer.length() + row] : 0;
+  // Writes `fresh` after the `past` rows of a cache that keeps its size, and returns the rows in use. With
+  // cache_indirection, each past row comes from the beam that it names, and `gathered` holds the result.
+  static Heads<float> with_buffer(Call& io, KvCache<float>& cache, const Heads<float>& fresh, int64_t past,
+                                  Tensor& gathered) {
+    const int64_t batches = fresh.shape[0];
+    const int64_t room = io.input(kPastKey).shape()[2];
+    Heads<float> rows = cache.update(fresh, {Shape(batches, past), Shape(batches, fresh.length()), room, true});
+    rows.shape[2] = past + fresh.length();
+    if (!io.has_input(kBeams)) return rows;
+    gathered = io.temporary(ElementType::Float32, rows.shape);
+    Heads<float> result(gathered, 0);
+    const int64_t beams = io.input(kBeams).shape()[1];
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      for (int64_t row = 0; row < rows.length(); ++row) {
+        const int64_t beam = row < past ? io.input<int32_t>(kBeams)[batch * room + row] : batch % beams;
         if (beam < 0 || beam >= beams)
           fail(ErrorCode::InvalidArgument, "cache_indirection holds {}, but there are {} beams", beam, beams);
-        for (int64_t head = 0; head < fresh.shape[1]; ++head) {
-          std::copy_n(buffer.view.at(batch / beams * beams + beam, head, row), fresh.shape[3],
-                      rows.writable().at(batch, head, row));
+        for (int64_t head = 0; head < rows.shape[1]; ++head) {
+          std::copy_n(rows.view.at(batch / beams * beams + beam, head, row), rows.shape[3],
+                      result.writable().at(batch, head, row));
         }
       }
-      fresh.copy_rows(batch, fresh.length(), rows, past);
-      if (!io.has_output(1 + part)) continue;
-      const Heads<float> present(io.output(1 + part), 0);
-      buffer.copy_rows(batch, buffer.length(), present, 0);
-      fresh.copy_rows(batch, fresh.length(), present, past);
     }
-    return rows;
+    return result;
   }
 
   PaddedAttention attention_;
 };
 
 // A private node with the attributes of the one that it stands for, and no output that that one omits.
-std::vector<Edge*> hand_over(Attributes& attributes, std::string op, const std::vector<Edge*>& inputs, Builder& graph) {
+std::vector<Edge*> as_private_node(Attributes& attributes, std::string op, const std::vector<Edge*>& inputs,
+                                   Builder& graph) {
   int outputs = attributes.outputs();
   while (outputs > 1 && !attributes.has_output(outputs - 1)) --outputs;
   return graph.node(std::move(op), inputs, attributes.whole_node().attributes, outputs).outputs();
@@ -276,21 +278,24 @@ std::vector<Edge*> expand_multi_head(Attributes& attributes, const std::vector<E
       inputs[i] = graph.add("Add", {in[i], graph.add("Slice", {in[3], bounds[i], bounds[i + 1]})});
     }
   }
-  return hand_over(attributes, "whimbrel.MultiHeadAttention", inputs, graph);
+  return as_private_node(attributes, "whimbrel.MultiHeadAttention", inputs, graph);
 }
 
 }  // namespace
 
 std::vector<Edge*> attend_to_packed(Attributes& attributes, Edge* qkv, Edge* mask_index, Edge* past,
                                     Edge* attention_bias, Builder& graph) {
-  return hand_over(attributes, "whimbrel.PackedAttention", {qkv, mask_index, past, attention_bias}, graph);
+  return as_private_node(attributes, "whimbrel.PackedAttention", {qkv, mask_index, past, attention_bias}, graph);
 }
 
 void add_multi_head_attention_ops(Registry& ops) {
   ops.expand("com.microsoft.Attention", since(1), expand_attention).inputs(2, 7);
   ops.expand("com.microsoft.MultiHeadAttention", since(1), expand_multi_head).inputs(1, 10);
   ops.add<PackedAttention>("whimbrel.PackedAttention", since(1)).inputs(1, 4);
-  ops.add<MultiHeadAttention>("whimbrel.MultiHeadAttention", since(1)).inputs(3, 9);
+  ops.add<MultiHeadAttention>("whimbrel.MultiHeadAttention", since(1))
+      .inputs(3, 9)
+      .updates_cache(1, 5)
+      .updates_cache(2, 6);
 }
 
 }  // namespace whimbrel

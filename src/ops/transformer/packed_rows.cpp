@@ -1,8 +1,8 @@
-// The operators with which passes/skip_rows.cpp leaves out the positions that nothing needs.
+// The operators with which passes/rows/skip_rows.cpp leaves out the positions that nothing needs.
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 #include "ops/registry.h"
 #include "ops/transformer/row_ranges.h"
 
@@ -86,12 +86,12 @@ class UnpaddedRows final : public RowChoice {
       if (end == 0) end = length;
       if (!padding_is_returned_ && !asked) {
         const KeptKeys proven = kept_keys(mask, item, kWeightlessMask);
-        if (proven.first_blind_query == length) end = std::min(end, proven.end);
+        if (proven.first_fully_masked_query == length) end = std::min(end, proven.end);
       }
       for (size_t i = 0; i < guard_values_.size() && end < length; ++i)
         end = unhidden_end(io.input(io.inputs() - static_cast<int>(guard_values_.size() - i)), guard_values_[i], item,
                            end);
-      if (asked && kept.first_blind_query < end) end = length;
+      if (asked && kept.first_fully_masked_query < end) end = length;
       ranges[2 * item + 1] = end;
       leaves_out = leaves_out || end < length;
     }
@@ -99,7 +99,7 @@ class UnpaddedRows final : public RowChoice {
   }
 
  private:
-  // Older exports mask with -10000, which a score could in principle outweigh. No score outweighs the second.
+  // Older exports mask with -10000, which a large score could outweigh. No score can outweigh the second constant.
   static constexpr float kLowMask = -1e4F;
   static constexpr float kWeightlessMask = -1e30F;
 
@@ -107,7 +107,7 @@ class UnpaddedRows final : public RowChoice {
     // One past the last key that any query keeps.
     int64_t end;
     // The first query that keeps no key, and so weighs them all. The length if there is none.
-    int64_t first_blind_query;
+    int64_t first_fully_masked_query;
   };
 
   // One past the last position of the item that a guard does not hide, and at least `least`.
@@ -137,7 +137,7 @@ class UnpaddedRows final : public RowChoice {
       int64_t kept = length;
       while (kept > 0 && is_masked(row * length + kept - 1)) --kept;
       found.end = std::max(found.end, kept);
-      if (kept == 0) found.first_blind_query = std::min(found.first_blind_query, row % mask.shape()[2]);
+      if (kept == 0) found.first_fully_masked_query = std::min(found.first_fully_masked_query, row % mask.shape()[2]);
     }
     return found;
   }

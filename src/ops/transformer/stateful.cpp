@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/activation.h"
+#include "cpu/activation/activation.h"
 #include "cpu/attention/recurrence.h"
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"

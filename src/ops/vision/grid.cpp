@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "cpu/sampling/sampler.h"
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
+#include "cpu/resize/image_sampler.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"

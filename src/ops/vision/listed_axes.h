@@ -19,4 +19,8 @@ inline Shape listed_axes(const Ints& listed, int64_t rank) {
   return axes;
 }
 
+inline void expect_count(size_t count, size_t wanted, std::string_view what) {
+  if (count != wanted) fail(ErrorCode::InvalidArgument, "{} has {} values, but needs {}", what, count, wanted);
+}
+
 }  // namespace whimbrel

@@ -1,8 +1,8 @@
 // Operators that scatter or gather the patches of a sliding window.
 #include <algorithm>
 
-#include "cpu/sampling/sampler.h"
-#include "cpu/vector/binary.h"
+#include "cpu/elementwise/binary.h"
+#include "cpu/resize/image_sampler.h"
 #include "ops/linear/conv_geometry.h"
 #include "ops/linear/matrix_product.h"
 #include "ops/registry.h"

@@ -3,102 +3,32 @@
 #include <limits>
 #include <numeric>
 
-#include "cpu/vector/number_types.h"
+#include "cpu/convert/number_types.h"
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
 #include "ops/tensor/move.h"
 #include "ops/vision/listed_axes.h"
-#include "ops/vision/resize_filter.h"
+#include "ops/vision/resize_policy.h"
 
 namespace whimbrel {
 namespace {
 
-using Factors = detail::InlineVector<double>;
-using ResizedAxes = detail::InlineVector<ResizedAxis>;
-
-// The tables hold positions as int32.
-constexpr int64_t kLongestAxis = INT32_MAX;
-
-Factors factors_of(const Tensor& tensor) {
-  if (!is_floating(tensor.type()))
-    fail(ErrorCode::InvalidModel, "scales and regions must be floats, but have type {}", tensor.type());
-  Factors values(tensor.size());
-  cpu::convert_serially(tensor.raw_data(), tensor.type(), values.data(), ElementType::Float64, tensor.size());
-  return values;
-}
-
-int64_t checked_length(double length) {
-  if (!(length <= kLongestAxis)) fail(ErrorCode::LimitExceeded, "a resized axis of {} elements is too long", length);
-  return static_cast<int64_t>(length);
-}
-
-Dim scaled_size(Dim size, double scale) {
-  if (!(scale > 0 && scale <= kLongestAxis)) fail(ErrorCode::InvalidArgument, "the scale {} is out of range", scale);
-  if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
-  if (!size.is_number()) return Dim::unknown();
-  // In float32, so that 10 * 0.7 is 7 although the stored scale is a little less.
-  return checked_length(static_cast<float>(size.number()) * static_cast<float>(scale));
-}
-
-void expect_count(size_t count, size_t wanted, std::string_view what) {
-  if (count != wanted) fail(ErrorCode::InvalidArgument, "{} has {} values, but needs {}", what, count, wanted);
-}
-
 // Upsample too, which is Resize as it was before opset 11.
-class Resize final : public Operator {
+class Resize final : public OperatorWithSpec<ResizePolicy> {
  public:
-  explicit Resize(Attributes& attributes) : filter_(attributes), scales_input_(attributes.opset() < 11 ? 1 : 2) {
-    const int opset = attributes.opset();
-    if (opset < 7) {
-      fixed_scales_ = {1, 1, attributes.require<float>("height_scale"), attributes.require<float>("width_scale")};
-    } else if (opset < 9) {
-      for (const float scale : attributes.require<Floats>("scales")) fixed_scales_.push_back(scale);
-    }
-    if (opset >= 11) extrapolation_ = attributes.get("extrapolation_value", 0.0F);
-    if (opset < 18) return;
-    axes_ = attributes.get<Ints>("axes", {});
-    policy_ = attributes.choice<Policy>("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  }
+  explicit Resize(Attributes& attributes) : OperatorWithSpec(ResizePolicy(attributes)) {}
 
-  void infer(Inference& io) const override {
-    io.set_type(0, io.type(0));
-    const Dims in = io.shape(0);
-    const Shape axes = listed_axes(axes_, static_cast<int64_t>(in.size()));
-    Dims out = in;
-    for (const int64_t axis : axes) out[axis] = Dim::unknown();
-    io.set_shape(0, out);
-
-    const bool by_sizes = io.has_input(kSizes) && product(io.shape(kSizes)) != 0;
-    const Factors scales = !fixed_scales_.empty()        ? fixed_scales_
-                           : io.has_input(scales_input_) ? factors_of(io.tensor(scales_input_))
-                                                         : Factors();
-    if (!scales.empty() || !by_sizes) {
-      if (by_sizes && all_numbers(io.shape(kSizes)))
-        fail(ErrorCode::InvalidArgument, "it takes scales or sizes, but has both");
-      expect_count(scales.size(), axes.size(), "'scales'");
-      for (size_t i = 0; i < axes.size(); ++i) out[axes[i]] = scaled_size(in[axes[i]], scales[i]);
-    } else {
-      const Dims sizes = sizes_input(io, kSizes);
-      expect_count(sizes.size(), axes.size(), "'sizes'");
-      for (size_t i = 0; i < axes.size(); ++i) out[axes[i]] = checked_size(sizes[i]);
-      if (policy_ != Policy::Stretch) {
-        const double scale = common_scale(to_shape(in), to_shape(sizes), axes);
-        for (const int64_t axis : axes)
-          out[axis] = checked_length(std::round(scale * static_cast<double>(in[axis].number())));
-      }
-    }
-    io.set_shape(0, out);
-  }
+  void infer(Inference& io) const override { spec_.infer(io); }
 
   void run(Call& io) const override {
     const Tensor& in = io.input(0);
-    const ResizedAxes axes = describe(io);
+    const ResizedAxes axes = spec_.axes(io);
     if (std::none_of(axes.begin(), axes.end(), [](const ResizedAxis& axis) { return axis.changes(); }))
       return io.set_output(0, in);
     if (in.size() == 0) fail(ErrorCode::InvalidArgument, "cannot resize {} to {}", in.shape(), io.output_shape(0));
 
     Tensor& out = io.output(0);
-    if (filter_.is_nearest()) {
+    if (spec_.filter.is_nearest()) {
       in.type() == ElementType::String ? pick_strings(io, axes, in, out) : pick(io, axes, in, out);
     } else if (in.type() == ElementType::Float32) {
       interpolate<float>(io, axes, in, out);
@@ -107,57 +37,15 @@ class Resize final : public Operator {
     } else {
       interpolate_integers(io, axes, in, out);
     }
-    if (filter_.crops()) extrapolate(io, axes, out);
+    if (spec_.filter.crops()) extrapolate(io, axes, out);
   }
 
  private:
-  enum class Policy { Stretch, NotLarger, NotSmaller };
-  static constexpr int kRegion = 1;
-  static constexpr int kSizes = 3;
-
-  double common_scale(const Shape& in, const Shape& sizes, const Shape& axes) const {
-    std::optional<double> scale;
-    for (size_t i = 0; i < axes.size(); ++i) {
-      if (in[axes[i]] == 0) continue;
-      const double ratio = static_cast<double>(sizes[i]) / static_cast<double>(in[axes[i]]);
-      if (!scale || (policy_ == Policy::NotLarger ? ratio < *scale : ratio > *scale)) scale = ratio;
-    }
-    return scale.value_or(1);
-  }
-
-  ResizedAxes describe(const Call& io) const {
-    const Shape& in = io.input(0).shape();
-    const Shape out = io.output_shape(0);
-    const Shape listed = listed_axes(axes_, static_cast<int64_t>(in.size()));
-    const bool by_sizes = io.has_input(kSizes) && io.input(kSizes).size() > 0;
-    Factors scales = fixed_scales_;
-    if (by_sizes && policy_ != Policy::Stretch) {
-      scales.resize(listed.size(), common_scale(in, io.input_ints(kSizes), listed));
-    } else if (by_sizes) {
-      for (const int64_t axis : listed)
-        scales.push_back(static_cast<double>(out[axis]) / static_cast<double>(in[axis]));
-    } else if (io.has_input(scales_input_)) {
-      scales = factors_of(io.input(scales_input_));
-    }
-    const Factors region = filter_.crops() && io.has_input(kRegion) ? factors_of(io.input(kRegion)) : Factors();
-    if (!region.empty()) expect_count(region.size(), 2 * listed.size(), "'roi'");
-
-    ResizedAxes axes;
-    for (size_t axis = 0; axis < in.size(); ++axis) axes.push_back({in[axis], out[axis]});
-    for (size_t i = 0; i < listed.size(); ++i) {
-      ResizedAxis& axis = axes[listed[i]];
-      axis.scale = scales[i];
-      if (!region.empty()) axis = {axis.in, axis.out, axis.scale, region[i], region[listed.size() + i]};
-      if (axis.changes()) checked_length(static_cast<double>(std::max(axis.in, axis.out)));
-    }
-    return axes;
-  }
-
   void pick(const Call& io, const ResizedAxes& axes, const Tensor& in, Tensor& out) const {
     std::vector<ResizeFilter::Table<float>> tables;
     detail::InlineVector<cpu::AxisTaps<float>> taps;
     for (const ResizedAxis& axis : axes) {
-      if (axis.changes()) tables.push_back(filter_.nearest(axis, io.compute()));
+      if (axis.changes()) tables.push_back(spec_.filter.nearest(axis, io.compute()));
       taps.push_back(axis.changes() ? tables.back().taps : cpu::AxisTaps<float>{.size = axis.out});
     }
     cpu::resize_nearest(in.raw_data(), out.raw_data(), in.shape(), {taps.data(), taps.size()},
@@ -189,7 +77,7 @@ class Resize final : public Operator {
       const AxisSplit split = split_at(shape, axis);
       shape[axis] = axes[axis].out;
       Tensor target = axis == order.back() ? out : io.temporary(in.type(), shape);
-      const ResizeFilter::Table<T> table = filter_.weighted<T>(axes[axis], io.compute());
+      const ResizeFilter::Table<T> table = spec_.filter.weighted<T>(axes[axis], io.compute());
       cpu::interpolate_axis<T>(source.data<T>(), target.data<T>(), split.outer, split.length, split.inner, table.taps,
                                io.compute());
       source = std::move(target);
@@ -205,7 +93,7 @@ class Resize final : public Operator {
         std::ranges::max_element(axes, {}, [&](const ResizedAxis& axis) { return std::min(axis.out, kEnoughSlabs); });
     const auto axis = static_cast<int>(cut - axes.begin());
     const ResizeFilter::Table<double> table =
-        cut->changes() ? filter_.weighted<double>(*cut, io.compute()) : ResizeFilter::Table<double>();
+        cut->changes() ? spec_.filter.weighted<double>(*cut, io.compute()) : ResizeFilter::Table<double>();
     ResizedAxes others = axes;
     const int64_t step = std::max<int64_t>(kSlabElements / (std::max(in.size(), out.size()) / cut->out + 1), 1);
     for (int64_t first = 0; first < cut->out; first += step) {
@@ -270,24 +158,17 @@ class Resize final : public Operator {
   }
 
   void extrapolate(const Call& io, const ResizedAxes& axes, Tensor& out) const {
-    const Tensor value = as_type(io, Tensor::view(ElementType::Float32, {}, &extrapolation_), out.type());
+    const Tensor value = as_type(io, Tensor::view(ElementType::Float32, {}, &spec_.extrapolation), out.type());
     const Mover mover(value, out);
     for (int axis = 0; axis < out.rank(); ++axis) {
       const AxisSplit split = split_at(out.shape(), axis);
       for (int64_t p = 0; p < split.length && axes[axis].changes(); ++p) {
-        if (!filter_.extrapolates(axes[axis], p)) continue;
+        if (!spec_.filter.extrapolates(axes[axis], p)) continue;
         mover.copy_box({split.outer, split.inner}, 0, {0, 0}, p * split.inner, {split.length * split.inner, 1},
                        io.compute());
       }
     }
   }
-
-  ResizeFilter filter_;
-  int scales_input_;
-  Factors fixed_scales_;
-  Ints axes_;
-  Policy policy_ = Policy::Stretch;
-  float extrapolation_ = 0;
 };
 
 // Upsample has no later form, whatever opset a model imports.

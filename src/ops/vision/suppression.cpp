@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/outline.h"
+#include "model/onnx/outline.h"
 #include "ops/linear/einsum_equation.h"
 #include "ops/quant/block_matmul.h"
 #include "ops/quant/integer_node.h"
@@ -109,7 +109,7 @@ std::vector<Operand> matrix_factors(Step& step) {
 
 void matrix_product(Step& step) { contract(step, matrix_factors(step)); }
 
-// A code of 0 need not stand for 0.
+// A quantized 0 is not a real 0 unless the zero point is, so zero padding proves nothing here.
 void integer_product(Step& step) {
   std::vector<Operand> factors = matrix_factors(step);
   for (Operand& factor : factors) {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 #include "passes/batching/step.h"
 
 namespace whimbrel::batching {
@@ -19,7 +19,7 @@ Fill with_provenance_of(Fill result, std::span<const Fill> fills) {
   return result;
 }
 
-// The operator itself computes it, so its meaning is not written a second time.
+// Finds the padding's new value by running the node's operator on it.
 Fill evaluate(const Step& step, std::span<const Fill> fills) {
   const Node& node = step.node();
   std::vector<Tensor> inputs;
@@ -54,7 +54,7 @@ Fill select(std::span<const Fill> fills) {
   return chosen.is_masked() ? chosen.as(Kind::Masked, chosen.value) : chosen;
 }
 
-// For operands that are not all exact.
+// Classifies the result's padding when the value of some operand's padding is not known exactly.
 Fill estimate(const Node& node, std::span<const Fill> fills) {
   const std::string& op = node.op;
   const auto any = [&](auto predicate) { return std::ranges::any_of(fills, predicate); };

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/element_type.h"
-#include "cpu/vector/convert.h"
+#include "cpu/convert/convert.h"
 
 namespace whimbrel::batching {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/graph.h"
+#include "model/graph/graph.h"
 
 // How a value in a batch relates to the same value when one request runs alone. Unless an obstacle says otherwise,
 // the request's own rows and positions of the first are the second.
@@ -32,7 +32,7 @@ struct Fill {
   bool is(double number) const { return kind == Kind::Exact && value == number; }
   bool is_masked() const;
   bool is_finite() const;
-  // The same provenance, with another content.
+  // A copy that keeps `sources` and has another kind and value.
   Fill as(Kind other, double number = 0) const { return {other, number, sources, differs_by_query}; }
 };
 
@@ -62,7 +62,7 @@ struct Obstacle {
   // Null if it lies in an input or an output.
   const Node* node = nullptr;
   std::string reason;
-  // Whether a request's answer does differ, and the analysis has not just lost track.
+  // True if batching is known to change a result. False if the analysis merely could not prove that it does not.
   bool is_certain = false;
 };
 

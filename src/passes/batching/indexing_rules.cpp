@@ -64,7 +64,7 @@ void gather_along(Step& step, int before, int after, bool has_tuples) {
     index_into(step, data, axis, is_counted ? coordinates[axis - before] : std::nullopt, indices.flow);
   }
   data.flow.everywhere = indices.flow.everywhere = std::nullopt;
-  // Only one of the two has each length, and the other's fill there is ordinary.
+  // A length axis belongs either to the data or to the indices, and only that operand's padding matters along it.
   step.set(step.merge({data, indices}, [](std::span<const Fill> fills) {
     return fills[fills[0].kind == Fill::Kind::Ordinary ? 1 : 0];
   }));

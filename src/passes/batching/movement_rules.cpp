@@ -1,8 +1,8 @@
 // Operators that reshape, repeat, cut and join.
 #include <algorithm>
 
+#include "passes/analysis/edges.h"
 #include "passes/batching/step.h"
-#include "passes/edges.h"
 
 namespace whimbrel::batching {
 namespace {

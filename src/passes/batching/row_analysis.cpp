@@ -5,11 +5,12 @@
 #include <unordered_set>
 
 #include "base/once.h"
-#include "model/outline.h"
-#include "passes/analysis.h"
+#include "model/onnx/outline.h"
+#include "passes/analysis/analysis.h"
+#include "passes/analysis/edges.h"
 #include "passes/batching/step.h"
-#include "passes/edges.h"
-#include "passes/passes.h"
+#include "passes/quant/passes.h"
+#include "passes/simplify/passes.h"
 
 namespace whimbrel {
 namespace {
@@ -23,13 +24,13 @@ Rule rule_for(const Node& node, const Registry& operators) {
     for (const auto add : {add_movement_rules, add_indexing_rules, add_computing_rules, add_sequence_rules}) add(all);
     return all;
   });
-  const bool is_sound = node.refusal.empty() && (node.opset >= 7 || node.find("broadcast") == nullptr);
-  if (const auto rule = rules.find(node.op); rule != rules.end() && is_sound) return rule->second;
+  const bool is_transformable = node.refusal.empty() && (node.opset >= 7 || node.find("broadcast") == nullptr);
+  if (const auto rule = rules.find(node.op); rule != rules.end() && is_transformable) return rule->second;
   const OperatorEntry* entry = operators.find(node);
-  return is_sound && entry != nullptr && entry->is_elementwise ? elementwise_rule : nullptr;
+  return is_transformable && entry != nullptr && entry->is_elementwise ? elementwise_rule : nullptr;
 }
 
-// These may leave out what was wrong with their input.
+// Operators that take only a part of their input, which may not be the part that depends on other rows.
 bool selects(const Node& node) {
   return node.op.starts_with("Gather") || node.op == "Slice" || node.op == "Split" || node.op == "Where" ||
          node.op == "Einsum" || node.op == "Trilu";
@@ -117,7 +118,7 @@ class RowAnalysis {
     record(edge, std::move(flow));
   }
 
-  // What the shape rules cannot know.
+  // Adds the shape facts that hold only under this analysis's assumptions about the batch and the length.
   void refine(Node& node) {
     if (node.op == kOutlinedClassifier || node.op == kOutlinedRegressor) return describe_outlined(node);
     if (!is(&node, "Slice") || node.input(2) == nullptr || !node.input(2)->ints || node.output()->rank() < 0) return;
@@ -238,7 +239,7 @@ class RowAnalysis {
     return output;
   }
 
-  // One output that is wrong for certain outweighs others that are in doubt.
+  // Gives the verdict from the graph's outputs. A proven mixing of rows is reported before an unproven case.
   void leave() {
     for (const Edge* edge : graph_.outputs()) {
       const std::optional<Obstacle>& obstacle = flow_of(edge).obstacle;

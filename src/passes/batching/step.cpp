@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "passes/edges.h"
+#include "passes/analysis/edges.h"
 
 namespace whimbrel::batching {
 namespace {

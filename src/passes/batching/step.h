@@ -4,9 +4,9 @@
 #include <map>
 #include <span>
 
+#include "passes/analysis/evaluate.h"
 #include "passes/batching/flow.h"
-#include "passes/batching/row_analysis.h"
-#include "passes/evaluate.h"
+#include "passes/batching/verdict.h"
 
 namespace whimbrel::batching {
 
@@ -33,7 +33,7 @@ struct Operand {
   Dims shape;
   AxisMap axes;
 
-  // Removes and returns the parts of an axis, which the rule then answers for.
+  // Removes and returns the parts of an axis. The calling rule must then say what becomes of them.
   std::vector<Part> take(int axis);
 };
 
@@ -65,7 +65,7 @@ class Step {
   Operand data(int input, AxisMap axes = {});
   // An input that broadcasts into output 0.
   Operand broadcast(int input) { return data(input, right_aligned(rank(input), output_rank())); }
-  // An input that may be relative, as an index.
+  // An input that is read as indices. Unlike data, it may hold row numbers and positions.
   Operand index(int input, AxisMap axes = {});
   // The elements of a shape input. Those that are unknown are the same for every request.
   Dims sizes(int input);

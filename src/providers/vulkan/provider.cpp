@@ -1,31 +1,36 @@
-#include "providers/vulkan/provider.h"
+#include "providers/provider.h"
 
-#include "providers/vulkan/context.h"
-#include "providers/vulkan/stream.h"
+#include <algorithm>
+#include <array>
+
+#include "providers/vulkan/device/context.h"
+#include "providers/vulkan/device/stream.h"
+#include "providers/vulkan/placement.h"
 
 namespace whimbrel::vulkan {
 namespace {
 
-void describe(const Tally& tally, const std::string& path, DeviceReport& report) {
-  for (size_t i = 0; i < tally.counts.size(); ++i) report.emplace_back(path + Tally::kCountNames[i], tally.counts[i]);
-  for (size_t i = 0; i < tally.seconds.size(); ++i)
-    report.emplace_back(path + "seconds/" + Tally::kBucketNames[i], tally.seconds[i]);
-  for (const auto& [name, kernel] : tally.kernels) {
+void describe(const Counters& counters, const std::string& path, DeviceReport& report) {
+  for (size_t i = 0; i < counters.counts.size(); ++i)
+    report.emplace_back(path + Counters::kCountNames[i], counters.counts[i]);
+  for (size_t i = 0; i < counters.seconds.size(); ++i)
+    report.emplace_back(path + "seconds/" + Counters::kBucketNames[i], counters.seconds[i]);
+  for (const auto& [name, kernel] : counters.kernels) {
     report.emplace_back(fmt::format("{}kernels/{}/dispatches", path, name), kernel.dispatches);
     report.emplace_back(fmt::format("{}kernels/{}/seconds", path, name), kernel.seconds);
   }
 }
 
-class SessionDevice final : public Device {
+class VulkanSession final : public DeviceSession {
  public:
-  explicit SessionDevice(std::shared_ptr<Context> context) : context_(std::move(context)) {}
-  ~SessionDevice() override { context_->sweep(); }
+  explicit VulkanSession(std::shared_ptr<Context> context) : context_(std::move(context)) {}
+  ~VulkanSession() override { context_->sweep(); }
 
   std::unique_ptr<DeviceRun> begin_run(RunContext& run) override {
-    return Stream::begin(context_->lease(), run, [this](const Tally& tally) {
+    return Stream::begin(context_->lease(), run, [this](const Counters& counters) {
       const std::lock_guard lock(mutex_);
-      total_.add(tally);
-      last_run_ = tally;
+      total_.add(counters);
+      last_run_ = counters;
     });
   }
 
@@ -41,13 +46,11 @@ class SessionDevice final : public Device {
  private:
   const std::shared_ptr<Context> context_;
   mutable std::mutex mutex_;
-  Tally total_;
-  Tally last_run_;
+  Counters total_;
+  Counters last_run_;
 };
 
-}  // namespace
-
-std::shared_ptr<Device> open_device(const SessionOptions& options) {
+std::shared_ptr<DeviceSession> open_session(const SessionOptions& options) {
   ProviderOptions given(options.provider_options);
   given.flag("strict_placement");
   const bool allows_software = given.number("allow_software", 1, 0, 1) != 0;
@@ -59,7 +62,7 @@ std::shared_ptr<Device> open_device(const SessionOptions& options) {
            "allow_software to 1",
            std::string_view(resources->gpu->properties.deviceName));
     }
-    return std::make_shared<SessionDevice>(context);
+    return std::make_shared<VulkanSession>(context);
   }
 
   if (!given.rest().empty()) {
@@ -71,7 +74,49 @@ std::shared_ptr<Device> open_device(const SessionOptions& options) {
     fail(ErrorCode::InvalidArgument,
          "dedicated_run_threads would use a borrowed queue on a thread that is not the caller's");
   context->lease();  // A retired or lost one is refused now, and not in the first run.
-  return std::make_shared<SessionDevice>(context);
+  return std::make_shared<VulkanSession>(context);
 }
 
+// A pass that is not here may make operators that only the CPU has.
+constexpr std::array<std::string_view, 15> kVulkanPasses{"fold_constants",   "remove_identities",
+                                                         "merge_duplicates", "fuse_dynamic_quantization",
+                                                         "fuse_qdq",         "shorten_shape_arithmetic",
+                                                         "merge_transposes", "sink_reshapes",
+                                                         "fuse_activations", "fuse_normalizations",
+                                                         "fuse_attention",   "fuse_quantized_epilogues",
+                                                         "fuse_matmul",      "fuse_conv",
+                                                         "fuse_elementwise"};
+
+class VulkanProvider final : public Provider {
+ public:
+  std::string_view name() const override { return kVulkanProvider; }
+  std::string_view short_name() const override { return "vulkan"; }
+  bool is_usable() const override { return has_hardware_device(); }
+
+  void check(SessionOptions& options) const override {
+    expect_no_cpu_options(options);
+    // A device has one queue, which takes the nodes in order.
+    options.inter_op_threads = std::min(options.inter_op_threads, 1);
+  }
+
+  bool allows_pass(std::string_view pass) const override { return std::ranges::count(kVulkanPasses, pass) > 0; }
+
+  std::shared_ptr<DeviceSession> open_device(const SessionOptions& options) const override {
+    return open_session(options);
+  }
+
+  std::unique_ptr<Placer> make_placer(const SessionOptions& options) const override {
+    return vulkan::make_placer(ProviderOptions(options.provider_options).flag("strict_placement"));
+  }
+};
+
+constexpr VulkanProvider kVulkan;
+
+}  // namespace
 }  // namespace whimbrel::vulkan
+
+namespace whimbrel {
+
+const Provider& vulkan_provider() { return vulkan::kVulkan; }
+
+}  // namespace whimbrel

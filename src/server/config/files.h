@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/options.h"
+#include "server/runtime/options.h"
 
 namespace whimbrel::server {
 

@@ -7,8 +7,8 @@
 
 #include "server/config/files.h"
 #include "server/config/settings.h"
-#include "server/refusal.h"
-#include "server/text.h"
+#include "server/runtime/refusal.h"
+#include "server/runtime/text.h"
 
 namespace whimbrel::server {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "server/refusal.h"
+#include "server/runtime/refusal.h"
 
 namespace whimbrel::server {
 namespace {
@@ -75,7 +75,8 @@ std::vector<Setting> settings_of(ModelSettings& model) {
       {"keep_versions", &model.keep_versions, "How many of the newest versions are served", 1, 1024},
       {"instances", &model.instances, "Instances in the pool, which share their weights", 1, 256},
       {"threads", &model.threads, "Threads of an instance; 0 divides the cores", 0, 1024},
-      {"concurrency", &model.concurrency, "Unbatched requests that an instance runs at once; 0 is automatic", 0, 1024},
+      {"concurrency", &model.concurrency, "Unbatched requests that an instance runs at once; 0 is half its threads", 0,
+       1024},
       {"queue_capacity", &model.queue_capacity, "Requests that may wait", 1, 1e9},
       {"max_batch_rows", &model.max_batch_rows, "Join requests into batches of up to so many rows; 0 is off", 0, 1e9},
       {"max_batch_tokens", &model.max_batch_tokens, "A batch's rows times its longest row", 1},

@@ -4,7 +4,7 @@
 #include <variant>
 #include <vector>
 
-#include "server/options.h"
+#include "server/runtime/options.h"
 
 namespace whimbrel::server {
 

@@ -10,7 +10,7 @@
 
 #include "server/grpc/listener.h"
 #include "server/grpc/methods.h"
-#include "server/log.h"
+#include "server/runtime/log.h"
 
 namespace whimbrel::server {
 namespace {
@@ -78,7 +78,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
       const grpc::string_ref value = header == context_.client_metadata().end() ? "" : header->second;
       if (!method_->checks_health) service_.gate.check_authorization({value.data(), value.size()});
       advance();
-    } catch (const Refusal& refusal) {
+    } catch (const RequestError& refusal) {
       ++service_.grpc_replies[static_cast<size_t>(refusal.status())];
       end(refusal);
     }
@@ -152,7 +152,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
     }
   }
 
-  void end(const Refusal& refusal) {
+  void end(const RequestError& refusal) {
     ended_ = true;
     if (refusal.status() == Status::Unavailable) context_.AddTrailingMetadata("retry-after", "1");
     Finish({code_of(refusal.status()), refusal.what()});
@@ -161,7 +161,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   Service& service_;
   grpc::GenericCallbackServerContext& context_;
   const GrpcMethod* method_ = nullptr;
-  // Until gRPC is done with it.
+  // Keeps the call alive until gRPC calls OnDone.
   std::shared_ptr<Call> self_;
   std::stop_source gone_;
 

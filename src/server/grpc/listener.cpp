@@ -13,7 +13,7 @@
 #include <cstring>
 #include <memory>
 
-#include "server/refusal.h"
+#include "server/runtime/refusal.h"
 
 namespace whimbrel::server {
 namespace {

@@ -10,7 +10,7 @@ namespace whimbrel::server {
 /// Accepts gRPC's connections, because gRPC itself would take any number of them. One thread at a time may use it.
 class Listener {
  public:
-  /// `host` is in numbers.
+  /// `host` is a numeric IP address.
   Listener(const std::string& host, int64_t port, size_t max_connections);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;

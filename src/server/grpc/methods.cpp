@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "inference.pb.h"
-#include "server/documents.h"
 #include "server/protocol/compression.h"
 #include "server/protocol/half.h"
-#include "server/text.h"
+#include "server/runtime/text.h"
+#include "server/service/documents.h"
 
 namespace whimbrel::server {
 namespace {
@@ -48,7 +48,7 @@ std::string model_ready(Service& service, const std::string& bytes) {
   const auto model = parsed<inference::ModelName>(bytes);
   try {
     return verdict(service.ready(model.name(), model.version()));
-  } catch (const Refusal&) {
+  } catch (const RequestError&) {
     return verdict(false);
   }
 }
@@ -201,11 +201,11 @@ class GrpcExchange final : public Exchange, public std::enable_shared_from_this<
     was_open_ = !service_.gate.closed();
     if (method_.checks_health) bytes_.clear();
     const bool controls = method_.answer == load || method_.answer == unload;
-    if (!controls && bytes_.size() < Workers::kWorthHandingOver && !is_compressed()) return answer();
+    if (!controls && bytes_.size() < Workers::kLeastOffloadedBytes && !is_compressed()) return answer();
     pass.hold(bytes_.size());
     if (controls) service_.gate.check_open();
     Workers& workers = controls ? service_.control : service_.workers;
-    workers.post([self = shared_from_this()] { self->answering_failures([&] { self->answer(); }); });
+    workers.post([self = shared_from_this()] { self->catching_errors([&] { self->answer(); }); });
   }
 
   InferRequest decode() override { return request_in(std::exchange(request_, {})); }
@@ -228,7 +228,7 @@ class GrpcExchange final : public Exchange, public std::enable_shared_from_this<
     bytes_ = method_.streams ? in_stream.SerializeAsString() : message.SerializeAsString();
   }
 
-  void finish(const Refusal* refusal) override {
+  void finish(const RequestError* refusal) override {
     ++service_.grpc_replies[static_cast<size_t>(refusal != nullptr ? refusal->status() : Status::Ok)];
     GrpcReply reply{refusal == nullptr ? std::move(bytes_) : ""};
     if (refusal != nullptr && method_.streams) {
@@ -293,7 +293,7 @@ void answer_grpc(Service& service, const GrpcMethod& method, std::string message
   const auto exchange = std::make_shared<GrpcExchange>(service, method, std::move(message), std::move(respond));
   exchange->pass = Gate::Pass(service.gate);
   exchange->stop_token = std::move(stop);
-  exchange->answering_failures([&] { exchange->route(); });
+  exchange->catching_errors([&] { exchange->route(); });
 }
 
 }  // namespace whimbrel::server

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "server/service.h"
+#include "server/service/service.h"
 
 // The methods of inference.proto, from bytes to bytes.
 namespace whimbrel::server {
@@ -16,13 +16,14 @@ struct GrpcMethod {
   bool checks_health = false;
 };
 
-/// For a path such as /inference.GRPCInferenceService/ModelInfer. Throws a Refusal for one that is not implemented.
+/// For a path such as /inference.GRPCInferenceService/ModelInfer. Throws a RequestError for one that is not
+/// implemented.
 const GrpcMethod& grpc_method(std::string_view path);
 
 struct GrpcReply {
   std::string bytes;
   /// Never set in a stream, whose messages carry their own errors.
-  std::optional<Refusal> refusal = std::nullopt;
+  std::optional<RequestError> refusal = std::nullopt;
   /// It should last until the reply is written.
   Gate::Pass pass = {};
 };

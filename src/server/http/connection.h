@@ -9,7 +9,7 @@
 #include <boost/beast/http/string_body.hpp>
 
 #include "server/http/routes.h"
-#include "server/text.h"
+#include "server/runtime/text.h"
 
 namespace whimbrel::server {
 
@@ -122,7 +122,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
         more = parse_some(rest);
       unparsed_.erase(0, unparsed_.size() - rest.size());
     } catch (...) {
-      refuse_unread(Refusal::from(std::current_exception()));
+      refuse_unread(RequestError::from(std::current_exception()));
     }
   }
 
@@ -203,7 +203,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   // Where the next request would start is not known, so this is the last.
-  void refuse_unread(const Refusal& refusal) {
+  void refuse_unread(const RequestError& refusal) {
     ++service_.http_replies[static_cast<size_t>(refusal.status())];
     parser_.reset();
     keep_alive_ = false;

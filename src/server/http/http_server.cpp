@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "server/http/connection.h"
-#include "server/log.h"
+#include "server/runtime/log.h"
 
 namespace whimbrel::server {
 namespace {

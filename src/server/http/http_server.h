@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "server/service.h"
+#include "server/service/service.h"
 
 namespace whimbrel::server {
 
@@ -11,10 +11,10 @@ namespace whimbrel::server {
 class HttpServer {
  public:
   HttpServer(Service& service, const TlsIdentity& tls);
-  /// No request may be left inside the gate.
+  /// Drain first: no request may still be in progress.
   ~HttpServer();
 
-  /// In numbers.
+  /// The numeric IP address that it listens on.
   std::string host() const;
   int port() const;
   bool is_loopback() const;

@@ -1,9 +1,10 @@
 #include "server/http/routes.h"
 
+#include <boost/beast/http/status.hpp>
 #include <charconv>
 
-#include "server/documents.h"
-#include "server/metrics.h"
+#include "server/service/documents.h"
+#include "server/service/metrics.h"
 
 namespace whimbrel::server {
 namespace {
@@ -18,27 +19,6 @@ constexpr std::pair<std::string_view, std::string_view> kMissingExtensions[] = {
     {"logging", "logging"},
     {"generate", "generate"},
     {"generate_stream", "generate"}};
-
-constexpr std::pair<int, std::string_view> kReasons[] = {{200, "OK"},
-                                                         {400, "Bad Request"},
-                                                         {401, "Unauthorized"},
-                                                         {403, "Forbidden"},
-                                                         {404, "Not Found"},
-                                                         {405, "Method Not Allowed"},
-                                                         {408, "Request Timeout"},
-                                                         {413, "Content Too Large"},
-                                                         {415, "Unsupported Media Type"},
-                                                         {431, "Request Header Fields Too Large"},
-                                                         {500, "Internal Server Error"},
-                                                         {503, "Service Unavailable"},
-                                                         {504, "Gateway Timeout"}};
-
-std::string_view reason_for(Status status) {
-  for (const auto& [number, reason] : kReasons) {
-    if (number == static_cast<int>(status)) return reason;
-  }
-  return "";
-}
 
 // A request's path, read from the left.
 class Path {
@@ -126,7 +106,7 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
     if (reply_.encoding != Encoding::Identity) reply_.body.bytes = compress(reply_.body.bytes, reply_.encoding);
   }
 
-  void finish(const Refusal* refusal) override {
+  void finish(const RequestError* refusal) override {
     if (refusal != nullptr) reply_ = HttpReply::from(*refusal);
     reply_.allowed_method = expected_method_;
     pass.hold_regardless(reply_.body.bytes.size());
@@ -166,10 +146,9 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
   void infer(const std::string& name, const std::string& version) {
     expect("POST");
     const std::shared_ptr<ServedModel> model = service_.repository.find(name, version);
-    if (request_.body.size() < Workers::kWorthHandingOver && request_.content_encoding.empty())
+    if (request_.body.size() < Workers::kLeastOffloadedBytes && request_.content_encoding.empty())
       return model->infer(shared_from_this());
-    service_.workers.post(
-        [model, self = shared_from_this()] { self->answering_failures([&] { model->infer(self); }); });
+    service_.workers.post([model, self = shared_from_this()] { self->catching_errors([&] { model->infer(self); }); });
   }
 
   void readiness(bool ready) {
@@ -188,7 +167,7 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
   void post(Workers& workers, std::function<std::string()> write) {
     expect("POST");
     workers.post([self = shared_from_this(), write = std::move(write)] {
-      self->answering_failures([&] {
+      self->catching_errors([&] {
         self->reply_.body.bytes = write();
         self->finish(nullptr);
       });
@@ -225,9 +204,10 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
 }  // namespace
 
 std::string HttpReply::head(bool keep_alive) const {
-  std::string head = fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n",
-                                 static_cast<int>(status), reason_for(status), content_type, body.bytes.size(),
-                                 keep_alive ? "keep-alive" : "close");
+  std::string head = fmt::format(
+      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n", static_cast<int>(status),
+      std::string_view(boost::beast::http::obsolete_reason(static_cast<boost::beast::http::status>(status))),
+      content_type, body.bytes.size(), keep_alive ? "keep-alive" : "close");
   if (body.json_size) head += fmt::format("Inference-Header-Content-Length: {}\r\n", *body.json_size);
   if (encoding != Encoding::Identity)
     head += encoding == Encoding::Gzip ? "Content-Encoding: gzip\r\n" : "Content-Encoding: deflate\r\n";
@@ -247,7 +227,7 @@ void answer_http(Service& service, HttpRequest request, Gate::Pass pass, std::st
   const auto exchange = std::make_shared<HttpExchange>(service, std::move(request), std::move(respond));
   exchange->pass = std::move(pass);
   exchange->stop_token = std::move(stop);
-  exchange->answering_failures([&] { exchange->route(); });
+  exchange->catching_errors([&] { exchange->route(); });
 }
 
 }  // namespace whimbrel::server

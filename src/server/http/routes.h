@@ -4,7 +4,7 @@
 
 #include "server/protocol/compression.h"
 #include "server/protocol/json.h"
-#include "server/service.h"
+#include "server/service/service.h"
 
 namespace whimbrel::server {
 
@@ -26,7 +26,7 @@ struct HttpReply {
   Encoding encoding = Encoding::Identity;
   std::string_view allowed_method = {};
 
-  static HttpReply from(const Refusal& refusal) { return {refusal.status(), {write_error(refusal.what())}}; }
+  static HttpReply from(const RequestError& refusal) { return {refusal.status(), {write_error(refusal.what())}}; }
   /// The status line and the headers.
   std::string head(bool keep_alive) const;
 };

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "server/models/file_state.h"
-#include "server/refusal.h"
-#include "server/text.h"
+#include "server/runtime/refusal.h"
+#include "server/runtime/text.h"
 #include "whimbrel/session.h"
 
 namespace whimbrel::server {
@@ -44,7 +44,7 @@ std::string leads_outside(const fs::path& path) {
 }
 
 // A version keeps its own digest alone, so that adding the next one's does not reload it.
-void settle(ModelSource& source, const ModelSettings& settings) {
+void choose_digests(ModelSource& source, const ModelSettings& settings) {
   source.settings = settings;
   source.settings.sha256_by_version.clear();
   if (settings.sha256_by_version.empty()) return;
@@ -113,7 +113,7 @@ void Scanner::add(const std::string& given_name, const fs::path& path, const Tom
     fs::is_directory(path, ignored) ? read_folder(path, listing, settings) : listing.versions.push_back({1, path});
     toml.apply(name, settings);
     for (ModelSource& version : listing.versions) {
-      settle(version, settings);
+      choose_digests(version, settings);
       stamp(version, listing);
     }
   } catch (const std::exception& error) {

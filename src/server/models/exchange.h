@@ -3,9 +3,9 @@
 #include <chrono>
 #include <stop_token>
 
-#include "server/gate.h"
 #include "server/protocol/inference.h"
-#include "server/refusal.h"
+#include "server/runtime/gate.h"
+#include "server/runtime/refusal.h"
 
 namespace whimbrel::server {
 
@@ -17,15 +17,15 @@ class Exchange {
   virtual InferRequest decode() = 0;
   virtual void encode(const InferReply& reply) = 0;
   /// Called exactly once, also if the others have thrown. Null stands for success.
-  virtual void finish(const Refusal* refusal) = 0;
+  virtual void finish(const RequestError* refusal) = 0;
 
   /// Finishes with what `work` throws, if anything. It must not throw once it has finished or handed the exchange on.
   template <class Work>
-  void answering_failures(Work work) {
+  void catching_errors(Work work) {
     try {
       work();
     } catch (...) {
-      const Refusal refusal = Refusal::from(std::current_exception());
+      const RequestError refusal = RequestError::from(std::current_exception());
       finish(&refusal);
     }
   }

@@ -18,8 +18,8 @@ constexpr time_t kLongestPause = 60;
 // A saved model leaves smaller ones before its aligned tensors.
 constexpr off_t kLargeHole = 64 << 10;
 
-// A lease is refused for a file that has a writer. One that comes during the lease causes a signal, and this one is
-// ignored by default.
+// Linux refuses a read lease on a file that is open for writing. A writer that arrives during the lease raises a
+// signal, so choose SIGURG, which is ignored by default.
 bool has_writer(int file) {
   if (fcntl(file, F_SETSIG, SIGURG) != 0) return false;
   if (fcntl(file, F_SETLEASE, F_RDLCK) != 0) return errno == EAGAIN;

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "server/config/files.h"
-#include "server/log.h"
-#include "server/text.h"
+#include "server/runtime/log.h"
+#include "server/runtime/text.h"
 
 namespace whimbrel::server {
 
@@ -27,7 +27,7 @@ Repository::Repository(const ServeOptions& options, Workers& workers, Gate& gate
     if (last_scan_.contains(name)) continue;
     std::string message = fmt::format("{}: there is no model '{}'", options_.config, name);
     if (!names.empty()) message += fmt::format("; the nearest is '{}'", nearest(name, names).word);
-    // A repository may get it later.
+    // Only an error with a single model: a repository may get the named model later.
     if (!options_.model.empty()) reject("{}", message);
     log(Level::Warning, "unknown_model", {{"message", message}});
   }
@@ -147,7 +147,8 @@ void Repository::publish(const std::string& name, Entry entry) {
   }
 }
 
-// Were a request the last to let go, a thread of the model's own, or an event loop, would have to free it.
+// Frees retired models here. If a request dropped the last reference, a model would be destroyed on one of its own
+// threads, or on an event loop.
 void Repository::release_retired() {
   const std::lock_guard changing(changing_);
   std::erase_if(retired_, [](const std::shared_ptr<ServedModel>& model) {

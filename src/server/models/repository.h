@@ -34,13 +34,13 @@ class Repository {
   /// Frees the versions that are served no more and have finished their requests.
   void release_retired();
 
-  // A client's commands. Each returns when it is done, or throws a Refusal.
+  // A client's commands. Each returns when it is done, or throws a RequestError.
   void load(const std::string& name);
   void unload(const std::string& name);
 
-  /// The newest, for an empty `version`. Throws a Refusal.
+  /// The newest, for an empty `version`. Throws a RequestError.
   std::shared_ptr<ServedModel> find(std::string_view name, std::string_view version) const;
-  /// An empty name or version stands for all. Throws a Refusal for one that is not served.
+  /// An empty name or version stands for all. Throws a RequestError for one that is not served.
   ServedModels served(std::string_view name = {}, std::string_view version = {}) const;
   std::vector<IndexEntry> index() const;
   /// Whether the first loads are over, and every model that is meant to be served has a version that is.
@@ -81,7 +81,8 @@ class Repository {
   Gate& gate_;
   std::stop_source stopping_;
 
-  /// Held for the whole of a change. It guards the next five, and lets its holder read those below them.
+  /// Held for the whole of a load or unload. It guards the next five members. Its holder may also read the later ones
+  /// without their lock.
   std::mutex changing_;
   TomlSettings toml_;
   Scanner scanner_{options_};

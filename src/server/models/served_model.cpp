@@ -1,6 +1,6 @@
 #include "server/models/served_model.h"
 
-#include "server/log.h"
+#include "server/runtime/log.h"
 
 namespace whimbrel::server {
 namespace {
@@ -14,12 +14,10 @@ constexpr size_t kMostBatchSizes = 1024;
 TimePoint now() { return std::chrono::steady_clock::now(); }
 
 SessionOptions session_options(const ModelSettings& settings, int threads) {
-  if (settings.precision != "fp32" && settings.precision != "bf16")
-    reject("precision is '{}', but must be fp32 or bf16", settings.precision);
   return {.provider = settings.provider,
           .device_id = static_cast<int>(settings.device),
           .intra_op_threads = threads,
-          .precision = settings.precision == "bf16" ? Precision::BFloat16 : Precision::Float32,
+          .precision = parse_precision(settings.precision),
           .per_row_quantization = settings.per_row_quantization,
           .skip_padding = settings.skip_padding,
           .limits = settings.strict ? Limits::strict() : Limits(),
@@ -39,10 +37,15 @@ Session load(const ModelSource& source, const std::stop_token& stop) {
   return Session(source.file, options);
 }
 
-PoolOptions pool_options(const ModelSettings& settings) {
+// A server has its machine to itself, so the limits that a pool keeps inside another program do not apply. Concurrent
+// runs share the cores, and more of them make up for a model that is too small to use many threads.
+PoolOptions pool_options(const ModelSettings& settings, int cores) {
+  const auto threads =
+      static_cast<int>(settings.threads > 0 ? settings.threads : std::max<int64_t>(cores / settings.instances, 1));
   return {.instances = static_cast<int>(settings.instances),
-          .threads_per_instance = static_cast<int>(settings.threads),
-          .concurrency_per_instance = static_cast<int>(settings.concurrency),
+          .threads_per_instance = threads,
+          .concurrency_per_instance =
+              settings.concurrency > 0 ? static_cast<int>(settings.concurrency) : std::max(threads / 2, 1),
           .queue_capacity = settings.queue_capacity};
 }
 
@@ -62,7 +65,7 @@ int64_t rows_of(const Inputs& inputs) {
 }  // namespace
 
 // What the pool executes: a request's inputs, or a batch's.
-struct ServedModel::Run {
+struct ServedModel::Execution {
   const Inputs* inputs = nullptr;
   // Empty for all.
   std::vector<std::string> outputs = {};
@@ -78,8 +81,8 @@ struct ServedModel::Job {
   InferRequest request = {};
   // Places in the signature's outputs.
   std::vector<size_t> chosen = {};
-  Run run = {};
-  Lane* lane = nullptr;
+  Execution run = {};
+  InstanceBatcher* queue = nullptr;
   // The tensor batcher's form of the inputs.
   detail::Payload item = nullptr;
   Values results = {};
@@ -104,9 +107,9 @@ ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers,
           },
           [this](void* instance, const detail::Payload& run, std::stop_token cancel) {
             return std::make_shared<Values>(
-                execute(*static_cast<Session*>(instance), *static_cast<Run*>(run.get()), std::move(cancel)));
+                execute(*static_cast<Session*>(instance), *static_cast<Execution*>(run.get()), std::move(cancel)));
           },
-          pool_options(source_.settings)) {
+          pool_options(source_.settings, weights_.intra_op_threads())) {
   for (const std::string& output : signature_.left_out) {
     log(Level::Warning, "output_left_out",
         {{"model", name_},
@@ -134,7 +137,7 @@ Session ServedModel::build_instance(const InstanceContext& context, const std::s
         unsplittable = fmt::format("output '{}' has shape {} for one row", names[i], to_string(result.shape()));
     }
   } catch (const Error& error) {
-    // Made-up inputs need not suit a sound model.
+    // The warm-up's generated inputs may be invalid for a working model, so only other errors fail the load.
     const ErrorCode code = error.code();
     if (code != ErrorCode::InvalidArgument && code != ErrorCode::LimitExceeded && code != ErrorCode::Cancelled) throw;
     if (is_first) log(Level::Info, "not_warmed", {{"model", name_}, {"version", version_}, {"message", error.what()}});
@@ -150,8 +153,8 @@ void ServedModel::start_batching() {
   const ModelSettings& settings = source_.settings;
   if (!settings.batching_is_implied) signature_.check_batchable();
   const auto on_pool = [this](const Inputs& inputs, const RunOptions& options) {
-    const auto run =
-        std::make_shared<Run>(Run{.inputs = &inputs, .rows = rows_of(inputs), .row_lengths = options.row_lengths});
+    const auto run = std::make_shared<Execution>(
+        Execution{.inputs = &inputs, .rows = rows_of(inputs), .row_lengths = options.row_lengths});
     return pool_.run(run, {.stop_token = options.stop_token}, WhenFull::Block).take<Values>();
   };
   const detail::TensorBatching& batching = batching_.emplace(
@@ -165,10 +168,10 @@ void ServedModel::start_batching() {
        {"mode", to_string(decision.mode)},
        {"proof", decision.is_proven ? "graph" : "spot checks"},
        {"message", decision.reason}});
-  while (std::ssize(lanes_) < settings.instances) add_lane(batching);
+  while (std::ssize(batchers_) < settings.instances) add_batcher(batching);
 }
 
-void ServedModel::add_lane(const detail::TensorBatching& batching) {
+void ServedModel::add_batcher(const detail::TensorBatching& batching) {
   const auto timed = [batching](const std::vector<detail::Payload>& jobs, const std::stop_token& stop) {
     std::vector<detail::Payload> items;
     for (const detail::Payload& job : jobs) items.push_back(std::move(static_cast<Job*>(job.get())->item));
@@ -180,10 +183,10 @@ void ServedModel::add_lane(const detail::TensorBatching& batching) {
     }
     return outcomes;
   };
-  lanes_.emplace_back(timed, batcher_options(source_.settings));
+  batchers_.emplace_back(timed, batcher_options(source_.settings));
 }
 
-Values ServedModel::execute(const Session& instance, Run& run, std::stop_token stop) {
+Values ServedModel::execute(const Session& instance, Execution& run, std::stop_token stop) {
   gate_.wait_for_room(stop);
   run.started = now();
   Values results =
@@ -233,11 +236,11 @@ bool ServedModel::submit_to_batcher(const detail::TensorBatching& batching, cons
   if (batching.diagnostics().mode != BatchMode::Pad) item.group += fmt::format("/{}", item.length);
   job->run.rows = item.rows;
   job->item = std::exchange(item.payload, job);
-  job->lane =
-      &*std::min_element(lanes_.begin(), lanes_.end(), [](auto& a, auto& b) { return a.unfinished < b.unfinished; });
-  ++job->lane->unfinished;
-  job->lane->batcher.submit(std::move(item), options, WhenFull::Refuse,
-                            [this, job](const detail::Outcome& outcome) { on_outcome(job, outcome); });
+  job->queue = &*std::min_element(batchers_.begin(), batchers_.end(),
+                                  [](auto& a, auto& b) { return a.unfinished < b.unfinished; });
+  ++job->queue->unfinished;
+  job->queue->batcher.submit(std::move(item), options, WhenFull::Refuse,
+                             [this, job](const detail::Outcome& outcome) { on_outcome(job, outcome); });
   return true;
 }
 
@@ -247,12 +250,12 @@ void ServedModel::on_outcome(const std::shared_ptr<Job>& job, const detail::Outc
     size_t bytes = 0;
     for (size_t i = 0; i < job->chosen.size(); ++i) {
       // A batch computes all outputs.
-      Value& result = job->results.emplace_back(std::move(results[job->lane != nullptr ? job->chosen[i] : i]));
+      Value& result = job->results.emplace_back(std::move(results[job->queue != nullptr ? job->chosen[i] : i]));
       if (result.kind() != ValueKind::Tensor || datatype_of(result.tensor().type()).empty())
         reject("the protocol cannot carry output '{}'; ask for the others", signature_.outputs[job->chosen[i]].name);
       bytes += footprint(result.tensor());
     }
-    if (bytes < Workers::kWorthHandingOver) return reply(*job);
+    if (bytes < Workers::kLeastOffloadedBytes) return reply(*job);
     job->exchange->pass.hold_regardless(bytes);
     workers_.post([this, job] { reply(*job); });
   } catch (...) {
@@ -277,7 +280,7 @@ void ServedModel::reply(Job& job) {
 }
 
 void ServedModel::fail(Job& job, const std::exception_ptr& failure) {
-  Refusal refusal = Refusal::from(failure);
+  RequestError refusal = RequestError::from(failure);
   const std::optional<std::chrono::microseconds>& timeout = job.request.timeout;
   // The client knows the model by its name, and has no business with its path.
   const std::string path = source_.file.string() + ": ";
@@ -289,12 +292,12 @@ void ServedModel::fail(Job& job, const std::exception_ptr& failure) {
   finish(job, &refusal);
 }
 
-void ServedModel::finish(Job& job, const Refusal* refusal) {
+void ServedModel::finish(Job& job, const RequestError* refusal) {
   using namespace std::chrono;
   const Status status = refusal != nullptr ? refusal->status() : Status::Ok;
   const TimePoint ended = now();
   const nanoseconds taken = ended - job.exchange->arrived;
-  if (job.lane != nullptr) --job.lane->unfinished;
+  if (job.queue != nullptr) --job.queue->unfinished;
   {
     const std::lock_guard lock(mutex_);
     ++statistics_.outcomes[outcome_of(status)];
@@ -331,7 +334,7 @@ std::optional<BatchingDiagnostics> ServedModel::batching() const {
 
 int64_t ServedModel::queued() const {
   int64_t count = pool_.diagnostics().queued;
-  for (const Lane& lane : lanes_) count += lane.batcher.queued();
+  for (const InstanceBatcher& queue : batchers_) count += queue.batcher.queued();
   return count;
 }
 

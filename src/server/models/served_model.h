@@ -8,7 +8,7 @@
 #include "server/models/exchange.h"
 #include "server/models/signature.h"
 #include "server/models/statistics.h"
-#include "server/workers.h"
+#include "server/runtime/workers.h"
 #include "whimbrel/instance_pool.h"
 #include "whimbrel/tensor_batcher.h"
 
@@ -28,7 +28,7 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   const std::string& version() const { return version_; }
   const ModelSource& source() const { return source_; }
   const Signature& signature() const { return signature_; }
-  bool batches() const { return !lanes_.empty(); }
+  bool batches() const { return !batchers_.empty(); }
 
   Statistics statistics() const;
   PoolDiagnostics diagnostics() const { return pool_.diagnostics(); }
@@ -38,11 +38,12 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   int64_t queued() const;
 
  private:
-  struct Run;
+  struct Execution;
   struct Job;
   /// A batcher runs one batch at a time, so there is one for each instance.
-  struct Lane {
-    Lane(detail::Batcher::Function function, const BatcherOptions& options) : batcher(std::move(function), options) {}
+  struct InstanceBatcher {
+    InstanceBatcher(detail::Batcher::Function function, const BatcherOptions& options)
+        : batcher(std::move(function), options) {}
 
     std::atomic<int64_t> unfinished = 0;
     detail::Batcher batcher;
@@ -50,15 +51,15 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
 
   Session build_instance(const InstanceContext& context, const std::stop_token& closing);
   void start_batching();
-  void add_lane(const detail::TensorBatching& batching);
-  std::vector<Value> execute(const Session& instance, Run& run, std::stop_token stop);
+  void add_batcher(const detail::TensorBatching& batching);
+  std::vector<Value> execute(const Session& instance, Execution& run, std::stop_token stop);
   void submit(const std::shared_ptr<Job>& job);
   bool submit_to_batcher(const detail::TensorBatching& batching, const std::shared_ptr<Job>& job,
                          const RequestOptions& options);
   void on_outcome(const std::shared_ptr<Job>& job, const detail::Outcome& outcome);
   void reply(Job& job);
   void fail(Job& job, const std::exception_ptr& failure);
-  void finish(Job& job, const Refusal* refusal);
+  void finish(Job& job, const RequestError* refusal);
 
   const std::string name_;
   const std::string version_;
@@ -68,14 +69,14 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   const bool log_requests_;
   /// It ends the load, and the instances' warm-up.
   const std::stop_token loading_;
-  /// It never runs. The instances share its packed weights, so a rebuild reads no file.
+  /// A session that is never run. The instances share its packed weights, so rebuilding one reads no file.
   const Session weights_;
   Signature signature_;
   mutable std::mutex mutex_;
   Statistics statistics_;
   detail::Pool pool_;
   std::optional<detail::TensorBatching> batching_;
-  std::deque<Lane> lanes_;
+  std::deque<InstanceBatcher> batchers_;
 };
 
 }  // namespace whimbrel::server

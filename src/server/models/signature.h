@@ -11,7 +11,7 @@ struct Signature {
   /// Throws InvalidArgument if the model cannot be served at all.
   explicit Signature(const Session& session);
 
-  // Each throws a Refusal that names the input or output.
+  // Each throws a RequestError that names the input or output.
   void check_batchable() const;
   void check(const Inputs& given) const;
   /// The places in `outputs` of those that a request wants.

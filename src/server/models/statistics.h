@@ -7,7 +7,7 @@
 #include <map>
 #include <string_view>
 
-#include "server/refusal.h"
+#include "server/runtime/refusal.h"
 
 namespace whimbrel::server {
 

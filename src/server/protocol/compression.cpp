@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <memory>
 
-#include "server/refusal.h"
-#include "server/text.h"
+#include "server/runtime/refusal.h"
+#include "server/runtime/text.h"
 
 namespace whimbrel::server {
 namespace {

@@ -8,7 +8,7 @@ namespace whimbrel::server {
 
 enum class Encoding { Identity, Gzip, Deflate };
 
-/// Of a Content-Encoding header. Throws a Refusal for any other.
+/// Of a Content-Encoding header. Throws a RequestError for any other.
 Encoding encoding_named(std::string_view name);
 /// The one that an Accept-Encoding header prefers.
 Encoding preferred_encoding(std::string_view accepted);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "server/refusal.h"
+#include "server/runtime/refusal.h"
 
 namespace whimbrel::server {
 namespace {

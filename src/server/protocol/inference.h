@@ -43,7 +43,8 @@ struct InferReply {
 /// The first alternative stands for any value that is none of the others.
 using Parameter = std::variant<std::monostate, bool, int64_t, std::string_view>;
 
-// These throw a Refusal for a parameter of an extension that we lack. Those that mean nothing to Triton are ignored.
+// These throw a RequestError for a parameter of an extension that we lack. Those that mean nothing to Triton are
+// ignored.
 void apply_request_parameter(std::string_view key, const Parameter& value, InferRequest& request);
 void apply_output_parameter(std::string_view key, const Parameter& value, RequestedOutput& output);
 void check_input_parameter(std::string_view key);

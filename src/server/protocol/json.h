@@ -2,7 +2,7 @@
 
 #include "server/protocol/inference.h"
 
-// HTTP's bodies. The parsers throw a Refusal that names the cause.
+// HTTP's bodies. The parsers throw a RequestError that names the cause.
 namespace whimbrel::server {
 
 inline constexpr size_t kMaxJsonDepth = 64;

@@ -7,8 +7,8 @@
 
 #include "server/protocol/half.h"
 #include "server/protocol/json.h"
-#include "server/refusal.h"
-#include "server/text.h"
+#include "server/runtime/refusal.h"
+#include "server/runtime/text.h"
 
 namespace whimbrel::server {
 namespace {

@@ -17,7 +17,8 @@ void write_and_read(const Tensor& tensor) {
 
 void consume(std::string_view input) {
   if (!cli::is_npz(input)) return write_and_read(cli::parse_npy(input));
-  for (const cli::NpzMember& member : cli::list_npz(input)) write_and_read(cli::parse_npz_member(member));
+  const cli::NpzArchive archive(input);
+  for (size_t i = 0; i < archive.names().size(); ++i) write_and_read(archive.read(i));
 }
 
 std::string mutate(std::string input, Random& random) { return mutate_bytes(std::move(input), random); }

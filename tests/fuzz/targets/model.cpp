@@ -2,9 +2,9 @@
 #include <stdexcept>
 
 #include "fuzz/model_mutation.h"
-#include "model/build_graph.h"
-#include "model/model_reader.h"
-#include "model/model_writer.h"
+#include "model/onnx/build_graph.h"
+#include "model/onnx/model_reader.h"
+#include "model/onnx/model_writer.h"
 
 namespace whimbrel::fuzz {
 namespace {
@@ -15,7 +15,7 @@ void write_and_read(ModelFiles& files, const Model& model) {
   GraphEdit edit;
   for (size_t index = 0; index < model.graph.nodes.size(); ++index) edit.nodes.push_back({index});
   write_model(files, edit, "data");
-  const Rope written = write_model(files, edit, std::nullopt).model;
+  const ByteChain written = write_model(files, edit, std::nullopt).model;
   std::vector<std::byte> bytes(written.size());
   written.for_each_in(0, written.size(),
                       [&](int64_t at, Bytes part) { std::copy(part.begin(), part.end(), bytes.begin() + at); });

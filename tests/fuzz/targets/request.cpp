@@ -2,7 +2,7 @@
 #include "fuzz/target.h"
 #include "server/protocol/compression.h"
 #include "server/protocol/json.h"
-#include "server/refusal.h"
+#include "server/runtime/refusal.h"
 
 namespace whimbrel::fuzz {
 namespace {
@@ -29,7 +29,7 @@ void consume(std::string_view input) {
   } else if (input.starts_with('l')) {
     parse_load_request(body);
   } else if (input.starts_with('e')) {
-    write_error(Refusal(Status::Invalid, body).what());
+    write_error(RequestError(Status::Invalid, body).what());
     preferred_encoding(body);
     encoding_named(body);
   } else {

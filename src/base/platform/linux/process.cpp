@@ -18,9 +18,19 @@
 namespace whimbrel::platform {
 namespace {
 
+// Empty if the system has more CPUs than a mask holds.
+cpu_set_t process_cpus() {
+  cpu_set_t own{};
+  cpu_set_t first{};
+  sched_getaffinity(0, sizeof own, &own);
+  sched_getaffinity(getpid(), sizeof first, &first);
+  CPU_OR(&own, &own, &first);
+  return own;
+}
+
 int cores_in_affinity_mask() {
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  const cpu_set_t mask = process_cpus();
+  if (CPU_COUNT(&mask) == 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &mask)) continue;
@@ -37,6 +47,16 @@ int cores_in_affinity_mask() {
 int usable_cores() {
   const double cores = cores_in_affinity_mask();
   return static_cast<int>(std::max(1.0, std::min(cores, std::ceil(cgroup_cpu_quota().value_or(cores)))));
+}
+
+void run_on_process_cpus() {
+  const cpu_set_t mask = process_cpus();
+  sched_setaffinity(0, sizeof mask, &mask);
+}
+
+void avoid_preempting() {
+  const sched_param priority{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
 }
 
 std::optional<size_t> data_cache_bytes(int level) {

@@ -12,9 +12,9 @@
 #include <system_error>
 #include <vector>
 
-#include "base/buffer.h"
 #include "base/fail.h"
 #include "base/platform/memory.h"
+#include "base/rounding.h"
 
 namespace whimbrel::platform {
 namespace {
@@ -78,8 +78,8 @@ bool MappedFile::has_recent_writer([[maybe_unused]] std::chrono::milliseconds wi
 #if defined(F_SETLEASE)
   const auto age = std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(stamp_.modified_ns);
   if (std::chrono::abs(age) > within) return false;
-  // A lease is refused for a file that has a writer. One that comes during the lease causes a signal, and this one is
-  // ignored by default.
+  // Linux refuses a read lease on a file that is open for writing. A writer that arrives during the lease raises a
+  // signal, so choose SIGURG, which is ignored by default.
   if (fcntl(file_.number, F_SETSIG, SIGURG) != 0) return false;
   if (fcntl(file_.number, F_SETLEASE, F_RDLCK) != 0) return errno == EAGAIN;
   fcntl(file_.number, F_SETLEASE, F_UNLCK);

@@ -11,9 +11,9 @@
 #include <malloc.h>
 #endif
 
-#include "base/buffer.h"
 #include "base/once.h"
 #include "base/platform/cgroup.h"
+#include "base/rounding.h"
 
 namespace whimbrel::platform {
 namespace {

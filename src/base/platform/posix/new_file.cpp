@@ -52,7 +52,7 @@ void NewFile::write(int64_t offset, std::span<const std::byte> bytes) const {
 
 void NewFile::flush() const {
 #if defined(__APPLE__)
-  // There, fsync leaves the data in the drive's own cache. Not every file system can do better.
+  // On macOS, fsync leaves the data in the drive's cache. F_FULLFSYNC does not, but some file systems lack it.
   if (fcntl(descriptor_, F_FULLFSYNC) == 0) return;
 #endif
   if (fsync(descriptor_) != 0) fail_with_errno("write");
@@ -69,7 +69,7 @@ void NewFile::publish(const std::string& path) {
     errno = cause;
     fail_with_errno("replace");
   }
-  // So that after a power cut the names have changed in this order.
+  // Syncing the folder makes renames survive a power cut in the order in which they were made.
   if (const int folder = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); folder >= 0) {
     fsync(folder);
     close(folder);

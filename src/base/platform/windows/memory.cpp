@@ -1,8 +1,8 @@
 #if defined(_WIN32)
 #include "base/platform/memory.h"
 
-#include "base/buffer.h"
 #include "base/platform/windows/system.h"
+#include "base/rounding.h"
 
 namespace whimbrel::platform {
 

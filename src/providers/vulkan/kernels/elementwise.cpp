@@ -1,5 +1,6 @@
 // Formulas, and the operators that are one.
-#include "cpu/vector/chain.h"
+#include "ops/math/fused_elementwise.h"
+#include "ops/math/specs.h"
 #include "ops/math/unary_operator.h"
 #include "ops/shape_rules.h"
 #include "providers/vulkan/kernels/formula.h"
@@ -12,8 +13,7 @@ using enum ElementType;
 
 constexpr size_t kMostSteps = 10;
 
-static_assert(static_cast<int>(cpu::ActivationKind::GeluTanh) == kGeluTanh &&
-              static_cast<int>(cpu::UnaryKind::Elu) == kElu - kAbs &&
+static_assert(static_cast<int>(cpu::UnaryKind::Elu) == kElu - kAbs &&
               static_cast<int>(cpu::BinaryOp::PRelu) == kPRelu - kAdd);
 
 // Neighbouring axes along which the same inputs vary count as one.
@@ -45,7 +45,7 @@ Kernel formula_kernel(std::function<Term(Formula&, const std::vector<Term>&)> wr
     for (int i = 0; i < launch.io.inputs(); ++i) {
       if (launch.io.has_input(i)) inputs.push_back(f(launch.input(i)));
     }
-    launch.give(f.evaluate(write(f, inputs), launch.io.output_type(0)));
+    launch.set_output(f.evaluate(write(f, inputs), launch.io.output_type(0)));
   }};
 }
 
@@ -53,28 +53,33 @@ Kernel unary_kernel(int function, std::array<float, 3> parameters = {}) {
   return formula_kernel([=](Formula& f, const auto& x) { return f(function, {x[0]}, parameters); });
 }
 
-std::optional<int> function_of(cpu::UnaryKind kind) {
-  return kind <= cpu::UnaryKind::Elu ? std::optional(kAbs + static_cast<int>(kind)) : std::nullopt;
-}
+// A function of codes.inc, with its parameters.
+struct ShaderFunction {
+  int code;
+  std::array<float, 3> parameters = {};
+};
 
-std::optional<int> function_of(cpu::ActivationKind kind) {
-  return kind <= cpu::ActivationKind::GeluTanh ? std::optional(static_cast<int>(kind)) : std::nullopt;
-}
+// Nothing for a function that the shaders lack.
+struct ToShaderFunction {
+  using Result = std::optional<ShaderFunction>;
 
-// The CPU's operator knows which function the node is, and with which parameters.
-std::optional<Kernel> unary(const Node& node, Attributes& /*attributes*/) {
-  const std::unique_ptr<Operator> op = make_operator(*Registry::standard().find(node), node);
-  const auto* known = dynamic_cast<const UnaryOperator*>(op.get());
-  if (known == nullptr) return std::nullopt;
-  if (const auto* kernel = std::get_if<cpu::Unary>(&known->function().kernel); kernel && function_of(kernel->kind))
-    return for_floats(node, unary_kernel(*function_of(kernel->kind), {kernel->alpha, kernel->beta, kernel->gamma}));
-  if (const auto* kernel = std::get_if<cpu::Activation>(&known->function().kernel); kernel && function_of(kernel->kind))
-    return for_floats(node, unary_kernel(*function_of(kernel->kind), {kernel->alpha, kernel->beta}));
-  return std::nullopt;
-}
+  Result operator()(std::monostate /*none*/) const { return std::nullopt; }
+  Result operator()(cpu::MultiplyAdd /*step*/) const { return ShaderFunction{kMultiplyAdd}; }
+  Result operator()(cpu::BinaryOp op) const {
+    return op <= cpu::BinaryOp::PRelu ? Result(ShaderFunction{kAdd + static_cast<int>(op)}) : std::nullopt;
+  }
+  Result operator()(const cpu::Unary& f) const {
+    return f.kind <= cpu::UnaryKind::Elu
+               ? Result(ShaderFunction{kAbs + static_cast<int>(f.kind), {f.alpha, f.beta, f.gamma}})
+               : std::nullopt;
+  }
+  Result operator()(const cpu::Activation& f) const {
+    return ShaderFunction{static_cast<int>(f.kind), {f.alpha, f.beta}};
+  }
+};
 
-std::optional<Kernel> clip(const Node& node, Attributes& attributes) {
-  if (node.opset < 11) return unary(node, attributes);
+std::optional<Kernel> clip(const Node& node, const Operator& op) {
+  if (node.opset < 11) return unary_function_kernel(node, op);
   const int form = takes_floats(node) ? 0 : kOnIntegers;
   for (const Edge* bound : {node.input(1), node.input(2)}) {
     if (bound != nullptr && bound->facts.type != input_type(node)) return std::nullopt;
@@ -85,7 +90,7 @@ std::optional<Kernel> clip(const Node& node, Attributes& attributes) {
     };
     Formula f(launch.stream);
     const Term raised = f.maybe(kMax + form, f(launch.input(0)), bound(1));
-    launch.give(f.evaluate(f.maybe(kMin + form, raised, bound(2)), launch.io.output_type(0)));
+    launch.set_output(f.evaluate(f.maybe(kMin + form, raised, bound(2)), launch.io.output_type(0)));
   }};
 }
 
@@ -93,11 +98,12 @@ enum class Domain { Floats, Integers, Numbers };
 
 // Any number of inputs, from left to right, or two the other way round.
 MakeKernel binary(int function, Domain domain, bool swaps = false, bool averages = false) {
-  return [=](const Node& node, Attributes& /*attributes*/) -> std::optional<Kernel> {
+  return [=](const Node& node, const Operator& op) -> std::optional<Kernel> {
     const bool floats = takes_floats(node);
     const bool is_arithmetic_on_bools = function < kEqual && input_type(node) == Bool;
     // Before opset 7 an attribute, or for PRelu the channels, said where the second input's axes lie.
-    const bool is_old = node.opset < 7 && (node.find("axis") != nullptr || function == kPRelu);
+    const auto* spec = find_spec<BinarySpec>(op);
+    const bool is_old = spec != nullptr && spec->axis.has_value();
     if (domain == (floats ? Domain::Integers : Domain::Floats) || is_arithmetic_on_bools || is_old) return std::nullopt;
     for (const Edge* input : node.inputs()) {
       if (input == nullptr || input->facts.type != input_type(node)) return std::nullopt;
@@ -112,45 +118,47 @@ MakeKernel binary(int function, Domain domain, bool swaps = false, bool averages
   };
 }
 
-std::optional<Kernel> cast(const Node& node, Attributes& /*attributes*/) {
+std::optional<Kernel> cast(const Node& node, const Operator& /*op*/) {
   return Kernel{[from_floats = takes_floats(node)](const Launch& launch) {
     const ElementType to = launch.io.output_type(0);
-    if (to == launch.io.input(0).type()) return launch.give(launch.input(0));
+    if (to == launch.io.input(0).type()) return launch.set_output(launch.input(0));
     const int function = to == Bool      ? (from_floats ? kIsTrue : kIsTrue + kOnIntegers)
                          : to == Float32 ? kToFloat
                          : from_floats   ? kToInteger
                                          : kIdentity;
     Formula f(launch.stream);
-    launch.give(f.evaluate(f(function, {f(launch.input(0))}), to));
+    launch.set_output(f.evaluate(f(function, {f(launch.input(0))}), to));
   }};
 }
 
-// What fuse_elementwise makes: see chain_attributes().
-std::optional<Kernel> chain(const Node& /*node*/, Attributes& attributes) {
-  const auto codes = attributes.require<Ints>("steps");
-  const auto parameters = attributes.require<Floats>("parameters");
-  std::vector<int> functions;
-  for (size_t i = 0; i < codes.size(); i += 5) {
-    const auto kind = static_cast<int>(codes[i + 1]);
-    const std::array<std::optional<int>, 4> by_alternative{
-        kAdd + kind <= kPRelu ? std::optional(kAdd + kind) : std::nullopt, kMultiplyAdd,
-        function_of(static_cast<cpu::UnaryKind>(kind)), function_of(static_cast<cpu::ActivationKind>(kind))};
-    if (codes[i] >= by_alternative.size() || !by_alternative[codes[i]]) return std::nullopt;
-    functions.push_back(*by_alternative[codes[i]]);
+// What fuse_elementwise makes.
+std::optional<Kernel> chain(const Node& /*node*/, const Operator& op) {
+  const std::vector<cpu::ChainStep>& steps = spec_of<ChainSpec>(op).steps;
+  std::vector<ShaderFunction> functions;
+  for (const cpu::ChainStep& step : steps) {
+    const std::optional<ShaderFunction> function = std::visit(ToShaderFunction(), step.function);
+    if (!function) return std::nullopt;
+    functions.push_back(*function);
   }
   return formula_kernel([=](Formula& f, std::vector<Term> x) {
-    for (size_t i = 0; i < functions.size(); ++i) {
-      const int64_t* at = &codes[i * 5 + 2];
-      const Term a = x[at[0]];
-      const Term b = functions[i] >= kAdd ? x[at[1]] : a;
-      const Term c = functions[i] == kMultiplyAdd ? x[at[2]] : a;
-      x.push_back(f(functions[i], {a, b, c}, {parameters[i * 3], parameters[i * 3 + 1], parameters[i * 3 + 2]}));
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const std::array<int, 3>& operands = steps[i].operands;
+      const Term a = x[operands[0]];
+      const Term b = functions[i].code >= kAdd ? x[operands[1]] : a;
+      const Term c = functions[i].code == kMultiplyAdd ? x[operands[2]] : a;
+      x.push_back(f(functions[i].code, {a, b, c}, functions[i].parameters));
     }
     return x.back();
   });
 }
 
 }  // namespace
+
+std::optional<Kernel> unary_function_kernel(const Node& node, const Operator& op) {
+  const auto* spec = find_spec<UnaryFunction>(op);
+  const auto function = spec != nullptr ? std::visit(ToShaderFunction(), spec->kernel) : std::nullopt;
+  return function ? for_floats(node, unary_kernel(function->code, function->parameters)) : std::nullopt;
+}
 
 Term Formula::operator()(const Tensor& tensor) {
   entries_.push_back({tensor});
@@ -227,15 +235,11 @@ void Formula::dispatch(std::span<const size_t> steps, const std::vector<size_t>&
 }
 
 void add_elementwise_kernels(KernelTable& table) {
-  for (const char* name :
-       {"Abs",       "Neg",   "Sign", "Floor", "Ceil", "Round",    "Reciprocal", "Sqrt",      "Exp",     "Expm1",
-        "Log",       "Erf",   "Sin",  "Cos",   "Tanh", "Relu",     "Gelu",       "LeakyRelu", "Sigmoid", "HardSigmoid",
-        "HardSwish", "Swish", "Elu",  "Selu",  "Celu", "Softplus", "Softsign",   "Mish"}) {
-    table[name] = unary;
-  }
   using Line = std::pair<const char*, int>;
   for (const auto& [name, code] : {Line{"Tan", kTan}, {"Atan", kAtan}, {"Log1p", kLog1p}, {"IsNaN", kIsNan}})
-    table[name] = [function = code](const Node& node, Attributes&) { return for_floats(node, unary_kernel(function)); };
+    table[name] = [function = code](const Node& node, const Operator&) {
+      return for_floats(node, unary_kernel(function));
+    };
   for (const auto& [name, function] : {Line{"Add", kAdd},
                                        {"Sum", kAdd},
                                        {"Sub", kSub},
@@ -253,10 +257,10 @@ void add_elementwise_kernels(KernelTable& table) {
   table["Greater"] = binary(kLess, Domain::Numbers, true);
   table["GreaterOrEqual"] = binary(kLessOrEqual, Domain::Numbers, true);
   table["Mean"] = binary(kAdd, Domain::Floats, false, true);
-  table["Not"] = [](const Node& node, Attributes&) {
+  table["Not"] = [](const Node& node, const Operator&) {
     return input_type(node) == Bool ? std::optional(unary_kernel(kNot + kOnIntegers)) : std::nullopt;
   };
-  table["Where"] = [](const Node& node, Attributes&) -> std::optional<Kernel> {
+  table["Where"] = [](const Node& node, const Operator&) -> std::optional<Kernel> {
     if (input_type(node) != Bool) return std::nullopt;
     return formula_kernel([](Formula& f, const auto& x) { return f(kSelect, {x[0], x[1], x[2]}); });
   };

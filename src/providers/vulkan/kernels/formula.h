@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cpu/activation.h"
+#include "cpu/activation/activation.h"
 #include "providers/vulkan/kernels/kernel.h"
 
 namespace whimbrel::vulkan {

@@ -1,6 +1,7 @@
 // Quantization and integer products. Each rounds where the CPU's kernels do, so the codes are the same.
 #include "ops/quant/integer_node.h"
 #include "ops/quant/parameters.h"
+#include "ops/quant/specs.h"
 #include "providers/vulkan/kernels/formula.h"
 #include "providers/vulkan/kernels/products.h"
 #include "providers/vulkan/kernels/reductions.h"
@@ -28,65 +29,64 @@ Tensor along_axis(const Tensor& list, int64_t following) {
 }
 
 // QuantizeLinear and DequantizeLinear.
-std::optional<Kernel> conversion(const Node& node, Attributes& attributes) {
+std::optional<Kernel> conversion(const Node& node, const Operator& op) {
   const bool quantizes = node.op.ends_with("QuantizeLinear");
   const ElementType values = quantizes ? input_type(node) : input_type(node, 1);
-  if (values != Float32 || input_type(node, 1) != Float32 || attributes.get<int64_t>("block_size", 0) != 0 ||
-      attributes.get<int64_t>("precision", 0) > 1) {
+  const auto& spec = spec_of<QuantizeSpec>(op);
+  const bool divides_floats = spec.precision == Undefined || spec.precision == Float32;
+  if (values != Float32 || input_type(node, 1) != Float32 || spec.block_size != 0 || !divides_floats)
     return std::nullopt;
-  }
-  return Kernel{[quantizes, axis = attributes.get<int64_t>("axis", 1)](const Launch& launch) {
+  return Kernel{[quantizes, axis = spec.axis](const Launch& launch) {
     const Tensor in = launch.input(0);
     const int following = launch.io.input(1).size() == 1 ? 0 : in.rank() - 1 - attribute_axis(axis, in.rank());
     const Tensor zeros = along_axis(launch.input(2), following);
     Formula f(launch.stream);
     const Term scale = f(along_axis(launch.input(1), following));
-    if (quantizes) return launch.give(to_codes(f, f(in), scale, zero_point(f, zeros), launch.io.output_type(0)));
+    if (quantizes) return launch.set_output(to_codes(f, f(in), scale, zero_point(f, zeros), launch.io.output_type(0)));
     Term steps = f(kToFloat, {f(in)});
     if (is_present(zeros)) steps = f(kSub, {steps, f(kToFloat, {f(zeros)})});
-    launch.give(f.evaluate(f(kMul, {steps, scale})));
+    launch.set_output(f.evaluate(f(kMul, {steps, scale})));
   }};
 }
 
 // The outputs are the codes, the scale and the zero point, or only the last two. All of them stay on the device.
-std::optional<Kernel> dynamic_quantization(const Node& node, Attributes& attributes) {
-  const int scale = node.op == "whimbrel.QuantizationRange" ? 0 : 1;
+std::optional<Kernel> dynamic_quantization(const Node& node, const Operator& op) {
+  const auto& spec = spec_of<DynamicQuantizeSpec>(op);
   return for_floats(node,
-                    {[scale, per_row = attributes.get("per_row", false), label = node.label()](const Launch& launch) {
+                    {[scale = spec.scale_output, per_row = spec.per_row, label = node.label()](const Launch& launch) {
                       const Tensor in = launch.input(0);
                       Shape shape = per_row ? in.shape() : Shape();
                       if (!shape.empty()) shape.back() = 1;
                       const auto [scales, zeros] = find_code_format(launch.stream, in, element_count(shape), label);
-                      launch.give(scales, scale);
-                      launch.give(zeros, scale + 1);
+                      launch.set_output(scales, scale);
+                      launch.set_output(zeros, scale + 1);
                       if (scale == 0 || !launch.io.has_output(0)) return;
                       Formula f(launch.stream);
-                      launch.give(to_codes(f, f(in), f(scales.reshaped(shape)), f(zeros.reshaped(shape)), UInt8));
+                      launch.set_output(to_codes(f, f(in), f(scales.reshaped(shape)), f(zeros.reshaped(shape)), UInt8));
                     }});
 }
 
 // What fuse_qdq makes of an Add or Mul between codes.
-std::optional<Kernel> code_arithmetic(const Node& /*node*/, Attributes& attributes) {
-  attributes.ignore({"signed"});  // The tensors' types say the same.
-  const auto listed = attributes.require<Ints>("zeros");
+std::optional<Kernel> code_arithmetic(const Node& /*node*/, const Operator& op) {
+  const auto& spec = spec_of<cpu::CodeArithmetic>(op);
+  const std::array formats{spec.a, spec.b, spec.out};
   const auto share = [](Tensor tensor) { return std::make_shared<const Weight>(Weight{std::move(tensor)}); };
   // As tensors, so that all such nodes share a pipeline.
   std::array<std::shared_ptr<const Weight>, 3> scales;
   std::array<std::shared_ptr<const Weight>, 3> zeros;
   for (size_t i = 0; i < scales.size(); ++i) {
-    scales[i] = share(Tensor::from({}, {attributes.require<Floats>("scales")[i]}));
-    zeros[i] = share(Tensor::from({}, {static_cast<int32_t>(listed[i])}));
+    scales[i] = share(Tensor::from({}, {formats[i].scale}));
+    zeros[i] = share(Tensor::from({}, {formats[i].zero}));
   }
-  return Kernel{[=, function = attributes.get("multiplies", false) ? kMul : kAdd,
-                 rectifies = attributes.get("relu", false)](const Launch& launch) {
+  return Kernel{[=, function = spec.multiplies ? kMul : kAdd, rectifies = spec.low == 0](const Launch& launch) {
     Formula f(launch.stream);
     const auto known = [&](const auto& weight) { return f(launch.stream.weight(weight)); };
     const auto value = [&](int i) {
       return f(kMul, {f(kToFloat, {f(kSub + kOnIntegers, {f(launch.input(i)), known(zeros[i])})}), known(scales[i])});
     };
     const Term result = f(function, {value(0), value(1)});
-    const Term kept = rectifies ? f(kRelu, {result}) : result;
-    launch.give(to_codes(f, kept, known(scales[2]), known(zeros[2]), launch.io.output_type(0)));
+    const Term kept = rectifies ? f.activate({cpu::ActivationKind::Relu}, result) : result;
+    launch.set_output(to_codes(f, kept, known(scales[2]), known(zeros[2]), launch.io.output_type(0)));
   }};
 }
 
@@ -96,7 +96,7 @@ void finish(const Launch& launch, const Tensor& sums, const cpu::Activation& act
   const ElementType type = launch.io.output_type(0);
   Formula f(launch.stream);
   Term value = f.maybe(kAdd + kOnIntegers, f(sums), by_column(launch.input(kIntegerBias)));
-  if (type == Int32) return launch.give(f.evaluate(value, type));
+  if (type == Int32) return launch.set_output(f.evaluate(value, type));
   const Tensor x_scale = by_row(launch.input(kXScale));
   const Tensor bias = by_column(launch.input(kBias));
   const Tensor y_scale = along_axis(launch.input(kYScale), 0);
@@ -106,20 +106,20 @@ void finish(const Launch& launch, const Tensor& sums, const cpu::Activation& act
   if (type == Float32 || activation.kind > cpu::ActivationKind::Clip || x_scale.size() > 1) {
     value = f.maybe(kAdd, f.maybe(kAdd, f(kMul, {value, scale}), bias), launch.input(kResidual));
     value = f.activate(activation, value);
-    return launch.give(type == Float32 ? f.evaluate(value)
-                                       : to_codes(f, value, f(y_scale), zero_point(f, y_zero), type));
+    return launch.set_output(type == Float32 ? f.evaluate(value)
+                                             : to_codes(f, value, f(y_scale), zero_point(f, y_zero), type));
   }
   // Under an activation that only clamps, the output's scale is folded into the others.
   const Term unit = f(y_scale);
   const auto in_codes = [&](Term term) { return f(kRoundedDiv, {term, unit}); };
   value = f(kMul, {value, in_codes(scale)});
   if (is_present(bias)) value = f(kAdd, {value, in_codes(f(bias))});
-  if (activation.kind == cpu::ActivationKind::Relu) value = f(kRelu, {value});
+  if (activation.kind == cpu::ActivationKind::Relu) value = f.activate(activation, value);
   if (activation.kind == cpu::ActivationKind::Clip) {
     value = f(kMax, {value, in_codes(f.constant(activation.alpha))});
     value = f(kMin, {value, in_codes(f.constant(activation.beta))});
   }
-  launch.give(to_codes(f, value, f.constant(1), zero_point(f, y_zero), type));
+  launch.set_output(to_codes(f, value, f.constant(1), zero_point(f, y_zero), type));
 }
 
 Shape around(const Shape& shape, int axis) {
@@ -138,11 +138,11 @@ Factor packed_weights(const Launch& launch, int axis) {
       launch.input(kWZero), launch.io.input(kW).type() == Int8};
 }
 
-std::optional<Kernel> integer_matmul(const Node& /*node*/, Attributes& attributes) {
-  attributes.ignore({"quantizes"});  // The input's type says the same.
-  const bool transposed = attributes.get("transB", false);
+std::optional<Kernel> integer_matmul(const Node& /*node*/, const Operator& op) {
+  const auto& spec = spec_of<IntegerSpec>(op);
+  const bool transposed = spec.transpose_b;
   const auto depth_axis = [transposed](const Tensor& w) { return w.rank() - (transposed || w.rank() == 1 ? 1 : 2); };
-  const auto run = [=, activation = read_activation(attributes)](const Launch& launch) {
+  const auto run = [=, activation = spec.activation](const Launch& launch) {
     Shape x = launch.shape(kX);
     Shape w = launch.shape(kW);
     const int axis = depth_axis(launch.io.input(kW));
@@ -168,11 +168,10 @@ std::optional<Kernel> integer_matmul(const Node& /*node*/, Attributes& attribute
       run, {}, {kW}, transposed ? "rows" : "columns", [=](const Tensor& w) { return pack_constant(w, depth_axis(w)); }};
 }
 
-std::optional<Kernel> integer_conv(const Node& node, Attributes& attributes) {
-  attributes.ignore({"quantizes"});
-  if (!has_modest_window(node)) return std::nullopt;
-  const auto run = [geometry = ConvGeometry(attributes, false),
-                    activation = read_activation(attributes)](const Launch& launch) {
+std::optional<Kernel> integer_conv(const Node& node, const Operator& op) {
+  const auto& spec = spec_of<IntegerSpec>(op);
+  if (spec.channels_last || !has_modest_window(node)) return std::nullopt;
+  const auto run = [geometry = spec.geometry, activation = spec.activation](const Launch& launch) {
     const Shape planes = as_planes(launch.shape(kX));
     const int64_t groups = geometry.spec(launch.shape(kW)).groups;
     const Factor input = packed_input(launch, {planes[0] * groups, planes[1] / groups, planes[2]});

@@ -1,5 +1,5 @@
-// A device's kernel for a node. The CPU's operator has checked the node's attributes, and its shape rule comes before
-// each run, so a kernel only computes.
+// A device's kernel for a node. The CPU's operator has parsed the node's attributes into its spec, and its shape rule
+// comes before each run, so a kernel only computes.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <map>
 #include <optional>
 
-#include "providers/vulkan/stream.h"
+#include "providers/vulkan/device/stream.h"
 
 namespace whimbrel::vulkan {
 
@@ -23,8 +23,8 @@ class Launch {
   bool is_constant(int index) const { return weights_[index] != nullptr; }
   const Shape& shape(int index) const { return io.input(index).shape(); }
 
-  // It gets the shape that the rule gave.
-  void give(const Tensor& result, int index = 0) const {
+  // Sets an output, reshaped to the shape that the operator's infer() computed for it.
+  void set_output(const Tensor& result, int index = 0) const {
     if (io.has_output(index)) io.set_output(index, result.reshaped(io.output_shape(index)));
   }
 
@@ -53,8 +53,8 @@ struct Kernel {
 };
 
 // Gives nothing for a form that stays on the CPU. A kernel is used only where all that it does not read on the host has
-// a device type: float32, int32, int8, uint8 or bool. For a private operator it must have read every attribute.
-using MakeKernel = std::function<std::optional<Kernel>(const Node& node, Attributes& attributes)>;
+// a device type: float32, int32, int8, uint8 or bool.
+using MakeKernel = std::function<std::optional<Kernel>(const Node& node, const Operator& op)>;
 using KernelTable = std::map<std::string, MakeKernel, std::less<>>;
 
 inline ElementType input_type(const Node& node, int index = 0) { return node.input(index)->facts.type; }
@@ -64,6 +64,9 @@ inline bool takes_floats(const Node& node) { return input_type(node) == ElementT
 inline std::optional<Kernel> for_floats(const Node& node, Kernel kernel) {
   return takes_floats(node) ? std::optional(std::move(kernel)) : std::nullopt;
 }
+
+// For any operator whose spec is a UnaryFunction that the shaders have. These need no line in the table.
+std::optional<Kernel> unary_function_kernel(const Node& node, const Operator& op);
 
 void add_elementwise_kernels(KernelTable& table);
 void add_integer_kernels(KernelTable& table);

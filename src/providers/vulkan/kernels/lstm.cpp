@@ -1,7 +1,5 @@
 // LSTM and DynamicQuantizeLSTM: one projection of the whole input, and then a projection and a cell for each step.
-#include <limits>
-
-#include "cpu/vector/walk.h"
+#include "cpu/move/walk.h"
 #include "ops/recurrent/layer.h"
 #include "providers/vulkan/kernels/formula.h"
 #include "providers/vulkan/kernels/movement.h"
@@ -11,38 +9,38 @@ namespace whimbrel::vulkan {
 namespace {
 
 using enum ElementType;
-using enum RecurrentLayer::Input;
+using Input = RecurrentLayer::Input;
 
-// Those of the input's weights; the hidden state's follow.
+// Input positions of the scales and zero points of the input's weights. Those for the hidden state come next.
 constexpr int kScales = 8;
 constexpr int kZeros = 9;
 
 class Lstm {
  public:
-  Lstm(const Node& node, Attributes& attributes)
+  Lstm(const Node& node, const RecurrentLayer& layer)
       : label_(node.label()),
         is_quantized_(node.op != "LSTM"),
-        is_reversed_(attributes.get<std::string>("direction", "forward") == "reverse"),
-        is_batch_first_(attributes.get("layout", false)),
-        is_coupled_(attributes.get("input_forget", false)),
-        clip_(attributes.get("clip", std::numeric_limits<float>::infinity())) {}
+        is_reversed_(layer.is_reversed()),
+        is_batch_first_(layer.is_batch_first()),
+        is_coupled_(layer.cell(0).input_forget),
+        clip_(layer.cell(0).clip) {}
 
   void operator()(const Launch& launch) const {
-    const Shape& x = launch.shape(kX);
-    const Sizes sizes{x[is_batch_first_ ? 1 : 0], x[is_batch_first_ ? 0 : 1], launch.shape(kHiddenWeights)[0],
-                      launch.shape(kHiddenWeights)[is_quantized_ ? 1 : 2]};
+    const Shape& x = launch.shape(Input::kX);
+    const Sizes sizes{x[is_batch_first_ ? 1 : 0], x[is_batch_first_ ? 0 : 1], launch.shape(Input::kHiddenWeights)[0],
+                      launch.shape(Input::kHiddenWeights)[is_quantized_ ? 1 : 2]};
     launch.io.count_flops(8 * sizes.directions * sizes.steps * sizes.batch * sizes.hidden * (x[2] + sizes.hidden));
     const Tensor lengths = checked_lengths(launch, sizes);
     const Tensor y = launch.io.has_output(0) ? launch.stream.allocate(Float32, launch.io.output_shape(0)) : Tensor();
     std::array<std::array<Tensor, 2>, 2> states;
     for (int64_t direction = 0; direction < sizes.directions; ++direction) {
-      const Tensor hidden = states[0][direction] = initial_state(launch, sizes, kInitialHidden, direction);
-      const Tensor memory = states[1][direction] = initial_state(launch, sizes, kInitialMemory, direction);
+      const Tensor hidden = states[0][direction] = initial_state(launch, sizes, Input::kInitialHidden, direction);
+      const Tensor memory = states[1][direction] = initial_state(launch, sizes, Input::kInitialMemory, direction);
       recur(launch, sizes, direction, {hidden, memory, y}, lengths);
     }
-    launch.give(y);
+    launch.set_output(y);
     for (const int i : {0, 1}) {
-      if (launch.io.has_output(i + 1)) launch.give(stacked(launch.stream, sizes, states[i]), i + 1);
+      if (launch.io.has_output(i + 1)) launch.set_output(stacked(launch.stream, sizes, states[i]), i + 1);
     }
   }
 
@@ -63,12 +61,12 @@ class Lstm {
   };
 
   static Tensor checked_lengths(const Launch& launch, const Sizes& sizes) {
-    if (!launch.io.has_input(kLengths)) return {};
-    for (const int32_t length : launch.io.input(kLengths).values<int32_t>()) {
+    if (!launch.io.has_input(Input::kLengths)) return {};
+    for (const int32_t length : launch.io.input(Input::kLengths).values<int32_t>()) {
       if (length < 0 || length > sizes.steps)
         fail(ErrorCode::InvalidArgument, "sequence_lens holds {}, but must be from 0 to {}", length, sizes.steps);
     }
-    return launch.stream.upload(launch.io.input(kLengths));
+    return launch.stream.upload(launch.io.input(Input::kLengths));
   }
 
   // [batch, hidden], in memory that the steps may overwrite.
@@ -91,15 +89,15 @@ class Lstm {
   }
 
   Projection projection(const Launch& launch, const Sizes& sizes, int side, int64_t direction) const {
-    Tensor weights = launch.input(kInputWeights + side);
+    Tensor weights = launch.input(Input::kInputWeights + side);
     const auto share = [&](int index) {
       const Tensor list = launch.input(index + 2 * side);
       const int64_t count = list.size() / sizes.directions;
       return is_quantized_ ? extract(launch.stream, list, {count}, direction * count, {1}) : Tensor();
     };
-    if (is_quantized_ && !launch.is_constant(kInputWeights + side))
+    if (is_quantized_ && !launch.is_constant(Input::kInputWeights + side))
       weights = pack_codes(launch.stream, weights, weights.shape(), {}, {}).data;
-    return {{weights, share(kZeros), launch.io.input(kInputWeights + side).type() == Int8},
+    return {{weights, share(kZeros), launch.io.input(Input::kInputWeights + side).type() == Int8},
             share(kScales),
             direction * (weights.size() / sizes.directions),
             4 * sizes.hidden};
@@ -123,11 +121,11 @@ class Lstm {
   // `written` are the hidden state, the memory and the sequence.
   void recur(const Launch& launch, const Sizes& sizes, int64_t direction, const std::array<Tensor, 3>& written,
              const Tensor& lengths) const {
-    const Tensor x = launch.input(kX).reshaped({sizes.steps * sizes.batch, launch.shape(kX)[2]});
+    const Tensor x = launch.input(Input::kX).reshaped({sizes.steps * sizes.batch, launch.shape(Input::kX)[2]});
     const Tensor projected = project(launch.stream, x, projection(launch, sizes, 0, direction), false);
     const Projection of_hidden = projection(launch, sizes, 1, direction);
-    const Tensor biases = launch.input(kBias);
-    const Tensor peepholes = launch.input(kPeepholes);
+    const Tensor biases = launch.input(Input::kBias);
+    const Tensor peepholes = launch.input(Input::kPeepholes);
     const int flags = is_present(biases) * kLstmBias | is_present(peepholes) * kLstmPeepholes |
                       is_present(lengths) * kLstmLengths | (is_reversed_ || direction == 1) * kLstmReverse |
                       is_coupled_ * kLstmCoupled | is_present(written[2]) * kLstmSequence;
@@ -153,15 +151,17 @@ class Lstm {
   std::shared_ptr<const Weight> second_ = std::make_shared<const Weight>(Weight{Tensor::from<int32_t>({2}, {0, 1})});
 };
 
-std::optional<Kernel> lstm(const Node& node, Attributes& attributes) {
-  const Strings usual{"Sigmoid", "Tanh", "Tanh"};
-  const Strings names = attributes.get("activations", Strings());
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i] != usual[i % usual.size()]) return std::nullopt;
+std::optional<Kernel> lstm(const Node& node, const Operator& op) {
+  using cpu::GateFunction;
+  const auto& layer = spec_of<RecurrentLayer>(op);
+  for (int direction = 0; direction < layer.directions(); ++direction) {
+    const cpu::Cell& cell = layer.cell(direction);
+    if (cell.f.kind != GateFunction::Sigmoid || cell.g.kind != GateFunction::Tanh || cell.h.kind != GateFunction::Tanh)
+      return std::nullopt;
   }
-  Kernel kernel{Lstm(node, attributes), {kLengths}};
+  Kernel kernel{Lstm(node, layer), {Input::kLengths}};
   if (node.op == "LSTM") return for_floats(node, kernel);
-  kernel.packed_inputs = {kInputWeights, kHiddenWeights};
+  kernel.packed_inputs = {Input::kInputWeights, Input::kHiddenWeights};
   kernel.packing = "directions";
   kernel.pack = [](const Tensor& weights) { return pack_constant(weights, 1); };
   return for_floats(node, kernel);

@@ -6,6 +6,7 @@
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
 #include "ops/tensor/move.h"
+#include "ops/tensor/specs.h"
 
 namespace whimbrel::vulkan {
 namespace {
@@ -43,27 +44,14 @@ void copy_box(Stream& stream, const Shape& box, const Place& from, const Place& 
   stream.dispatch_each(copy_program(to.tensor.type()), {to.tensor, from.tensor}, push, element_count(box));
 }
 
-// Some integers that are an input in later opsets, and an attribute in earlier ones.
-struct Argument {
-  int input;
-  Ints fixed;
-
-  Shape read(const Call& io) const {
-    return io.has_input(input) ? io.input_ints(input) : Shape(fixed.begin(), fixed.end());
-  }
-};
-
-std::optional<Kernel> transposition(const Node& /*node*/, Attributes& attributes) {
-  return Kernel{[listed = attributes.get("perm", Ints())](const Launch& launch) {
-    const int rank = launch.io.input(0).rank();
-    Shape order;
-    for (int i = 0; i < rank; ++i) order.push_back(listed.empty() ? rank - 1 - i : attribute_axis(listed[i], rank));
-    launch.give(transpose(launch.stream, launch.input(0), order));
+std::optional<Kernel> transposition(const Node& /*node*/, const Operator& op) {
+  return Kernel{[spec = spec_of<TransposeSpec>(op)](const Launch& launch) {
+    launch.set_output(transpose(launch.stream, launch.input(0), spec.order(launch.io.input(0).rank())));
   }};
 }
 
-std::optional<Kernel> concat(const Node& /*node*/, Attributes& attributes) {
-  return Kernel{[listed = attributes.get<int64_t>("axis", 1)](const Launch& launch) {
+std::optional<Kernel> concat(const Node& /*node*/, const Operator& op) {
+  return Kernel{[listed = spec_of<AxisSpec>(op).axis](const Launch& launch) {
     const Tensor out = launch.stream.allocate(launch.io.output_type(0), launch.io.output_shape(0));
     const int axis = attribute_axis(listed, out.rank());
     Place to{out, 0, dense_strides(out.shape())};
@@ -72,49 +60,37 @@ std::optional<Kernel> concat(const Node& /*node*/, Attributes& attributes) {
       copy_box(launch.stream, shape, {launch.input(i), 0, dense_strides(shape)}, to);
       to.first += shape[axis] * to.steps[axis];
     }
-    launch.give(out);
+    launch.set_output(out);
   }};
 }
 
-std::optional<Kernel> split(const Node& /*node*/, Attributes& attributes) {
-  const auto run = [listed = attributes.get<int64_t>("axis", 0)](const Launch& launch) {
+std::optional<Kernel> split(const Node& /*node*/, const Operator& op) {
+  const auto run = [listed = spec_of<AxisSpec>(op).axis](const Launch& launch) {
     const Tensor in = launch.input(0);
     const int axis = attribute_axis(listed, in.rank());
     const Shape steps = dense_strides(in.shape());
     int64_t first = 0;
     for (int i = 0; i < launch.io.outputs(); ++i) {
       const Shape shape = launch.io.output_shape(i);
-      if (launch.io.has_output(i)) launch.give(extract(launch.stream, in, shape, first, steps), i);
+      if (launch.io.has_output(i)) launch.set_output(extract(launch.stream, in, shape, first, steps), i);
       first += shape[axis] * steps[axis];
     }
   };
   return Kernel{run, {1}};
 }
 
-std::optional<Kernel> slice(const Node& /*node*/, Attributes& attributes) {
-  const std::array<Argument, 3> arguments{
-      {{1, attributes.get("starts", Ints())}, {3, attributes.get("axes", Ints())}, {4, {}}}};
-  const auto run = [arguments](const Launch& launch) {
-    const auto [starts, axes, strides] =
-        std::array{arguments[0].read(launch.io), arguments[1].read(launch.io), arguments[2].read(launch.io)};
-    const Shape& whole = launch.shape(0);
-    const Shape shape = launch.io.output_shape(0);
-    Shape steps = dense_strides(whole);
-    int64_t first = 0;
-    for (int64_t i = 0; i < starts.size(); ++i) {
-      const int axis = input_axis(axes.empty() ? i : axes[i], std::ssize(whole));
-      // The result is not empty, so a start beyond an end can only be that end.
-      first += std::clamp<int64_t>(starts[i] + (starts[i] < 0 ? whole[axis] : 0), 0, whole[axis] - 1) * steps[axis];
-      if (shape[axis] > 1 && !strides.empty()) steps[axis] *= strides[i];
-    }
-    launch.give(extract(launch.stream, launch.input(0), shape, first, steps));
+std::optional<Kernel> slice(const Node& /*node*/, const Operator& op) {
+  const auto run = [spec = spec_of<SliceSpec>(op)](const Launch& launch) {
+    const SliceSpec::View view = spec.view(launch.io);
+    launch.set_output(extract(launch.stream, launch.input(0), launch.io.output_shape(0), view.first, view.strides));
   };
   return Kernel{run, {1, 2, 3, 4}};
 }
 
 void expand(const Launch& launch) {
   const Shape shape = launch.io.output_shape(0);
-  launch.give(extract(launch.stream, launch.input(0), shape, 0, broadcast_strides(launch.shape(0), shape.size())));
+  launch.set_output(
+      extract(launch.stream, launch.input(0), shape, 0, broadcast_strides(launch.shape(0), shape.size())));
 }
 
 void tile(const Launch& launch) {
@@ -128,14 +104,14 @@ void tile(const Launch& launch) {
     result = extract(launch.stream, result, {parts.outer, wanted[axis] / parts.length, line}, 0, {line, 0, 1})
                  .reshaped(shape);
   }
-  launch.give(result);
+  launch.set_output(result);
 }
 
-std::optional<Kernel> gather(const Node& node, Attributes& attributes) {
+std::optional<Kernel> gather(const Node& node, const Operator& op) {
   // The host picks the rows of a large table, which are then all that is uploaded.
   const ConstantPtr& table = node.input(0)->constant;
   if (table && table->size() * bit_width(table->type()) / 8 > kLargestTable) return std::nullopt;
-  const auto run = [listed = attributes.get<int64_t>("axis", 0)](const Launch& launch) {
+  const auto run = [listed = spec_of<AxisSpec>(op).axis](const Launch& launch) {
     const Tensor data = launch.input(0);
     const int axis = attribute_axis(listed, data.rank());
     const Tensor indices = index_input(launch.io, 1);
@@ -143,10 +119,10 @@ std::optional<Kernel> gather(const Node& node, Attributes& attributes) {
     std::ranges::transform(indices.values<int64_t>(), positions.data<int32_t>(), [&](int64_t index) {
       return static_cast<int32_t>(checked_index(index, data.shape()[axis]));
     });
-    if (indices.rank() > 0) return launch.give(resample(launch.stream, data, axis, positions));
+    if (indices.rank() > 0) return launch.set_output(resample(launch.stream, data, axis, positions));
     const AxisSplit parts = split_at(data.shape(), axis);
-    launch.give(extract(launch.stream, data, {parts.outer, parts.inner}, *positions.data<int32_t>() * parts.inner,
-                        {parts.length * parts.inner, 1}));
+    launch.set_output(extract(launch.stream, data, {parts.outer, parts.inner}, *positions.data<int32_t>() * parts.inner,
+                              {parts.length * parts.inner, 1}));
   };
   return Kernel{run, {1}};
 }
@@ -154,43 +130,35 @@ std::optional<Kernel> gather(const Node& node, Attributes& attributes) {
 // Negative pads crop first; the modes then continue what is left.
 class Pad {
  public:
-  explicit Pad(Attributes& attributes)
-      : mode_(attributes.choice<Mode>("mode", {"constant", "reflect", "edge", "wrap"})),
-        pads_{1, attributes.get(attributes.opset() < 2 ? "paddings" : "pads", Ints())},
-        value_(attributes.get("value", 0.0F)) {}
+  explicit Pad(PadSpec spec) : spec_(std::move(spec)) {}
 
   void operator()(const Launch& launch) const {
     const Tensor in = launch.input(0);
-    const Shape pads = pads_.read(launch.io);
-    const Shape axes = Argument{3, {}}.read(launch.io);
+    const Shape pads = spec_.pads(launch.io);
     Shape kept = in.shape();
     Shape before(kept.size(), 0);
     Place from{in, 0, dense_strides(kept)};
-    for (int64_t i = 0, count = std::ssize(pads) / 2; i < count; ++i) {
-      const int axis = input_axis(axes.empty() ? i : axes[i], in.rank());
-      const int64_t cropped = -std::clamp<int64_t>(pads[i], -in.shape()[axis], 0);
-      before[axis] = std::max<int64_t>(pads[i], 0);
-      kept[axis] = std::max<int64_t>(in.shape()[axis] - cropped + std::min<int64_t>(pads[i + count], 0), 0);
+    for (int axis = 0; axis < in.rank(); ++axis) {
+      const int64_t cropped = -std::clamp<int64_t>(pads[axis], -in.shape()[axis], 0);
+      before[axis] = std::max<int64_t>(pads[axis], 0);
+      kept[axis] = std::max<int64_t>(in.shape()[axis] - cropped + std::min<int64_t>(pads[axis + in.rank()], 0), 0);
       from.first += cropped * from.steps[axis];
     }
-    if (mode_ != Mode::Constant)
+    if (spec_.mode != Mode::Constant)
       return continue_edges(launch, extract(launch.stream, in, kept, from.first, from.steps), before);
     const Tensor out = background(launch);
     Place to{out, 0, dense_strides(out.shape())};
     to.first = std::inner_product(before.begin(), before.end(), to.steps.begin(), int64_t{0});
     copy_box(launch.stream, kept, from, to);
-    launch.give(out);
+    launch.set_output(out);
   }
 
  private:
-  enum class Mode { Constant, Reflect, Edge, Wrap };
+  using Mode = PadSpec::Mode;
 
   Tensor background(const Launch& launch) const {
     const Call& io = launch.io;
-    const bool is_given = io.has_input(2) && io.input(2).size() > 0;
-    const Tensor value =
-        as_type(io, is_given ? io.input(2) : Tensor::view(ElementType::Float32, {}, &value_), io.output_type(0))
-            .reshaped({});
+    const Tensor value = spec_.fill_value(io);
     const std::span bytes(static_cast<const char*>(value.raw_data()), value.byte_size());
     if (std::ranges::count(bytes, 0) == bytes.size()) return launch.stream.zeros(value.type(), io.output_shape(0));
     Tensor out = launch.stream.allocate(value.type(), io.output_shape(0));
@@ -204,23 +172,21 @@ class Pad {
     for (int axis = 0; axis < result.rank(); ++axis) {
       const int64_t size = result.shape()[axis];
       if (size == wanted[axis]) continue;
-      const int64_t period = mode_ == Mode::Wrap ? size : std::max<int64_t>(2 * size - 2, 1);
+      const int64_t period = spec_.mode == Mode::Wrap ? size : std::max<int64_t>(2 * size - 2, 1);
       Tensor positions = launch.io.temporary(ElementType::Int32, {wanted[axis]});
       int64_t place = -before[axis];
       for (int32_t& position : positions.values<int32_t>()) {
         const int64_t turn =
-            mode_ == Mode::Edge ? std::clamp<int64_t>(place, 0, size - 1) : (place % period + period) % period;
+            spec_.mode == Mode::Edge ? std::clamp<int64_t>(place, 0, size - 1) : (place % period + period) % period;
         position = static_cast<int32_t>(turn < size ? turn : period - turn);
         ++place;
       }
       result = resample(launch.stream, result, axis, positions);
     }
-    launch.give(result);
+    launch.set_output(result);
   }
 
-  Mode mode_;
-  Argument pads_;
-  float value_;
+  PadSpec spec_;
 };
 
 }  // namespace
@@ -230,7 +196,7 @@ Tensor extract(Stream& stream, const Tensor& source, const Shape& shape, int64_t
   bool is_contiguous = element_count(shape) > 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) is_contiguous &= shape[axis] == 1 || steps[axis] == dense[axis];
   if (is_contiguous) {
-    stream.anticipate(copy_program(source.type()));
+    stream.precompile(copy_program(source.type()));
     if (element_count(shape) == source.size()) return source.reshaped(shape);
     if (Tensor part = stream.view(source, first, shape); is_present(part)) return part;
   }
@@ -270,9 +236,9 @@ void add_movement_kernels(KernelTable& table) {
   table["Split"] = split;
   table["Slice"] = slice;
   table["Gather"] = gather;
-  table["Expand"] = [](const Node&, Attributes&) { return Kernel{expand, {1}}; };
-  table["Tile"] = [](const Node&, Attributes&) { return Kernel{tile, {1}}; };
-  table["Pad"] = [](const Node&, Attributes& attributes) { return Kernel{Pad(attributes), {1, 2, 3}}; };
+  table["Expand"] = [](const Node&, const Operator&) { return Kernel{expand, {1}}; };
+  table["Tile"] = [](const Node&, const Operator&) { return Kernel{tile, {1}}; };
+  table["Pad"] = [](const Node&, const Operator& op) { return Kernel{Pad(spec_of<PadSpec>(op)), {1, 2, 3}}; };
 }
 
 }  // namespace whimbrel::vulkan

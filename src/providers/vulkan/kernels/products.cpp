@@ -1,8 +1,10 @@
 #include "providers/vulkan/kernels/products.h"
 
-#include "cpu/vector/walk.h"
-#include "ops/linear/fused_tail.h"
+#include "cpu/move/walk.h"
+#include "ops/linear/fused_epilogue.h"
 #include "ops/linear/matrix_product.h"
+#include "ops/linear/specs.h"
+#include "ops/transformer/fused_attention.h"
 #include "providers/vulkan/kernels/formula.h"
 #include "providers/vulkan/kernels/reductions.h"
 
@@ -33,19 +35,23 @@ struct Grid {
   int64_t phases = 1;
 };
 
-void dispatch(Stream& stream, const Grid& grid, const Tensor& out, const Factor& a, const Factor& b, const Tail& tail,
-              FunctionRef<void(Push&)> add_own_sizes) {
+void dispatch(Stream& stream, const Grid& grid, const Tensor& out, const Factor& a, const Factor& b,
+              const Epilogue& epilogue, FunctionRef<void(Push&)> add_own_sizes) {
   constexpr std::string_view kShaders[2][2][2] = {
       {{"matmul", "narrow_matmul"}, {"conv", "narrow_conv"}},
       {{"integer_matmul", "narrow_integer_matmul"}, {"integer_conv", "narrow_integer_conv"}}};
   const bool is_integer = out.type() == Int32;
   const Program program{kShaders[is_integer][grid.taps > 0][grid.is_narrow],
-                        {grid.is_transposed, static_cast<uint32_t>(tail.activation.kind),
-                         bits_of(tail.activation.alpha), bits_of(tail.activation.beta)}};
-  const std::array buffers{
-      out, a.data, b.data, is_integer ? a.zeros : tail.scale, is_integer ? b.zeros : tail.bias, tail.residual};
-  const int flags = is_present(tail.scale) * kHasScale | is_present(tail.bias) * kHasBias |
-                    is_present(tail.residual) * kHasResidual | a.is_signed * kSignedA | b.is_signed * kSignedB;
+                        {grid.is_transposed, static_cast<uint32_t>(epilogue.activation.kind),
+                         bits_of(epilogue.activation.alpha), bits_of(epilogue.activation.beta)}};
+  const std::array buffers{out,
+                           a.data,
+                           b.data,
+                           is_integer ? a.zeros : epilogue.scale,
+                           is_integer ? b.zeros : epilogue.bias,
+                           epilogue.residual};
+  const int flags = is_present(epilogue.scale) * kHasScale | is_present(epilogue.bias) * kHasBias |
+                    is_present(epilogue.residual) * kHasResidual | a.is_signed * kSignedA | b.is_signed * kSignedB;
   const auto cover = [](int64_t count, int64_t each) { return (count + each - 1) / each; };
   const int64_t groups = grid.is_narrow ? cover(grid.planes * grid.rows * grid.columns, kGroupSize)
                                         : grid.planes * cover(grid.rows, kTile) * cover(grid.columns, kTile);
@@ -87,42 +93,34 @@ void simplify_batch(Product& product) {
   }
 }
 
-// The inputs of FusedTail. A residual that is broadcast is added afterwards.
-void run_with_tail(const Launch& launch, const Shape& sums, const cpu::Activation& activation,
-                   FunctionRef<Tensor(const Tail&)> compute) {
-  Tail tail{launch.input(FusedTail::kScale), launch.input(FusedTail::kBias), launch.input(FusedTail::kResidual),
-            activation};
-  if (!is_present(tail.residual) || tail.residual.shape() == sums) {
-    return launch.give(compute(tail));
+// The inputs of FusedEpilogue. A residual that is broadcast is added afterwards.
+void run_with_epilogue(const Launch& launch, const Shape& sums, const cpu::Activation& activation,
+                       FunctionRef<Tensor(const Epilogue&)> compute) {
+  Epilogue epilogue{launch.input(FusedEpilogue::kScale), launch.input(FusedEpilogue::kBias),
+                    launch.input(FusedEpilogue::kResidual), activation};
+  if (!is_present(epilogue.residual) || epilogue.residual.shape() == sums) {
+    return launch.set_output(compute(epilogue));
   }
   Formula f(launch.stream);
-  launch.give(f.evaluate(f.activate(activation, f.maybe(kAdd, f(compute({tail.scale, tail.bias})), tail.residual))));
-}
-
-std::optional<cpu::Activation> known_activation(Attributes& attributes) {
-  const cpu::Activation activation = read_activation(attributes);
-  return static_cast<int>(activation.kind) <= kGeluTanh ? std::optional(activation) : std::nullopt;
+  launch.set_output(f.evaluate(
+      f.activate(activation, f.maybe(kAdd, f(compute({epilogue.scale, epilogue.bias})), epilogue.residual))));
 }
 
 // MatMul, Gemm, and what fuse_matmul makes of them.
-std::optional<Kernel> matmul(const Node& node, Attributes& attributes) {
-  const auto activation = known_activation(attributes);
-  if (!activation) return std::nullopt;
-  const bool is_gemm = node.op == "Gemm";
+std::optional<Kernel> matmul(const Node& node, const Operator& op) {
   return for_floats(
-      node, {[=, transposes = std::array{attributes.get("transA", false), attributes.get("transB", false)},
-              alpha = attributes.get("alpha", 1.0F), beta = attributes.get("beta", 1.0F)](const Launch& launch) {
-        auto planned = dense_product(launch.shape(0), launch.shape(1), transposes[0], transposes[1]);
-        planned.first.factor = alpha;
+      node, {[spec = spec_of<MatMulSpec>(op), is_gemm = node.op == "Gemm"](const Launch& launch) {
+        auto planned = dense_product(launch.shape(0), launch.shape(1), spec.transpose_a, spec.transpose_b);
+        planned.first.factor = spec.alpha;
         launch.io.count_flops(2 * element_count(planned.second) * planned.first.depth);
-        const auto compute = [&](const Tail& tail) {
-          return multiply(launch.stream, planned.first, {launch.input(0)}, {launch.input(1)}, planned.second, tail);
+        const auto compute = [&](const Epilogue& epilogue) {
+          return multiply(launch.stream, planned.first, {launch.input(0)}, {launch.input(1)}, planned.second, epilogue);
         };
-        if (!is_gemm) return run_with_tail(launch, planned.second, *activation, compute);
+        if (!is_gemm) return run_with_epilogue(launch, planned.second, spec.activation, compute);
         Formula f(launch.stream);
         const Term sums = f(compute({}));
-        const bool adds = launch.io.has_input(2) && beta != 0;
-        launch.give(f.evaluate(adds ? f(kMultiplyAdd, {f(launch.input(2)), f.constant(beta), sums}) : sums));
+        const bool adds = launch.io.has_input(2) && spec.beta != 0;
+        launch.set_output(f.evaluate(adds ? f(kMultiplyAdd, {f(launch.input(2)), f.constant(spec.beta), sums}) : sums));
       }});
 }
 
@@ -130,33 +128,21 @@ Shape conv_sums(const Launch& launch, const ConvGeometry& geometry) {
   return to_shape(geometry.output_shape(to_dims(launch.shape(0)), to_dims(launch.shape(1))));
 }
 
-std::optional<Kernel> conv(const Node& node, Attributes& attributes) {
-  const auto activation = known_activation(attributes);
-  if (!activation || !has_modest_window(node)) return std::nullopt;
-  return for_floats(
-      node, {[activation, geometry = ConvGeometry(attributes, node.op.ends_with("Transpose"))](const Launch& launch) {
-        run_with_tail(launch, conv_sums(launch, geometry), *activation, [&](const Tail& tail) {
-          return convolve(launch, geometry, {launch.input(0)}, {launch.input(1)}, tail);
-        });
-      }});
+std::optional<Kernel> conv(const Node& node, const Operator& op) {
+  const auto& spec = spec_of<ConvolutionSpec>(op);
+  if (spec.channels_last || !has_modest_window(node)) return std::nullopt;
+  return for_floats(node, {[spec](const Launch& launch) {
+                      run_with_epilogue(
+                          launch, conv_sums(launch, spec.geometry), spec.activation, [&](const Epilogue& epilogue) {
+                            return convolve(launch, spec.geometry, {launch.input(0)}, {launch.input(1)}, epilogue);
+                          });
+                    }});
 }
 
 // What fuse_attention makes. Its transposes become the steps of the two products.
 class Attention {
  public:
-  explicit Attention(Attributes& attributes)
-      : orders_{attributes.require<Ints>("q_order"), attributes.require<Ints>("k_order"),
-                attributes.require<Ints>("v_order")},
-        repeats_(attributes.get<int64_t>("repeats", 1)),
-        scale_(attributes.require<float>("scale")),
-        fill_(attributes.require<float>("fill")),
-        inverts_keep_(attributes.require<bool>("invert_keep")),
-        adds_fill_(attributes.get("adds_fill", false)),
-        is_guarded_(attributes.require<bool>("guarded")) {
-    const Ints order = attributes.get("output_order", Ints());
-    orders_[kOut].resize(order.size());
-    for (int64_t i = 0; i < order.size(); ++i) orders_[kOut][order[i]] = i;
-  }
+  explicit Attention(AttentionSpec spec) : spec_(std::move(spec)) {}
 
   void operator()(const Launch& launch) const {
     const Shape shape = launch.io.output_shape(0);
@@ -166,24 +152,23 @@ class Attention {
     const Shape batch{scores[0], scores[1]};
     const Layout dense{cpu::dense_strides(scores)};
     launch.io.count_flops(2 * element_count(scores) * (q.sizes[3] + out.sizes[3]));
-    const Tensor raw =
-        multiply(launch.stream, {batch, scores[2], scores[3], q.sizes[3], q.layout, k.layout, dense, repeats_, scale_},
-                 {launch.input(0)}, {launch.input(1)}, scores);
+    const Tensor raw = multiply(
+        launch.stream,
+        {batch, scores[2], scores[3], q.sizes[3], q.layout, k.layout, dense, spec_.repeats, spec_.settings.scale},
+        {launch.input(0)}, {launch.input(1)}, scores);
     Tensor weights = softmax(launch.stream, masked(launch, raw), split_at(scores, 3));
-    if (is_guarded_) {
+    if (spec_.settings.zero_nan_rows) {
       Formula f(launch.stream);
       const Term weight = f(weights);
       weights = f.evaluate(f(kSelect, {f(kIsNan, {weight}), f.constant(0), weight}));
     }
-    launch.give(multiply(launch.stream,
-                         {batch, scores[2], out.sizes[3], scores[3], dense, v.layout, out.layout, repeats_}, {weights},
-                         {launch.input(2)}, shape));
+    launch.set_output(multiply(launch.stream,
+                               {batch, scores[2], out.sizes[3], scores[3], dense, v.layout, out.layout, spec_.repeats},
+                               {weights}, {launch.input(2)}, shape));
   }
 
  private:
   static constexpr int kOut = 3;
-  static constexpr int kMask = 3;
-  static constexpr int kKeep = 4;
 
   // A tensor as [batch, head, row, column].
   struct Heads {
@@ -193,9 +178,10 @@ class Attention {
 
   Heads heads(const Shape& shape, int which) const {
     const Shape steps = broadcast_strides(shape, shape.size());
+    const Ints& order = which == kOut ? spec_.inverse_output_order : spec_.orders[which];
     Heads view{Shape(4 - shape.size(), 1), {Shape(4 - shape.size(), 0)}};
     for (size_t i = 0; i < shape.size(); ++i) {
-      const size_t axis = orders_[which].empty() ? i : orders_[which][i];
+      const size_t axis = order.empty() ? i : order[i];
       view.sizes.push_back(shape[axis]);
       view.layout.steps.push_back(steps[axis]);
     }
@@ -205,21 +191,16 @@ class Attention {
   Tensor masked(const Launch& launch, const Tensor& scores) const {
     Formula f(launch.stream);
     Term score = f(scores);
-    if (launch.io.has_input(kKeep)) {
-      const Term keep = f(launch.input(kKeep));
-      const Term other = adds_fill_ ? f(kAdd, {score, f.constant(fill_)}) : f.constant(fill_);
-      score = inverts_keep_ ? f(kSelect, {keep, other, score}) : f(kSelect, {keep, score, other});
+    if (launch.io.has_input(fused_attention::kKeep)) {
+      const Term keep = f(launch.input(fused_attention::kKeep));
+      const Term other = spec_.settings.adds_fill ? f(kAdd, {score, f.constant(spec_.settings.fill)})
+                                                  : f.constant(spec_.settings.fill);
+      score = spec_.settings.invert_keep ? f(kSelect, {keep, other, score}) : f(kSelect, {keep, score, other});
     }
-    return f.evaluate(f.maybe(kAdd, score, launch.input(kMask)));
+    return f.evaluate(f.maybe(kAdd, score, launch.input(fused_attention::kMask)));
   }
 
-  std::array<Ints, 4> orders_;
-  int64_t repeats_;
-  float scale_;
-  float fill_;
-  bool inverts_keep_;
-  bool adds_fill_;
-  bool is_guarded_;
+  AttentionSpec spec_;
 };
 
 }  // namespace
@@ -246,7 +227,7 @@ std::pair<Product, Shape> dense_product(const Shape& a, const Shape& b, bool tra
 }
 
 Tensor multiply(Stream& stream, Product product, const Factor& a, const Factor& b, const Shape& shape,
-                const Tail& tail) {
+                const Epilogue& epilogue) {
   Tensor out = stream.allocate(a.data.type(), shape);
   simplify_batch(product);
   const size_t leading = product.batch.size() - 2;
@@ -254,7 +235,7 @@ Tensor multiply(Stream& stream, Product product, const Factor& a, const Factor& 
   const Grid grid{product.batch[leading] * inner, product.rows,           product.columns,           product.depth,
                   product.a.steps.end()[-2],      product.a.steps.back(), product.b.steps.end()[-2], product.is_narrow};
   for (int64_t index = 0; index < element_count({product.batch.begin(), product.batch.end() - 2}); ++index) {
-    dispatch(stream, grid, out, a, b, tail, [&](Push& push) {
+    dispatch(stream, grid, out, a, b, epilogue, [&](Push& push) {
       push.add_bits(bits_of(product.factor));
       push.add({product.b.steps.back(), product.out.steps.end()[-2], product.out.steps.back(), inner, product.repeats},
                5);
@@ -270,7 +251,7 @@ Tensor multiply(Stream& stream, Product product, const Factor& a, const Factor& 
 }
 
 Tensor convolve(const Launch& launch, const ConvGeometry& geometry, const Factor& input, const Factor& weights,
-                const Tail& tail) {
+                const Epilogue& epilogue) {
   const Shape shape = conv_sums(launch, geometry);
   const cpu::ConvSpec spec = geometry.spec(launch.shape(1));
   const cpu::ConvShape sizes = geometry.sizes(launch.shape(0), launch.shape(1), shape);
@@ -292,7 +273,7 @@ Tensor convolve(const Launch& launch, const ConvGeometry& geometry, const Factor
   grid.a_depth = spec.transposed ? grid.rows * grid.taps : grid.taps;
   grid.is_narrow = grid.rows < kFewestTiledFilters;
   Tensor out = launch.stream.allocate(input.data.type(), shape);
-  dispatch(launch.stream, grid, out, weights, input, tail, [&](Push& push) {
+  dispatch(launch.stream, grid, out, weights, input, epilogue, [&](Push& push) {
     push.add({spec.groups}, 1).add(sizes.input).add(sizes.output);
     push.add(spec.kernel).add(spec.strides).add(spec.dilations).add(sizes.pads);
   });
@@ -307,7 +288,9 @@ bool has_modest_window(const Node& conv) {
 void add_product_kernels(KernelTable& table) {
   table["MatMul"] = table["Gemm"] = table["whimbrel.MatMul"] = matmul;
   table["Conv"] = table["ConvTranspose"] = table["whimbrel.Conv"] = table["whimbrel.ConvTranspose"] = conv;
-  table["whimbrel.Attention"] = [](const Node&, Attributes& attributes) { return Kernel{Attention(attributes)}; };
+  table["whimbrel.Attention"] = [](const Node&, const Operator& op) {
+    return Kernel{Attention(spec_of<AttentionSpec>(op))};
+  };
 }
 
 }  // namespace whimbrel::vulkan

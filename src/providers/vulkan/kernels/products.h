@@ -1,7 +1,7 @@
 // Products of floats, or of packed codes: int32 words of four unsigned codes along the depth, whose sums are int32.
 #pragma once
 
-#include "cpu/activation.h"
+#include "cpu/activation/activation.h"
 #include "ops/linear/conv_geometry.h"
 #include "providers/vulkan/kernels/kernel.h"
 
@@ -16,7 +16,7 @@ struct Factor {
 };
 
 // What follows sums of floats: activation(sum * scale + bias + residual).
-struct Tail {
+struct Epilogue {
   // One for each column or filter.
   Tensor scale = {};
   Tensor bias = {};
@@ -50,11 +50,11 @@ struct Product {
 std::pair<Product, Shape> dense_product(const Shape& a, const Shape& b, bool transpose_a, bool transpose_b);
 
 Tensor multiply(Stream& stream, Product product, const Factor& a, const Factor& b, const Shape& shape,
-                const Tail& tail = {});
+                const Epilogue& epilogue = {});
 
 // With channels first. The shapes are those before any packing.
 Tensor convolve(const Launch& launch, const ConvGeometry& geometry, const Factor& input, const Factor& weights,
-                const Tail& tail = {});
+                const Epilogue& epilogue = {});
 
 // Whether the kernels can take a convolution's weights, as far as the load knows them.
 bool has_modest_window(const Node& conv);

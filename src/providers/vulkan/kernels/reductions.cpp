@@ -3,6 +3,9 @@
 
 #include <cmath>
 
+#include "ops/math/reduce.h"
+#include "ops/math/specs.h"
+#include "ops/nn/specs.h"
 #include "ops/tensor/as_type.h"
 #include "providers/vulkan/kernels/formula.h"
 #include "providers/vulkan/kernels/movement.h"
@@ -23,10 +26,8 @@ Tensor reduce_fully(Stream& stream, const Tensor& values, AxisSplit parts, const
   return f.evaluate(f(kAdd, {f(reduce(stream, values, parts, {kTakeExponential, kJoinSum, kEndLog, top})), f(top)}));
 }
 
-// Axes that are not next to each other are first moved to the end.
-Tensor reduce_axes(Stream& stream, const Tensor& in, Shape axes, const Reduction& how) {
-  std::sort(axes.begin(), axes.end());
-  axes.resize(std::unique(axes.begin(), axes.end()) - axes.begin());
+// The axes ascend. Those that are not next to each other are first moved to the end.
+Tensor reduce_axes(Stream& stream, const Tensor& in, const Shape& axes, const Reduction& how) {
   Shape order;
   AxisSplit parts{1, 1, 1};
   const bool adjacent = axes.empty() || axes.back() - axes.front() + 1 == axes.size();
@@ -41,14 +42,15 @@ Tensor reduce_axes(Stream& stream, const Tensor& in, Shape axes, const Reduction
 }
 
 MakeKernel reduction(const Reduction& how) {
-  return [how](const Node& node, Attributes& attributes) {
-    const auto run = [how, listed = attributes.get("axes", Ints()),
-                      none_means_all = !attributes.get("noop_with_empty_axes", false)](const Launch& launch) {
+  return [how](const Node& node, const Operator& op) {
+    const auto run = [how, spec = spec_of<ReduceSpec>(op)](const Launch& launch) {
       const Tensor in = launch.input(0);
-      Shape axes = launch.io.has_input(1) ? launch.io.input_ints(1) : Shape(listed.begin(), listed.end());
-      for (int64_t& axis : axes) axis = input_axis(axis, in.rank());
-      for (int axis = axes.empty() && none_means_all ? 0 : in.rank(); axis < in.rank(); ++axis) axes.push_back(axis);
-      launch.give(reduce_axes(launch.stream, in, axes, how));
+      const AxisSet chosen = spec.choose(launch.io.has_input(1) ? launch.io.input_ints(1) : spec.fixed_axes, in.rank());
+      Shape axes;
+      for (int axis = 0; axis < in.rank(); ++axis) {
+        if (chosen[axis]) axes.push_back(axis);
+      }
+      launch.set_output(reduce_axes(launch.stream, in, axes, how));
     };
     return for_floats(node, {run, {1}});
   };
@@ -60,22 +62,17 @@ AxisSplit rows_from(const Shape& shape, int axis) {
 }
 
 MakeKernel global_pool(const Reduction& how) {
-  return [how](const Node& node, Attributes& /*attributes*/) {
+  return [how](const Node& node, const Operator& /*op*/) {
     return for_floats(node, {[how](const Launch& launch) {
-                        launch.give(reduce(launch.stream, launch.input(0), rows_from(launch.shape(0), 2), how));
+                        launch.set_output(reduce(launch.stream, launch.input(0), rows_from(launch.shape(0), 2), how));
                       }});
   };
 }
 
-std::optional<Kernel> softmax_kernel(const Node& node, Attributes& attributes) {
-  const bool flattens = node.opset < 13;
+std::optional<Kernel> softmax_kernel(const Node& node, const Operator& op) {
   return for_floats(
-      node, {[flattens, listed = attributes.get<int64_t>("axis", flattens ? 1 : -1),
-              logarithm = node.op == "LogSoftmax"](const Launch& launch) {
-        const Tensor in = launch.input(0);
-        const int axis = attribute_axis(listed, in.rank());
-        launch.give(
-            softmax(launch.stream, in, flattens ? rows_from(in.shape(), axis) : split_at(in.shape(), axis), logarithm));
+      node, {[spec = spec_of<SoftmaxSpec>(op), logarithm = node.op == "LogSoftmax"](const Launch& launch) {
+        launch.set_output(softmax(launch.stream, launch.input(0), spec.split(launch.shape(0)), logarithm));
       }});
 }
 
@@ -104,54 +101,51 @@ bool takes_only_floats(const Node& node) {
   return std::ranges::all_of(node.inputs(), [](const Edge* in) { return in == nullptr || in->facts.type == Float32; });
 }
 
-std::optional<Kernel> layer_normalization(const Node& node, Attributes& attributes) {
+std::optional<Kernel> layer_normalization(const Node& node, const Operator& op) {
   if (!takes_only_floats(node)) return std::nullopt;
-  return Kernel{[listed = attributes.get<int64_t>("axis", -1), epsilon = attributes.get("epsilon", 1e-5F),
-                 centres = node.op == "LayerNormalization"](const Launch& launch) {
+  return Kernel{[spec = spec_of<LayerNormSpec>(op)](const Launch& launch) {
     const Tensor in = launch.input(0);
-    const Moments moments(launch.stream, in, attribute_axis(listed, in.rank()), epsilon, centres);
-    launch.give(moments.normalize(launch.stream, in, launch.input(1), launch.input(2)));
-    if (centres) launch.give(moments.mean, 1);
-    launch.give(moments.inverse_deviation, 2);
+    const Moments moments(launch.stream, in, attribute_axis(spec.axis, in.rank()), spec.epsilon, spec.center);
+    launch.set_output(moments.normalize(launch.stream, in, launch.input(1), launch.input(2)));
+    if (spec.center) launch.set_output(moments.mean, 1);
+    launch.set_output(moments.inverse_deviation, 2);
   }};
 }
 
 // InstanceNormalization is the same with a group for each channel.
-std::optional<Kernel> group_normalization(const Node& node, Attributes& attributes) {
+std::optional<Kernel> group_normalization(const Node& node, const Operator& op) {
   return for_floats(
-      node, {[listed = attributes.get<int64_t>("num_groups", 0),
-              epsilon = attributes.get("epsilon", 1e-5F)](const Launch& launch) {
+      node, {[spec = spec_of<GroupNormSpec>(op)](const Launch& launch) {
         const Shape& shape = launch.shape(0);
-        const int64_t groups = listed > 0 ? listed : shape[1];
+        const int64_t groups = spec.groups > 0 ? spec.groups : shape[1];
         const int64_t parameters = launch.io.input(1).size();
         const Tensor in = launch.input(0).reshaped(
             {shape[0], groups, parameters / groups, element_count(shape) / shape[0] / parameters});
         const auto parameter = [&](int index) {
           return launch.input(index).reshaped({groups, parameters / groups, 1});
         };
-        launch.give(
-            Moments(launch.stream, in, 2, epsilon, true).normalize(launch.stream, in, parameter(1), parameter(2)));
+        launch.set_output(
+            Moments(launch.stream, in, 2, spec.epsilon, true).normalize(launch.stream, in, parameter(1), parameter(2)));
       }});
 }
 
-std::optional<Kernel> batch_normalization(const Node& node, Attributes& attributes) {
-  if (!takes_only_floats(node) || attributes.get("training_mode", false) || !attributes.get("spatial", true))
-    return std::nullopt;
-  return Kernel{[epsilon = attributes.get("epsilon", 1e-5F)](const Launch& launch) {
+std::optional<Kernel> batch_normalization(const Node& node, const Operator& op) {
+  const auto& spec = spec_of<BatchNormSpec>(op);
+  if (!takes_only_floats(node) || spec.training || !spec.spatial) return std::nullopt;
+  return Kernel{[epsilon = spec.epsilon](const Launch& launch) {
     const Shape& shape = launch.shape(0);
     const AxisSplit parts = shape.size() > 1 ? split_at(shape, 1) : AxisSplit{element_count(shape), 1, 1};
     Formula f(launch.stream);
     const auto parameter = [&](int index) { return f(launch.input(index).reshaped({parts.length, 1})); };
     const Term factor = f(kDiv, {parameter(1), f(kSqrt, {f(kAdd, {parameter(4), f.constant(epsilon)})})});
     const Term centred = f(kSub, {f(launch.input(0).reshaped({parts.outer, parts.length, parts.inner})), parameter(3)});
-    launch.give(f.evaluate(f(kMultiplyAdd, {centred, factor, parameter(2)})));
+    launch.set_output(f.evaluate(f(kMultiplyAdd, {centred, factor, parameter(2)})));
   }};
 }
 
-std::optional<Kernel> cumulative_sum(const Node& node, Attributes& attributes) {
+std::optional<Kernel> cumulative_sum(const Node& node, const Operator& op) {
   if (bit_width(input_type(node)) != 32) return std::nullopt;
-  const auto run = [exclusive = attributes.get("exclusive", false),
-                    reverse = attributes.get("reverse", false)](const Launch& launch) {
+  const auto run = [spec = spec_of<CumulativeSpec>(op)](const Launch& launch) {
     const Tensor in = launch.input(0);
     const AxisSplit split =
         split_at(in.shape(), input_axis(scalar_of<int64_t>(launch.io.input(1), "the axis"), in.rank()));
@@ -162,9 +156,10 @@ std::optional<Kernel> cumulative_sum(const Node& node, Attributes& attributes) {
     for (const int pass : {0, 1}) {
       launch.stream.dispatch_each(
           {"scan"}, {out, in, totals},
-          {count, split.length, split.inner, parts, pass, exclusive, reverse, in.type() == Int32}, count, 32 * parts);
+          {count, split.length, split.inner, parts, pass, spec.exclusive, spec.reverse, in.type() == Int32}, count,
+          32 * parts);
     }
-    launch.give(out);
+    launch.set_output(out);
   };
   return Kernel{run, {1}};
 }

@@ -29,18 +29,25 @@ float error_function(float x) {
   return (x < 0.0 ? -1.0 : 1.0) * (1.0 - erf_tail(abs(x)));
 }
 
+// What the formulas of activations.inc may use, beside sigmoid and tanh.
+float relu(float x) { return max(x, 0.0); }
+float clip(float x, float low, float high) { return min(max(x, low), high); }
+float hard_sigmoid(float x, float slope, float offset) { return clamp(slope * x + offset, 0.0, 1.0); }
+float gelu_tanh(float x) { return x * sigmoid(1.595769122 * (x + 0.044715 * x * x * x)); }
+
+float gelu(float x) {
+  float tail = 0.5 * erf_tail(abs(x) * 0.707106781);
+  return x * (x < 0.0 ? tail : 1.0 - tail);
+}
+
+// `kind` is a specialisation constant, so one formula is left in a pipeline.
 float activate(int kind, float x, float alpha, float beta) {
-  if (kind == kIdentity || is_nan(x)) return x;
-  if (kind == kRelu) return max(x, 0.0);
-  if (kind == kClip) return min(max(x, alpha), beta);
-  if (kind == kLeakyRelu) return x < 0.0 ? alpha * x : x;
-  if (kind == kTanh) return hyperbolic_tangent(x);
-  if (kind == kHardSigmoid) return clamp(alpha * x + beta, 0.0, 1.0);
-  if (kind == kHardSwish) return x * clamp(x / 6.0 + 0.5, 0.0, 1.0);
-  if (kind == kGelu) {
-    float tail = 0.5 * erf_tail(abs(x) * 0.707106781);
-    return x * (x < 0.0 ? tail : 1.0 - tail);
-  }
-  float gate = sigmoid(kind == kSigmoid ? x : kind == kSilu ? alpha * x : 1.595769122 * (x + 0.044715 * x * x * x));
-  return kind == kSigmoid ? gate : x * gate;
+  if (is_nan(x)) return x;
+  int number = 0;
+#define tanh hyperbolic_tangent
+#define ACTIVATION(name, formula) if (kind == ++number) return formula;
+#define SLOW_ACTIVATION(name, formula) ACTIVATION(name, formula)
+#include "cpu/activation/activations.inc"
+#undef tanh
+  return x;
 }

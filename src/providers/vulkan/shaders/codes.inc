@@ -5,18 +5,17 @@ const int kWord = 0;
 const int kUnsignedByte = 1;
 const int kSignedByte = 2;
 
-// Element-wise functions of floats. The first ones are the activations, numbered as cpu::ActivationKind.
-const int kIdentity = 0, kRelu = 1, kClip = 2, kLeakyRelu = 3, kSigmoid = 4, kTanh = 5, kHardSigmoid = 6,
-          kHardSwish = 7, kSilu = 8, kGelu = 9, kGeluTanh = 10;
-const int kAbs = 11, kNeg = 12, kSign = 13, kFloor = 14, kCeil = 15, kRound = 16, kReciprocal = 17, kSqrt = 18,
-          kSquare = 19, kCube = 20, kExp = 21, kExpm1 = 22, kLog = 23, kErf = 24, kSin = 25, kCos = 26,
-          kSineSquared = 27, kSoftplus = 28, kSoftsign = 29, kMish = 30, kElu = 31, kTan = 32, kAtan = 33,
-          kLog1p = 34;
-const int kAdd = 40, kSub = 41, kMul = 42, kDiv = 43, kMin = 44, kMax = 45, kPRelu = 46, kPow = 47, kMultiplyAdd = 48,
-          kRoundedDiv = 49;
+// Element-wise functions of floats. The numbers below kAbs are those of cpu::ActivationKind.
+const int kIdentity = 0;
+const int kAbs = 32, kNeg = 33, kSign = 34, kFloor = 35, kCeil = 36, kRound = 37, kReciprocal = 38, kSqrt = 39,
+          kSquare = 40, kCube = 41, kExp = 42, kExpm1 = 43, kLog = 44, kErf = 45, kSin = 46, kCos = 47,
+          kSineSquared = 48, kSoftplus = 49, kSoftsign = 50, kMish = 51, kElu = 52, kTan = 53, kAtan = 54,
+          kLog1p = 55;
+const int kAdd = 61, kSub = 62, kMul = 63, kDiv = 64, kMin = 65, kMax = 66, kPRelu = 67, kPow = 68, kMultiplyAdd = 69,
+          kRoundedDiv = 70;
 // These give integers, or take them.
-const int kEqual = 60, kLess = 61, kLessOrEqual = 62, kIsNan = 63, kIsTrue = 64, kToInteger = 65, kQuantize = 66,
-          kToFloat = 67, kSelect = 68, kConstant = 69, kAnd = 70, kOr = 71, kXor = 72, kNot = 73;
+const int kEqual = 81, kLess = 82, kLessOrEqual = 83, kIsNan = 84, kIsTrue = 85, kToInteger = 86, kQuantize = 87,
+          kToFloat = 88, kSelect = 89, kConstant = 90, kAnd = 91, kOr = 92, kXor = 93, kNot = 94;
 // Added to a function for its form on int32.
 const int kOnIntegers = 128;
 

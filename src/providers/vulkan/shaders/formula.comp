@@ -66,7 +66,7 @@ float power(float x, float y) {
 }
 
 float of_one_float(int function, float x, vec3 given) {
-  if (function <= kGeluTanh) return activate(function, x, given.x, given.y);
+  if (function < kAbs) return activate(function, x, given.x, given.y);
   if (function == kSin || function == kCos || function == kSineSquared || function == kTan) {
     vec2 at = circle(x);
     return function == kSin ? at.x : function == kCos ? at.y : function == kTan ? at.x / at.y : at.x * at.x;

@@ -1,10 +1,11 @@
 # Compiles the shaders into one table, whose files it leaves in `shader_sources`.
 set(shader_folder ${CMAKE_CURRENT_LIST_DIR})
-file(GLOB shader_includes CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/*.inc)
+file(GLOB shader_includes CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/*.inc
+     ${PROJECT_SOURCE_DIR}/src/cpu/activation/activations.inc)
 
 macro(whimbrel_shader name file)
   add_custom_command(OUTPUT ${name}.spv.h DEPENDS ${shader_folder}/${file}.comp ${shader_includes} VERBATIM
-                     COMMAND ${GLSLANG} -V --quiet ${ARGN} --vn spirv_${name} -o ${name}.spv.h
+                     COMMAND ${GLSLANG} -V --quiet -I${PROJECT_SOURCE_DIR}/src ${ARGN} --vn spirv_${name} -o ${name}.spv.h
                              ${shader_folder}/${file}.comp)
   list(APPEND shader_sources ${CMAKE_CURRENT_BINARY_DIR}/${name}.spv.h)
   string(APPEND shader_headers "#include \"${name}.spv.h\"\n")

@@ -1,0 +1,140 @@
+#include "cpu/blocks/block_product.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/threads/denormals.h"
+#include "cpu/blocks/block_panel.h"
+#include "cpu/convert/packed.h"
+#include "cpu/gemm/block.h"
+#include "cpu/gemm/blocking.h"
+#include "cpu/int8/integer_product.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+// From this many rows on, widening a panel once is cheaper than decoding it for each.
+constexpr int64_t kLeastWidenedRows = 3;
+
+Buffer zeroed(int64_t words) {
+  Buffer buffer(words * 4);
+  if (words > 0) std::memset(buffer.data(), 0, buffer.size());
+  return buffer;
+}
+
+// The unsigned codes of a column from `k` on.
+uint32_t read_word(const BlockSource& source, int64_t k, int64_t column) {
+  const int64_t count = std::min<int64_t>(32 / source.bits, source.depth - k);
+  const int64_t first = k * source.code_depth_stride + column * source.code_column_stride;
+  const uint32_t tops = source.is_signed ? UINT32_MAX / ((1U << source.bits) - 1) << (source.bits - 1) : 0;
+  uint32_t word = 0;
+  if (source.code_depth_stride == 1 && count * source.bits == 32 && first * source.bits % 8 == 0) {
+    std::memcpy(&word, static_cast<const char*>(source.codes) + first * source.bits / 8, sizeof word);
+    return word ^ tops;
+  }
+  for (int64_t i = 0; i < count; ++i)
+    word |= read_packed(source.codes, first + i * source.code_depth_stride, source.bits) << (i * source.bits);
+  return word ^ tops;
+}
+
+}  // namespace
+
+BlockWeights::BlockWeights(const BlockSource& source, const Compute& compute)
+    : depth_(source.depth),
+      columns_(source.columns),
+      bits_(source.bits),
+      block_(source.block),
+      padded_depth_(round_up(depth_, kDepthMultiple)),
+      blocks_(divide_up(padded_depth_, block_)),
+      has_zeros_(source.zeros != nullptr),
+      words_(zeroed(round_up(columns_, panel_width()) * padded_depth_ * bits_ / 32)),
+      scales_(zeroed(round_up(columns_, panel_width()) * blocks_)),
+      zeros_(zeroed(has_zeros_ ? round_up(columns_, panel_width()) * blocks_ : panel_width())) {
+  const int64_t width = panel_width();
+  const auto shift = static_cast<float>(source.is_signed ? 1 << (bits_ - 1) : 0);
+  if (!has_zeros_) std::fill_n(zeros_.data<float>(), width, source.zero + shift);
+  const auto pack_column = [&](int64_t column) {
+    const int64_t lane = column % width;
+    uint32_t* word = words_.data<uint32_t>() + (column - lane) * padded_depth_ * bits_ / 32 + lane;
+    for (int64_t k = 0; k < depth_; k += 32 / bits_, word += width) *word = read_word(source, k, column);
+    for (int64_t block = 0; block * block_ < depth_; ++block) {
+      const int64_t from = block * source.scale_block_stride + column * source.scale_column_stride;
+      const int64_t to = (column - lane) * blocks_ + block * width + lane;
+      scales_.data<float>()[to] =
+          source.scales[from] * (source.column_scales != nullptr ? source.column_scales[column] : 1);
+      if (has_zeros_) zeros_.data<float>()[to] = source.zeros[from] + shift;
+    }
+  };
+  pack_in_parallel(depth_, columns_, width, compute, [&](int64_t first, int64_t count) {
+    for (int64_t column = first; column < first + count; ++column) pack_column(column);
+  });
+}
+
+BlockWeights::Panel BlockWeights::panel(int64_t index) const {
+  const int64_t column = index * panel_width();
+  return {words_.data<uint32_t>() + column * padded_depth_ * bits_ / 32,
+          scales_.data<float>() + column * blocks_,
+          zeros_.data<float>() + (has_zeros_ ? column * blocks_ : 0),
+          has_zeros_ ? panel_width() : 0,
+          bits_,
+          block_,
+          padded_depth_};
+}
+
+void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool may_round, float* out,
+                const Epilogue& epilogue, const Compute& compute) {
+  const int64_t columns = weights.columns();
+  if (rows == 0 || columns == 0) return;
+  const BlockWeights::Panel first = weights.panel(0);
+  const int64_t depth = first.depth;
+  const int64_t chunks = depth / chunk_length(first.block);
+  const bool rounds = may_round && first.bits == 4 && depth > 0 && best_dot() == Dot::Bytes;
+  const bool widens = !rounds && rows >= kLeastWidenedRows;
+  const int64_t width = panel_width();
+
+  const Scratch<float> floats = compute.scratch<float>(widens   ? compute.threads() * width * depth
+                                                       : rounds ? 0
+                                                                : rows * depth);
+  const Scratch<int8_t> bytes = compute.scratch<int8_t>(rounds ? rows * depth : 0);
+  const Scratch<float> sums_and_scales = compute.scratch<float>(widens ? 0 : 2 * rows * chunks);
+  float* sums = sums_and_scales.data();
+  float* scales = widens ? nullptr : sums + rows * chunks;
+  compute.parallel_ranges(widens ? 0 : rows, 8192 / (depth + 1) + 1, [&](int64_t row, int64_t end, int) {
+    for (; row < end; ++row) {
+      prepare_block_row(a + row * weights.depth(), weights.depth(), first, row, rounds ? nullptr : floats.data(),
+                        bytes.data(), scales, sums);
+    }
+  });
+
+  const Blocking blocking(float_tile(), rows, divide_up(columns, width), depth, rounds ? depth / 4 : depth,
+                          compute.threads());
+  compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
+    const FlushDenormals flush;
+    const Blocking::Task task = blocking.task(index);
+    for (int64_t panel = task.panel; panel < task.panel + task.panels; ++panel) {
+      const int64_t count = std::min(width, columns - panel * width);
+      float* target = out + task.row * columns + panel * width;
+      const Epilogue tail = epilogue.at(task.row, panel * width);
+      if (widens) {
+        float* wide = floats.data() + worker * width * depth;
+        widen_block_panel(weights.panel(panel), count, wide);
+        multiply_block(
+            {.a = {.data = a + task.row * weights.depth(), .stride = weights.depth(), .depth = weights.depth()},
+             .rows = task.rows,
+             .columns = count,
+             .panels = wide,
+             .panel_depth = depth,
+             .out = target,
+             .out_stride = columns,
+             .epilogue = tail});
+      } else {
+        const BlockRows part{rounds ? nullptr : floats.data() + task.row * depth,
+                             rounds ? bytes.data() + task.row * depth : nullptr, scales + task.row * chunks,
+                             sums + task.row * chunks, task.rows};
+        multiply_block_panel(part, weights.panel(panel), count, target, columns, tail);
+      }
+    }
+  });
+}
+
+}  // namespace whimbrel::cpu

@@ -1,0 +1,73 @@
+// Float activations times weights of 2, 4 or 8 bits that have a scale for each block of their depth.
+#pragma once
+
+#include <cstdint>
+
+#include "base/memory/buffer.h"
+#include "base/threads/compute.h"
+#include "cpu/activation/epilogue.h"
+
+namespace whimbrel::cpu {
+
+// Weight (k, n) is (code - zero) * scale. Strides count elements.
+struct BlockSource {
+  int64_t depth = 0;
+  int64_t columns = 0;
+  int bits = 4;
+  int64_t block = 32;  // A multiple of 16.
+
+  const void* codes = nullptr;
+  bool is_signed = false;
+  int64_t code_depth_stride = 1;
+  int64_t code_column_stride = 0;
+
+  const float* scales = nullptr;
+  const float* zeros = nullptr;  // Laid out like the scales; without them, all are `zero`.
+  float zero = 0;
+  int64_t scale_block_stride = 1;
+  int64_t scale_column_stride = 0;
+  const float* column_scales = nullptr;  // A further factor, where given.
+};
+
+// Weights in their own width, in whole panels (see gemm/block.h). A row of a panel is one 32-bit word of consecutive
+// codes for each column. They are immutable, so any number of threads may multiply by them.
+class BlockWeights {
+ public:
+  // The depth is padded with weights whose activations are zero.
+  static constexpr int64_t kDepthMultiple = 32;
+
+  struct Panel {
+    const uint32_t* words;
+    const float* scales;  // A row for each block.
+    const float* zeros;   // The same, or one row for all.
+    int64_t zero_step;
+    int bits;
+    int64_t block;
+    int64_t depth;  // Padded.
+  };
+
+  explicit BlockWeights(const BlockSource& source, const Compute& compute = Compute::single());
+
+  int64_t depth() const { return depth_; }
+  int64_t columns() const { return columns_; }
+  Panel panel(int64_t index) const;
+
+ private:
+  int64_t depth_;
+  int64_t columns_;
+  int bits_;
+  int64_t block_;
+  int64_t padded_depth_;
+  int64_t blocks_;
+  bool has_zeros_;
+  Buffer words_;
+  Buffer scales_;
+  Buffer zeros_;
+};
+
+// out[rows, columns] = epilogue(a * weights), all dense. With `may_round`, activations may be rounded to 8 bits, with a
+// scale for each 16 or 32 of them. Results are the same bit for bit at every thread count.
+void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool may_round, float* out,
+                const Epilogue& epilogue, const Compute& compute);
+
+}  // namespace whimbrel::cpu

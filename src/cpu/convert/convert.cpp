@@ -1,0 +1,193 @@
+#include "cpu/convert/convert.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <string>
+
+#include "base/element_type.h"
+#include "base/fail.h"
+#include "cpu/convert/convert_kernels.h"
+#include "cpu/convert/number_types.h"
+#include "cpu/convert/packed.h"
+#include "cpu/move/walk.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+// ONNX leaves a float beyond an integer's range open, and C++ makes it undefined. This gives what x86 does.
+template <class To, class From>
+To convert_number(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+    if (std::is_same_v<To, uint64_t> && value >= 0x1p63 && value < 0x1p64) return static_cast<To>(value);
+    using Signed = std::conditional_t<sizeof(To) == 8 || std::is_same_v<To, uint32_t>, int64_t, int32_t>;
+    constexpr Signed kLowest = std::numeric_limits<Signed>::min();
+    return static_cast<To>(std::abs(value) < -static_cast<From>(kLowest) ? static_cast<Signed>(value) : kLowest);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class From, class To>
+void convert_loop(const void* source, void* target, int64_t count) {
+  const auto* in = static_cast<const From*>(source);
+  auto* out = static_cast<To*>(target);
+  for (int64_t i = 0; i < count; ++i) out[i] = convert_number<To>(in[i]);
+}
+
+using Loop = void (*)(const void*, void*, int64_t);
+
+// Null unless C++ has both types.
+Loop native_loop(ElementType from, ElementType to) {
+  Loop loop = nullptr;
+  with_number_type(from == ElementType::Bool ? ElementType::UInt8 : from, [&]<class From>() {
+    if (to == ElementType::Bool) loop = convert_loop<From, bool>;
+    with_number_type(to, [&]<class To>() { loop = convert_loop<From, To>; });
+  });
+  return loop;
+}
+
+bool is_native(ElementType type) { return native_loop(type, type) != nullptr; }
+bool is_signed_packed(ElementType type) { return type == ElementType::Int4 || type == ElementType::Int2; }
+
+template <class T>
+bool parse_all(std::string_view text, T& value) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (end != text.data() + text.size()) return false;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (error == std::errc::result_out_of_range) {
+      const bool tiny = text.find("e-") != text.npos || text.find("E-") != text.npos;
+      value = (text[0] == '-' ? -1 : 1) * (tiny ? 0 : std::numeric_limits<T>::infinity());
+      return true;
+    }
+  }
+  return error == std::errc();
+}
+
+template <class Wide>
+Wide parse(const std::string& original) {
+  std::string_view text = original;
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  if (Wide value{}; parse_all(text, value)) return value;
+  if (uint64_t value = 0; parse_all(text, value)) return static_cast<Wide>(value);
+  if (double value = 0; parse_all(text, value)) return convert_number<Wide>(value);
+  fail(ErrorCode::InvalidArgument, "the string '{}' is not a number", original.substr(0, 80));
+}
+
+template <class Wide>
+std::string print(Wide value, ElementType from) {
+  if constexpr (std::is_integral_v<Wide>) {
+    return from == ElementType::UInt64 ? std::to_string(static_cast<uint64_t>(value)) : std::to_string(value);
+  } else {
+    if (!std::isfinite(value)) return std::isnan(value) ? "NaN" : value > 0 ? "INF" : "-INF";
+    // The shortest text that reads back as the same number.
+    char text[32];
+    return {text, from == ElementType::Float64 ? std::to_chars(text, std::end(text), value).ptr
+                                               : std::to_chars(text, std::end(text), static_cast<float>(value)).ptr};
+  }
+}
+
+struct Conversion {
+  const char* source;
+  ElementType from;
+  char* target;
+  ElementType to;
+  Rounding rounding;
+
+  // Both start at a whole byte, because `begin` is a multiple of 8 for a packed type.
+  const char* source_at(int64_t begin) const { return source + begin * bit_width(from) / 8; }
+  char* target_at(int64_t begin) const { return target + begin * bit_width(to) / 8; }
+
+  template <class Wide>
+  void read(int64_t begin, Wide* values, int64_t count) const {
+    if (is_native(from)) return native_loop(from, kElementType<Wide>)(source_at(begin), values, count);
+    const int bits = bit_width(from);
+    const bool floating = is_floating(from);
+    const int64_t sign = is_signed_packed(from) ? int64_t{1} << (bits - 1) : 0;
+    for (int64_t i = 0; i < count; ++i) {
+      if (from == ElementType::String) {
+        values[i] = parse<Wide>(reinterpret_cast<const std::string*>(source)[begin + i]);
+        continue;
+      }
+      const uint32_t code = read_packed(source, begin + i, bits);
+      values[i] = floating ? convert_number<Wide>(decode_small_float(from, code)) : Wide((code ^ sign) - sign);
+    }
+  }
+
+  template <class Wide>
+  void write(int64_t begin, const Wide* values, int64_t count) const {
+    if (is_native(to)) return native_loop(kElementType<Wide>, to)(values, target_at(begin), count);
+    const int bits = bit_width(to);
+    const bool floating = is_floating(to);
+    const int lowest = is_signed_packed(to) ? -(1 << (bits - 1)) : 0;
+    for (int64_t i = 0; i < count; ++i) {
+      if (to == ElementType::String) {
+        reinterpret_cast<std::string*>(target)[begin + i] = print(values[i], from);
+        continue;
+      }
+      const auto value = static_cast<double>(values[i]);
+      // A float beyond a packed integer's range gives 0, as in ONNX's reference.
+      const bool fits = std::is_integral_v<Wide> || (value > lowest - 1 && value < lowest + (1 << bits));
+      write_packed(target, begin + i, bits,
+                   floating ? encode_small_float(to, value, rounding) : convert_number<uint32_t>(fits ? values[i] : 0));
+    }
+  }
+
+  template <class Wide>
+  void through(int64_t begin, int64_t end) const {
+    constexpr int64_t kChunk = 256;
+    Wide values[kChunk];
+    for (; begin < end; begin += kChunk) {
+      read(begin, values, std::min(kChunk, end - begin));
+      write(begin, values, std::min(kChunk, end - begin));
+    }
+  }
+
+  void run(int64_t begin, int64_t end) const {
+    begin += convert_vectors(source_at(begin), from, target_at(begin), to, end - begin);
+    if (const Loop loop = native_loop(from, to)) return loop(source_at(begin), target_at(begin), end - begin);
+    // A double holds every value but a large integer's, which matters only where the result is exact.
+    const auto is_exact = [](ElementType type) { return is_integer(type) || type == ElementType::String; };
+    return is_exact(from) && is_exact(to) ? through<int64_t>(begin, end) : through<double>(begin, end);
+  }
+};
+
+void refuse_complex(ElementType from, ElementType to) {
+  for (const ElementType type : {from, to}) {
+    if (type == ElementType::Complex64 || type == ElementType::Complex128) {
+      fail(ErrorCode::InvalidModel, "type {} cannot be converted to {}", from, to);
+    }
+  }
+}
+
+}  // namespace
+
+void convert(const void* source, ElementType from, void* target, ElementType to, int64_t count, const Compute& compute,
+             Rounding rounding) {
+  if (count == 0) return;
+  if (from == to && to == ElementType::String) {
+    std::copy_n(static_cast<const std::string*>(source), count, static_cast<std::string*>(target));
+    return;
+  }
+  if (from == to) {
+    std::memcpy(target, source, storage_bytes(to, count));
+    return;
+  }
+  refuse_complex(from, to);
+  const Conversion conversion{static_cast<const char*>(source), from, static_cast<char*>(target), to, rounding};
+  const int64_t grain = from == ElementType::String || to == ElementType::String ? kStringGrain : kStreamGrain;
+  compute.parallel_ranges(count, grain, [&](int64_t begin, int64_t end, int) { conversion.run(begin, end); });
+  clear_padding(target, count, bit_width(to));
+}
+
+void convert_serially(const void* source, ElementType from, void* target, ElementType to, int64_t count) {
+  refuse_complex(from, to);
+  Conversion{static_cast<const char*>(source), from, static_cast<char*>(target), to, {}}.run(0, count);
+  clear_padding(target, count, bit_width(to));
+}
+
+}  // namespace whimbrel::cpu

@@ -1,0 +1,101 @@
+#include "cpu/convert/convert_kernels.h"
+
+#include "cpu/simd/simd.h"
+
+WHIMBREL_SIMD_BEGIN
+namespace {
+
+using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
+using Bytes = int8_t __attribute__((vector_size(kLanes)));
+
+WHIMBREL_INLINE UintVec bits_of(Vec v) { return reinterpret_cast<UintVec>(v); }
+
+WHIMBREL_INLINE Vec from_float16(Halves h) {
+#if defined(WHIMBREL_SIMD_AVX512)
+  return _mm512_maskz_cvtph_ps(0xFFFF, reinterpret_cast<__m256i>(h));
+#elif defined(WHIMBREL_SIMD_AVX2)
+  return _mm256_cvtph_ps(reinterpret_cast<__m128i>(h));
+#else
+  const IntVec code = __builtin_convertvector(h, IntVec);
+  const IntVec magnitude = code & 0x7FFF;
+  const IntVec normal = (magnitude << 13) + (magnitude >= 0x7C00 ? splat_int(224 << 23) : splat_int(112 << 23));
+  const Vec value = magnitude < 0x400 ? to_float(magnitude) * 0x1p-24F : as_float(normal);
+  return as_float(as_int(value) | ((code > 0x7FFF) & INT32_MIN));
+#endif
+}
+
+WHIMBREL_INLINE Halves to_float16(Vec x) {
+#if defined(WHIMBREL_SIMD_AVX512)
+  return reinterpret_cast<Halves>(_mm512_maskz_cvtps_ph(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(WHIMBREL_SIMD_AVX2)
+  return reinterpret_cast<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#else
+  const Vec a = min(splat(65536), abs(x));
+  // Adding a half leaves the multiples of 2^-24, rounded, in the low bits.
+  const UintVec denormal = bits_of(a + 0.5F) - bits_of(splat(0.5F));
+  const UintVec normal = (bits_of(a) - (112U << 23) + 0xFFF + (bits_of(a) >> 13 & 1)) >> 13;
+  const UintVec code = a != a ? UintVec{} + 0x7E00 : a < 0x1p-14F ? denormal : normal;
+  return __builtin_convertvector(code | (bits_of(x) >> 16 & 0x8000), Halves);
+#endif
+}
+
+WHIMBREL_INLINE Halves to_bfloat16(Vec x) {
+  const UintVec bits = bits_of(x);
+  return __builtin_convertvector((x != x ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16, Halves);
+}
+
+template <class From, class Function>
+WHIMBREL_INLINE int64_t each_vector(const void* source, void* target, int64_t count, Function function) {
+  const int64_t vectors = count / kLanes;
+  for (int64_t i = 0; i < vectors; ++i) {
+    From in;
+    std::memcpy(&in, static_cast<const char*>(source) + i * sizeof in, sizeof in);
+    const auto out = function(in);
+    std::memcpy(static_cast<char*>(target) + i * sizeof out, &out, sizeof out);
+  }
+  return vectors * kLanes;
+}
+
+}  // namespace
+
+int64_t convert_vectors(const void* source, ElementType from, void* target, ElementType to, int64_t count) {
+  if (from == ElementType::Float32 && to == ElementType::Float16) {
+    return each_vector<Vec>(source, target, count, [](Vec x) { return to_float16(x); });
+  }
+  if (from == ElementType::Float32 && to == ElementType::BFloat16) {
+    return each_vector<Vec>(source, target, count, [](Vec x) { return to_bfloat16(x); });
+  }
+  if (to != ElementType::Float32) return 0;
+  const auto widen = [](Bytes x) { return load_bytes(reinterpret_cast<const uint8_t*>(&x)); };
+  switch (from) {
+    case ElementType::Float16:
+      return each_vector<Halves>(source, target, count, [](Halves x) { return from_float16(x); });
+    case ElementType::BFloat16:
+      return each_vector<Halves>(source, target, count,
+                                 [](Halves x) { return __builtin_convertvector(x, UintVec) << 16; });
+    case ElementType::Int32:
+      return each_vector<IntVec>(source, target, count, [](IntVec x) { return to_float(x); });
+    case ElementType::UInt8:
+      return each_vector<Bytes>(source, target, count, [=](Bytes x) { return to_float(widen(x)); });
+    case ElementType::Int8:
+      return each_vector<Bytes>(source, target, count, [=](Bytes x) { return to_float((widen(x) ^ 128) - 128); });
+    case ElementType::Bool:
+      return each_vector<Bytes>(source, target, count, [=](Bytes x) { return widen(x) != 0 ? splat(1) : Vec{}; });
+    default:
+      return 0;
+  }
+}
+
+WHIMBREL_SIMD_END
+
+#if WHIMBREL_SIMD_ONCE
+namespace whimbrel::cpu {
+
+WHIMBREL_SIMD_DECLARE(convert_vectors, decltype(convert_vectors))
+
+int64_t convert_vectors(const void* source, ElementType from, void* target, ElementType to, int64_t count) {
+  return WHIMBREL_SIMD_PICK(convert_vectors)(source, from, target, to, count);
+}
+
+}  // namespace whimbrel::cpu
+#endif

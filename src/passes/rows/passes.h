@@ -1,0 +1,12 @@
+// Passes that leave out the positions of a sequence that nothing reads, such as padding.
+#pragma once
+
+#include "model/graph/graph.h"
+#include "ops/registry.h"
+
+namespace whimbrel {
+
+void skip_unread_rows(Graph& graph, const Registry& operators);
+void skip_padded_rows(Graph& graph, const Registry& operators);
+
+}  // namespace whimbrel

@@ -1,0 +1,113 @@
+#pragma once
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "whimbrel/vulkan.h"
+
+// clang-format off
+#define WHIMBREL_VULKAN_INSTANCE_FUNCTIONS(F) \
+  F(CreateDevice) F(DestroyInstance) F(EnumeratePhysicalDevices) F(GetDeviceProcAddr) \
+  F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceProperties) F(GetPhysicalDeviceQueueFamilyProperties)
+#define WHIMBREL_VULKAN_DEVICE_FUNCTIONS(F) \
+  F(DestroyDevice) F(GetDeviceQueue) F(QueueSubmit) F(AllocateMemory) F(FreeMemory) F(MapMemory) F(CreateBuffer) \
+  F(DestroyBuffer) F(GetBufferMemoryRequirements) F(BindBufferMemory) F(CreateShaderModule) F(DestroyShaderModule) \
+  F(CreateDescriptorSetLayout) F(DestroyDescriptorSetLayout) F(CreatePipelineLayout) F(DestroyPipelineLayout) \
+  F(CreatePipelineCache) F(DestroyPipelineCache) F(GetPipelineCacheData) F(CreateComputePipelines) F(DestroyPipeline) \
+  F(CreateDescriptorPool) F(DestroyDescriptorPool) F(ResetDescriptorPool) F(AllocateDescriptorSets) \
+  F(UpdateDescriptorSets) F(CreateCommandPool) F(DestroyCommandPool) F(ResetCommandPool) F(AllocateCommandBuffers) \
+  F(BeginCommandBuffer) F(EndCommandBuffer) F(CmdBindPipeline) F(CmdBindDescriptorSets) F(CmdPushConstants) \
+  F(CmdDispatch) F(CmdCopyBuffer) F(CmdFillBuffer) F(CmdPipelineBarrier) F(CreateFence) F(DestroyFence) F(ResetFences) \
+  F(WaitForFences) F(CreateQueryPool) F(DestroyQueryPool) F(CmdResetQueryPool) F(CmdWriteTimestamp) \
+  F(GetQueryPoolResults)
+// clang-format on
+
+namespace whimbrel::vulkan {
+
+struct Functions {
+#define WHIMBREL_DECLARE(name) PFN_vk##name name = nullptr;
+  WHIMBREL_VULKAN_INSTANCE_FUNCTIONS(WHIMBREL_DECLARE)
+  WHIMBREL_VULKAN_DEVICE_FUNCTIONS(WHIMBREL_DECLARE)
+#undef WHIMBREL_DECLARE
+};
+
+// A logical device and one of its queues, our own or a host's. Any threads may call it at once.
+class Gpu {
+ public:
+  // `library` is the loader's file. Each throws ProviderUnavailable where there is no device that will do.
+  static std::vector<VkPhysicalDeviceProperties> list(const std::string& library);
+  Gpu(const std::string& library, int device_id);
+  explicit Gpu(const BorrowedVulkanDevice& borrowed);
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  ~Gpu();
+
+  // Throws OutOfMemory or DeviceError for a failure of that call, and notes a lost device.
+  void check(VkResult result, const char* call) const;
+  void submit(VkCommandBuffer commands, VkFence fence) const;
+
+  bool is_software() const { return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU; }
+  // Of the largest heap on the device.
+  uint64_t memory_bytes() const;
+
+  Functions vk;
+  VkDevice device = VK_NULL_HANDLE;
+  uint32_t queue_family = 0;
+  // 0 where the queue has no timestamps.
+  uint32_t timestamp_bits = 0;
+  VkPhysicalDeviceProperties properties{};
+  VkPhysicalDeviceMemoryProperties memory{};
+  mutable std::atomic<bool> lost{false};
+
+ private:
+  explicit Gpu(const std::string& library);
+  Gpu() = default;
+  void load_instance_functions(PFN_vkGetInstanceProcAddr find);
+  void adopt(VkPhysicalDevice physical);
+  std::vector<VkQueueFamilyProperties> queue_families(VkPhysicalDevice physical) const;
+  VkPhysicalDeviceProperties properties_of(VkPhysicalDevice physical) const;
+  // Why the provider cannot use this device, or "" if it can.
+  std::string why_unusable(VkPhysicalDevice physical) const;
+  std::vector<VkPhysicalDevice> usable_devices() const;
+
+  bool owned_ = false;
+  VkInstance instance_ = VK_NULL_HANDLE;
+  VkQueue queue_ = VK_NULL_HANDLE;
+  mutable std::mutex queue_mutex_;
+};
+
+// Owns one of a device's objects.
+template <class Handle>
+class Owned {
+ public:
+  using Destroy = void(VKAPI_PTR*)(VkDevice, Handle, const VkAllocationCallbacks*);
+
+  Owned(const Gpu& gpu, Destroy destroy) : gpu_(gpu), destroy_(destroy) {}
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() {
+    if (handle_ != VK_NULL_HANDLE) destroy_(gpu_.device, handle_, nullptr);
+  }
+
+  // Calls a function like vkCreateFence.
+  template <class Create, class Info>
+  void create(const Create& function, const Info& info, const char* call) {
+    Handle made = VK_NULL_HANDLE;
+    gpu_.check(function(gpu_.device, &info, nullptr, &made), call);
+    handle_ = made;
+  }
+
+  const Handle& get() const { return handle_; }
+
+ private:
+  const Gpu& gpu_;
+  Destroy destroy_;
+  Handle handle_ = VK_NULL_HANDLE;
+};
+
+}  // namespace whimbrel::vulkan

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "server/service/service.h"
+
+namespace whimbrel::server {
+
+/// In Prometheus's text format.
+std::string metrics_text(const Service& service);
+
+}  // namespace whimbrel::server

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+
+#include "exec/schedule.h"
+
+namespace whimbrel {
+
+// The caller's buffers for a run's results, and the rules for those that are also inputs.
+class BoundOutputs {
+ public:
+  // `buffers` is empty, or has one for each name: of type Undefined where the run allocates the result. Throws
+  // InvalidArgument if two overlap.
+  BoundOutputs(const Strings& names, std::span<const Tensor> buffers);
+
+  // The buffers that a run may write to while it still reads its inputs. One that is also an input, as a recurrent
+  // state often is, is left out, unless it is a cache that is updated in place.
+  std::vector<Tensor> writable_during(const Schedule& schedule, const std::vector<Value>& inputs) const;
+
+  // Copies the results that are not in their buffers yet, and puts the buffers in their place.
+  void deliver(std::vector<Value>& results) const;
+
+ private:
+  const Strings& names_;
+  std::span<const Tensor> buffers_;
+};
+
+}  // namespace whimbrel

@@ -1,0 +1,98 @@
+#include "session/running/runner.h"
+
+#include <algorithm>
+
+#include "exec/run.h"
+#include "exec/stop_request.h"
+#include "session/running/run_threads.h"
+
+namespace whimbrel {
+
+Runner::Runner(std::shared_ptr<LoadedModel> model, const SessionOptions& options)
+    : device_(find_provider(options.provider).open_device(options)),
+      model_(std::move(model)),
+      options_(options),
+      result_allocator_(options.allocator ? options.allocator : heap_allocator()),
+      workspaces_(options.allocator ? options.allocator : page_allocator(), options.limits.max_live_bytes,
+                  options.use_arena) {
+  if (options.private_thread_pool) private_pool_.emplace();
+}
+
+std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const RunOptions& options,
+                               std::span<const Tensor> buffers) {
+  const StopRequest stop(options);
+  std::vector<Value> results;
+  model_->source().with_path_in_errors([&] {
+    const RunRequest request = model_->description()->signature.bind(inputs, names);
+    const BoundOutputs outputs(names, buffers);
+    const auto work = [&] {
+      results = model_->delegate() != nullptr ? delegate(inputs, names, request, options, stop.if_possible())
+                                              : execute(request, options, stop.if_possible(), outputs);
+      outputs.deliver(results);
+    };
+    options_.dedicated_run_threads ? on_run_thread(work, stop.if_possible()) : work();
+  });
+  return results;
+}
+
+std::vector<Value> Runner::execute(const RunRequest& request, const RunOptions& options, const StopSource* stop,
+                                   const BoundOutputs& outputs) {
+  const Signature& signature = model_->description()->signature;
+  const std::shared_ptr<const Schedule> schedule = model_->schedule(request, options_.inter_op_threads, stop);
+
+  // A run for only some of the outputs may leave out the inputs that those do not need.
+  const bool wants_all = request.graph.exposed.empty() && request.outputs.size() >= signature.outputs().size();
+  std::vector<Value> inputs(request.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (request.inputs[i] != nullptr) {
+      inputs[i] = *request.inputs[i];
+    } else if (wants_all || schedule->inputs[i] != kNoValue) {
+      signature.check_missing(i);
+    }
+  }
+  const std::vector<Tensor> buffers = outputs.writable_during(*schedule, inputs);
+
+  const Workspaces::Lease workspace(workspaces_);
+  Run run(Compute(options_.intra_op_threads, workspace.arena(), stop, private_pool_ ? &*private_pool_ : nullptr),
+          options_.limits, result_allocator_, options, device_.get());
+  run.skip_padding = options.skip_padding || options_.skip_padding;
+  run.row_lengths = options.row_lengths;
+  return run.execute(*schedule, inputs, buffers);
+}
+
+std::vector<Value> Runner::delegate(const Inputs& inputs, Strings names, const RunRequest& request,
+                                    const RunOptions& options, const StopSource* stop) const {
+  for (const auto& [is_asked, what] : {std::pair{!request.graph.exposed.empty(), "give values between nodes"},
+                                       {options.seed.has_value(), "take a seed"},
+                                       {options.require_finite, "honour require_finite"},
+                                       {options.verbose, "print its nodes"},
+                                       {options.parallel_stats != nullptr || options.serial_tasks, "measure its loops"},
+                                       {options.events && !options_.capture_placement, "log events"}}) {
+    if (is_asked) fail(ErrorCode::InvalidArgument, "{} cannot {}", options_.provider, what);
+  }
+  const Signature& signature = model_->description()->signature;
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    if (request.inputs[i] == nullptr) signature.check_missing(i);
+  }
+  if (names.empty()) std::ranges::transform(signature.outputs(), std::back_inserter(names), &ValueInfo::name);
+  const auto check_stop = [&] {
+    if (stop != nullptr && stop->stop_requested())
+      fail(ErrorCode::Cancelled, "the run was cancelled: {}", stop->reason());
+  };
+  check_stop();
+  std::vector<Value> results = model_->delegate()->run(inputs, names, options.stop_token);
+  check_stop();
+  if (options.events != nullptr)
+    std::ranges::move(model_->delegate()->take_events(), std::back_inserter(*options.events));
+  return results;
+}
+
+DeviceReport Runner::device_report() const {
+  if (device_) return device_->report();
+  DeviceReport report;
+  if (model_->delegate() == nullptr) return report;
+  for (const auto& [name, fact] : model_->delegate()->describe()) report.emplace_back("/" + name, fact);
+  return report;
+}
+
+}  // namespace whimbrel

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/threads/thread_pool.h"
+#include "session/loading/loaded_model.h"
+#include "session/running/output_buffers.h"
+#include "session/running/workspaces.h"
+
+namespace whimbrel {
+
+// What an open session holds: the model, and the threads and memory that run it. Any threads may call it at once.
+class Runner {
+ public:
+  // The options have been resolved.
+  Runner(std::shared_ptr<LoadedModel> model, const SessionOptions& options);
+
+  const std::shared_ptr<LoadedModel>& model() const { return model_; }
+  size_t arena_bytes() const { return workspaces_.idle_bytes(); }
+
+  // Empty on the CPU provider.
+  DeviceReport device_report() const;
+
+  // `buffers` are as BoundOutputs takes them. A result that has a buffer is returned as that buffer.
+  std::vector<Value> run(const Inputs& inputs, const Strings& names, const RunOptions& options,
+                         std::span<const Tensor> buffers);
+
+ private:
+  std::vector<Value> execute(const RunRequest& request, const RunOptions& options, const StopSource* stop,
+                             const BoundOutputs& outputs);
+
+  std::vector<Value> delegate(const Inputs& inputs, Strings names, const RunRequest& request, const RunOptions& options,
+                              const StopSource* stop) const;
+
+  // Declared first so that it is destroyed after the model, when it can free the weights cached on the device.
+  const std::shared_ptr<DeviceSession> device_;
+  const std::shared_ptr<LoadedModel> model_;
+  const SessionOptions options_;
+  const std::shared_ptr<Allocator> result_allocator_;
+  Workspaces workspaces_;
+  std::optional<ThreadPool> private_pool_;
+};
+
+}  // namespace whimbrel

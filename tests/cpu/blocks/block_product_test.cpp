@@ -1,0 +1,60 @@
+#include "cpu/blocks/block_product.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "cpu/convert/packed.h"
+#include "kernel_check.h"
+
+namespace whimbrel::cpu {
+namespace {
+
+void check_block_product(int64_t rows, int bits, int64_t block, bool may_round) {
+  const int64_t depth = 200;
+  const int64_t columns = 77;
+  const int64_t blocks = (depth + block - 1) / block;
+  std::vector<uint8_t> codes(depth * columns);
+  std::mt19937 random(1);
+  for (uint8_t& byte : codes) byte = rows % 2 == 0 ? 255 * (random() % 2) : random();
+  const std::vector<float> scales = random_floats(blocks * columns, 2);
+  const std::vector<float> zeros = random_floats(blocks * columns, 3);
+  const GuardedFloats a(random_floats(rows * depth, 4));
+  EpilogueCase epilogue(static_cast<int>(rows + bits), rows, columns, columns);
+  std::vector<double> expected;
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    double sum = 0;
+    for (int64_t k = 0, column = i % columns; k < depth; ++k) {
+      const int64_t at = column * blocks + k / block;
+      sum += a[i / columns * depth + k] * (read_packed(codes.data(), column * depth + k, bits) - double{zeros[at]}) *
+             scales[at];
+    }
+    expected.push_back(epilogue.apply(sum, i / columns, i % columns));
+  }
+  const auto kernel = [&](float* out, Compute& compute) {
+    const BlockWeights weights({.depth = depth,
+                                .columns = columns,
+                                .bits = bits,
+                                .block = block,
+                                .codes = codes.data(),
+                                .code_column_stride = depth,
+                                .scales = scales.data(),
+                                .zeros = zeros.data(),
+                                .scale_column_stride = blocks},
+                               compute);
+    block_gemm(a.data(), rows, weights, may_round, out, epilogue.epilogue(out), compute);
+  };
+  check_kernel(epilogue.initial(), expected, may_round ? 1e-2 : 1e-5, kernel, epilogue.magnitude());
+}
+
+TEST(BlockProduct, EqualsTheDequantizedProduct) {
+  for (const int64_t rows : {1, 2, 9}) {
+    for (const int64_t block : {16, 32, 128}) {
+      for (const int bits : {2, 4, 8}) check_block_product(rows, bits, block, false);
+      check_block_product(rows, 4, block, true);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace whimbrel::cpu
