@@ -119,7 +119,7 @@ void bench_command(const Arguments& arguments) {
     result.operators = profile.costs();
   }
   if (arguments.scaling)
-    result.scaling = measure_scaling(arguments, session, inputs, std::min(result.run_ms.size(), kMostProfiledRuns));
+    result.scaling = measure_scaling(arguments, session, inputs, result.run_ms.size());
   if (!arguments.trace.empty()) replace_file(arguments.trace, to_chrome_trace(logged_run(arguments, session, inputs)));
   (arguments.json ? print_json : print_text)(arguments, session, inputs, result);
 }

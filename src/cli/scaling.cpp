@@ -38,12 +38,14 @@ std::vector<Scaling::Node> time_nodes(const std::function<void(const RunOptions&
 
 }  // namespace
 
-Scaling measure_scaling(const Arguments& arguments, const Session& session, const Inputs& inputs, size_t runs) {
+Scaling measure_scaling(const Arguments& arguments, const Session& session, const Inputs& inputs, size_t timed_runs) {
+  constexpr size_t kMostSerialRuns = 20;
+  const size_t runs = std::min(timed_runs, kMostSerialRuns);
   const auto run = [&](const RunOptions& options) { session.run(inputs, arguments.outputs, options); };
   ParallelStats stats;
   RunOptions options = arguments.run;
   options.parallel_stats = &stats;
-  for (size_t i = 0; i < runs; ++i) run(options);
+  for (size_t i = 0; i < timed_runs; ++i) run(options);
   Scaling scaling{.threads_with_tasks = std::max<size_t>(stats.threads.size(), 1)};
 
   // Logging the nodes is serial work itself, so the share comes from runs without it.

@@ -30,8 +30,8 @@ struct Scaling {
   size_t threads_with_tasks = 0;
 };
 
-/// Each figure is the median of so many runs.
-Scaling measure_scaling(const Arguments& arguments, const Session& session, const Inputs& inputs, size_t runs);
+/// It counts the threads over as many runs as were timed. Each time is the median of up to 20.
+Scaling measure_scaling(const Arguments& arguments, const Session& session, const Inputs& inputs, size_t timed_runs);
 
 Json to_json(const Scaling& scaling);
 void print_scaling(const Scaling& scaling);

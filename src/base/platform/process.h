@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <thread>
 
 namespace whimbrel::platform {
 
@@ -11,11 +12,14 @@ namespace whimbrel::platform {
 int usable_cores();
 
 #if defined(__linux__)
+// The same, counting each hardware thread of a core.
+int usable_cpus();
 // Lets this thread run on those cores, although the thread that started it may be pinned to one.
 void run_on_process_cpus();
 // From now on, waking this thread does not take the CPU from a running one.
 void avoid_preempting();
 #else
+inline int usable_cpus() { return static_cast<int>(std::thread::hardware_concurrency()); }
 // Elsewhere a new thread inherits no pinning, and there is no such policy.
 inline void run_on_process_cpus() {}
 inline void avoid_preempting() {}

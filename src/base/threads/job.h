@@ -53,13 +53,13 @@ class Job {
   }
 
   // Withdraws the free seats, and waits for the workers that hold the others.
-  void finish(int threads, bool may_spin) {
+  void finish(int threads) {
     open_threads_.store(0, std::memory_order_relaxed);
     const int groups = static_cast<int>(divide_up(threads - 1, kGroupSeats));
     for (int i = 0; i < groups; ++i) groups_[i].state.fetch_and(~kFreeSeats);
     for (int i = 0; i < groups; ++i) {
       std::atomic<int>& state = groups_[i].state;
-      if (may_spin && spin_until([&] { return state.load(std::memory_order_acquire) == 0; })) continue;
+      if (spin_until([&] { return state.load(std::memory_order_acquire) == 0; })) continue;
       for (int seen = state.fetch_or(kCallerSleeps) | kCallerSleeps; seen != kCallerSleeps; seen = state.load())
         platform::sleep_while_equal(&state, seen);
       state.store(0, std::memory_order_relaxed);

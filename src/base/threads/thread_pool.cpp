@@ -44,8 +44,7 @@ class ThreadPool::Workers {
     start_workers(wanted_workers(load, threads), uses_process_cpus);
     wake_some(threads);
     task(0);
-    // With more threads than cores, a worker that is still busy may be waiting for this very core.
-    job->finish(threads, threads <= cores_);
+    job->finish(threads);
     job->release();
     is_inside_job = is_nested;
     if (load_.fetch_sub(own.pack()) == own.pack()) return;
@@ -101,22 +100,22 @@ class ThreadPool::Workers {
   }
 
   // Wakes up to two of the workers that the jobs have use for. Each does the same as it joins, so waking spreads as a
-  // tree, and stops when the work runs out. Those beyond the cores are woken one at a time, and in turn.
+  // tree, and stops when the work runs out. Those beyond the CPUs are woken one at a time, and in turn.
   void wake_some(int threads) {
     if (sleepers_.load() == 0) return;
     const int wanted = std::min(wanted_workers(Load::unpack(load_.load()), threads), started_.load());
-    const int with_core = std::min(wanted, cores_ - 1);
+    const int with_cpu = std::min(wanted, cpus_ - 1);
     int woken = 0;
-    for (int word = 0; word * 64 < with_core && woken < 2; ++word) {
+    for (int word = 0; word * 64 < with_cpu && woken < 2; ++word) {
       for (uint64_t bits = sleeping_[word].load(); bits != 0 && woken < 2; bits &= bits - 1) {
         const int index = word * 64 + std::countr_zero(bits);
-        if (index < with_core && wake(index)) ++woken;
+        if (index < with_cpu && wake(index)) ++woken;
       }
     }
-    if (woken > 0 || wanted <= with_core || is_extra_waking_.exchange(true)) return;
-    const int extras = wanted - with_core;
+    if (woken > 0 || wanted <= with_cpu || is_extra_waking_.exchange(true)) return;
+    const int extras = wanted - with_cpu;
     for (int turn = 0; turn < extras; ++turn) {
-      if (wake(with_core + static_cast<int>(next_extra_++ % extras))) return;
+      if (wake(with_cpu + static_cast<int>(next_extra_++ % extras))) return;
     }
     is_extra_waking_ = false;
   }
@@ -131,16 +130,20 @@ class ThreadPool::Workers {
   void serve(int index, bool uses_process_cpus) {
     is_inside_job = true;
     if (uses_process_cpus) platform::run_on_process_cpus();
-    // A worker that has no core of its own neither spins, nor interrupts a task when it is woken.
-    const bool is_extra = index >= cores_ - 1;
+    // A worker without a CPU of its own helps only with a job that is long, or whose other threads are blocked. So it
+    // does not spin, does not interrupt a task when it is woken, and lets short jobs pass first.
+    constexpr std::chrono::microseconds kExtraDelay{500};
+    const bool is_extra = index >= cpus_ - 1;
     if (is_extra) platform::avoid_preempting();
     while (!is_closing_) {
       const uint64_t seen = news_.load();
       if (join_a_job(index)) continue;
-      const bool may_spin = !is_extra && index + Load::unpack(load_.load()).callers < cores_;
+      const bool may_spin = !is_extra && index + Load::unpack(load_.load()).callers < cpus_;
       if (may_spin && spin_until([&] { return news_.load(std::memory_order_relaxed) != seen; })) continue;
       sleep(index, seen);
-      if (is_extra) is_extra_waking_ = false;
+      if (!is_extra || is_closing_) continue;
+      std::this_thread::sleep_for(kExtraDelay);
+      is_extra_waking_ = false;
     }
   }
 
@@ -176,6 +179,7 @@ class ThreadPool::Workers {
   }
 
   const int cores_ = std::min(platform::usable_cores(), kMaxThreads);
+  const int cpus_ = std::max(platform::usable_cpus(), cores_);
   std::array<std::atomic<Job*>, kMostJobs> jobs_{};
   std::array<std::unique_ptr<Worker>, kMaxThreads - 1> workers_;
   std::atomic<int> started_{0};

@@ -134,27 +134,68 @@ class WinogradRun {
 
   // Few tiles: the threads share the transformed input, and each reads only its part of the weights.
   void run_stages(int64_t block, Compute& compute) const {
-    // Too few chunks to share out evenly are split by tiles as well.
-    const int64_t threads = compute.threads();
-    const int64_t splits = chunks_ >= 3 * threads ? 1 : threads / std::gcd(threads, chunks_);
-    const int64_t blocks =
-        std::min(round_up(divide_up(tiles_, 2 * block), splits), divide_up(tiles_, float_tile().rows));
     const int64_t in_stride = matrix_stride(tiles_ + overlap_, row_floats_);
-    const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
     const auto inputs = compute.scratch<float>(plan_.positions() * in_stride);
-    const auto products = compute.scratch<float>(plan_.positions() * out_stride * compute.threads());
     const auto is_transformable = compute.scratch<bool>(tiles_ + overlap_);
     const int64_t grain = divide_up(kLeastTaskWork / 8, plan_.positions() * row_floats_);
     compute.parallel_ranges(tiles_ + overlap_, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
       const FlushDenormals flush;
       transform_inputs(begin, end, {inputs.data() + begin * row_floats_, in_stride, is_transformable.data() + begin});
     });
+    const PointMatrices all{inputs.data(), in_stride, is_transformable.data()};
+    // Blocks of under four register tiles would spend their time on reading the weights again.
+    const bool has_few_chunks = chunks_ * divide_up(tiles_, 4 * float_tile().rows) < compute.threads() / 2;
+    has_few_chunks ? finish_by_positions(all, compute) : finish_by_chunks(block, all, compute);
+  }
+
+  PointMatrices from_tile(const PointMatrices& inputs, int64_t tile) const {
+    return {inputs.data + tile * row_floats_, inputs.stride, inputs.is_transformable + tile};
+  }
+
+  // A task takes a chunk of the output channels through its products and the output transform.
+  void finish_by_chunks(int64_t block, const PointMatrices& inputs, Compute& compute) const {
+    // Too few chunks to share out evenly are split by tiles as well.
+    const int64_t threads = compute.threads();
+    const int64_t splits = chunks_ >= 3 * threads ? 1 : threads / std::gcd(threads, chunks_);
+    const int64_t blocks =
+        std::min(round_up(divide_up(tiles_, 2 * block), splits), divide_up(tiles_, float_tile().rows));
+    const int64_t out_stride = matrix_stride(longest_block(blocks), chunk_floats_);
+    const auto products = compute.scratch<float>(plan_.positions() * out_stride * threads);
     compute.parallel_for(chunks_ * blocks, [&](int64_t index, int worker) {
       const FlushDenormals flush;
       const int64_t begin = block_start(index % blocks, blocks);
-      finish(begin, block_start(index % blocks + 1, blocks), index / blocks,
-             {inputs.data() + begin * row_floats_, in_stride, is_transformable.data() + begin},
+      finish(begin, block_start(index % blocks + 1, blocks), index / blocks, from_tile(inputs, begin),
              {products.data() + worker * plan_.positions() * out_stride, out_stride});
+    });
+  }
+
+  // For many threads: a task is the product of one position and chunk, and the output transform is a loop of its own.
+  void finish_by_positions(const PointMatrices& inputs, Compute& compute) const {
+    const int64_t positions = plan_.positions();
+    const int64_t out_stride = matrix_stride(tiles_, chunk_floats_);
+    const auto products = compute.scratch<float>(chunks_ * positions * out_stride);
+    const auto products_of = [&](int64_t chunk, int64_t tile) {
+      return PointMatrices{&products[chunk * positions * out_stride + tile * chunk_floats_], out_stride};
+    };
+    const int64_t blocks =
+        std::min(divide_up(2 * compute.threads(), chunks_ * positions), divide_up(tiles_, 2 * float_tile().rows));
+    compute.parallel_for(chunks_ * positions * blocks, [&](int64_t index, int /*worker*/) {
+      const FlushDenormals flush;
+      const int64_t chunk = index / blocks / positions;
+      const int64_t position = index / blocks % positions;
+      const int64_t begin = block_start(index % blocks, blocks);
+      const int64_t end = block_start(index % blocks + 1, blocks);
+      multiply_block(product_at(position, end - begin, chunk, from_tile(inputs, begin), products_of(chunk, begin)));
+    });
+    const int64_t grain = divide_up(kLeastTaskWork / 8, positions * chunk_floats_);
+    compute.parallel_ranges(chunks_ * tiles_, grain, [&](int64_t index, int64_t last, int /*worker*/) {
+      const FlushDenormals flush;
+      while (index < last) {
+        const int64_t begin = index % tiles_;
+        const int64_t end = std::min(tiles_, begin + last - index);
+        transform_outputs(begin, end, index / tiles_, from_tile(inputs, begin), products_of(index / tiles_, begin));
+        index += end - begin;
+      }
     });
   }
 
@@ -214,24 +255,30 @@ class WinogradRun {
             pixels(call_.out, begin, along_.out_size, spec_.out_channels)};
   }
 
+  // The product of so many tiles' inputs and a chunk's weights, at one position.
+  Block product_at(int64_t position, int64_t tiles, int64_t chunk, const PointMatrices& inputs,
+                   const PointMatrices& products) const {
+    const int64_t first = chunk * kWinogradChunk;
+    const int64_t columns = round_up(std::min(kWinogradChunk, spec_.out_channels - first), vector_lanes());
+    const int64_t depth = plan_.segments * spec_.in_channels;
+    return {.a = {.data = inputs.data + position * inputs.stride,
+                  .stride = row_floats_,
+                  .tap_stride = along_.dilation * row_floats_,
+                  .taps = plan_.segments,
+                  .depth = spec_.in_channels},
+            .rows = tiles,
+            .columns = columns,
+            .panels = weights_.transformed() + (first * plan_.positions() + position * columns) * depth,
+            .panel_depth = depth,
+            .out = products.data + position * products.stride,
+            .out_stride = chunk_floats_};
+  }
+
   void finish(int64_t begin, int64_t end, int64_t chunk, const PointMatrices& inputs,
               const PointMatrices& products) const {
-    const int64_t first = chunk * kWinogradChunk;
-    const int64_t channels = std::min(kWinogradChunk, spec_.out_channels - first);
-    const int64_t depth = plan_.segments * spec_.in_channels;
-    Block block{.a = {.data = inputs.data,
-                      .stride = row_floats_,
-                      .tap_stride = along_.dilation * row_floats_,
-                      .taps = plan_.segments,
-                      .depth = spec_.in_channels},
-                .rows = end - begin,
-                .columns = round_up(channels, vector_lanes()),
-                .panels = weights_.transformed() + first * plan_.positions() * depth,
-                .panel_depth = depth,
-                .out = products.data,
-                .out_stride = chunk_floats_};
     const std::array streams = upcoming_pixels(begin, end);
     for (int64_t position = 0; position < plan_.positions(); ++position) {
+      Block block = product_at(position, end - begin, chunk, inputs, products);
       // Each stream of pixels is fetched in parts, behind the products of some of the positions.
       const int64_t parts = plan_.positions() / static_cast<int64_t>(streams.size());
       const std::span<const float> stream = streams[position % streams.size()];
@@ -239,11 +286,14 @@ class WinogradRun {
       block.upcoming =
           stream.empty() ? nullptr : stream.data() + position / streams.size() % parts * block.upcoming_floats;
       multiply_block(block);
-      block.a.data += inputs.stride;
-      block.panels += depth * block.columns;
-      block.out += products.stride;
     }
+    transform_outputs(begin, end, chunk, inputs, products);
+  }
 
+  void transform_outputs(int64_t begin, int64_t end, int64_t chunk, const PointMatrices& inputs,
+                         const PointMatrices& products) const {
+    const int64_t first = chunk * kWinogradChunk;
+    const int64_t channels = std::min(kWinogradChunk, spec_.out_channels - first);
     const int64_t pixel = spec_.out_channels;
     OutputTile tile{nullptr,
                     products.stride,

@@ -12,8 +12,10 @@ namespace {
 constexpr int64_t kResidentFloats = 8192;
 // A run notices its cancellation between tasks. This many multiply-adds take a millisecond or two.
 constexpr double kMostTaskWork = 1 << 26;
-// Several, so that a thread that starts late or runs slowly leaves some to the others.
-constexpr double kTasksPerThread = 8;
+// Several tasks for each thread, so that one that starts late or runs slowly leaves some to the others. On many threads
+// there are fewer for each, since a smaller task reads more of both factors for the same arithmetic.
+double most_tasks(int threads) { return std::min(8.0 * threads, 3.0 * threads + 16); }
+
 // For a product of few rows: 32 KiB, which one core reads from memory in about 3 microseconds.
 constexpr int64_t kLeastTaskWeights = 8192;
 
@@ -48,7 +50,7 @@ Blocking::Blocking(const TileShape& tile, int64_t rows, int64_t panels, int64_t 
   bound_task_length(work);
   if (threads == 1) return;
 
-  auto wanted = static_cast<int64_t>(std::clamp(work / kLeastTaskWork, 1.0, kTasksPerThread * threads));
+  auto wanted = static_cast<int64_t>(std::clamp(work / kLeastTaskWork, 1.0, most_tasks(threads)));
   if (rows <= kFewRows && wanted > 1)
     wanted = std::max(wanted, std::min<int64_t>(threads, weights / kLeastTaskWeights));
   // A thread keeps to its share of the larger factor, and reads all of the smaller.

@@ -42,11 +42,17 @@ int cores_in_affinity_mask() {
   return static_cast<int>(cores.size());
 }
 
+int within_quota(double count) {
+  return static_cast<int>(std::max(1.0, std::min(count, std::ceil(cgroup_cpu_quota().value_or(count)))));
+}
+
 }  // namespace
 
-int usable_cores() {
-  const double cores = cores_in_affinity_mask();
-  return static_cast<int>(std::max(1.0, std::min(cores, std::ceil(cgroup_cpu_quota().value_or(cores)))));
+int usable_cores() { return within_quota(cores_in_affinity_mask()); }
+
+int usable_cpus() {
+  const cpu_set_t mask = process_cpus();
+  return within_quota(CPU_COUNT(&mask));
 }
 
 void run_on_process_cpus() {
