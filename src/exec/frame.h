@@ -45,7 +45,7 @@ class Frame {
 
   // Points the ports of `step_slots` at the action's inputs and outputs.
   void connect(const Action& action, const StepSlots& step_slots, FunctionRef<Port(int)> destination) const {
-    const size_t count = action.step->inputs.size() + action.step->outputs.size();
+    const size_t count = action.end_operand - action.first_operand;
     for (size_t i = 0; i < count; ++i) {
       const Operand& operand = schedule_.operands[action.first_operand + i];
       step_slots.ports[i] = operand.result >= 0 ? destination(operand.result) : Port{.is_last_read = operand.last};

@@ -13,6 +13,25 @@ namespace {
 
 int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
+// A decoder streams its weights through the caches in every run, which evicts the plan. Each node would then start with
+// a chain of misses all the way to memory, so its step, operator and constants are fetched a few nodes ahead.
+constexpr size_t kPrefetchDistance = 2;
+
+// Both must be inlined: GCC drops a call of a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch_lines(const void* data, size_t bytes) {
+  for (size_t offset = 0; offset < bytes; offset += kAlignment)
+    __builtin_prefetch(static_cast<const char*>(data) + offset);
+}
+
+[[gnu::always_inline]] inline void prefetch(const Schedule& schedule, const Frame& frame, const Action& action) {
+  constexpr size_t kUsualOperatorBytes = 192;
+  prefetch_lines(action.step, sizeof(Step));
+  prefetch_lines(action.op, kUsualOperatorBytes);
+  for (uint32_t i = action.first_operand; i < action.end_operand; ++i) {
+    if (schedule.operands[i].slot < kNoValue) prefetch_lines(frame.find(schedule.operands[i].slot), sizeof(Value));
+  }
+}
+
 }  // namespace
 
 Run::Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Allocator>& result_allocator,
@@ -72,7 +91,10 @@ void Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<c
 
 void Run::run_in_order(const Schedule& schedule, const Frame& frame, Destination destination) {
   const StepSlots slots = frame.step_slots(0);
-  for (const Action& action : schedule.actions) {
+  const std::span actions = schedule.actions;
+  for (size_t index = 0; index < actions.size(); ++index) {
+    const Action& action = actions[index];
+    if (index + kPrefetchDistance < actions.size()) prefetch(schedule, frame, actions[index + kPrefetchDistance]);
     frame.connect(action, slots, destination);
     run_step(schedule.plan, *action.step, slots);
     for (uint32_t i = action.first_release; i < action.end_release; ++i) *frame.find(schedule.releases[i]) = {};

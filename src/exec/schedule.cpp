@@ -93,7 +93,8 @@ Schedule::Schedule(const Plan& whole, const std::vector<int>& requested, int mos
   for (const ValueId input : plan.inputs) inputs.push_back(variables[input].reads > 0 ? place(input) : kNoValue);
 
   for (const Step* step : steps) {
-    Action action{step, static_cast<uint32_t>(operands.size()), static_cast<uint32_t>(releases.size()), 0};
+    Action action{
+        step, step->op.get(), static_cast<uint32_t>(operands.size()), 0, static_cast<uint32_t>(releases.size()), 0};
     for (const ValueId id : step->inputs) {
       if (id < 0) {
         operands.push_back({id});
@@ -109,6 +110,7 @@ Schedule::Schedule(const Plan& whole, const std::vector<int>& requested, int mos
       if (id >= 0 && variables[id].reads == 0) releases.push_back(variables[id].slot);
     }
     if (threads == 1) free_slots.insert(free_slots.end(), releases.begin() + action.first_release, releases.end());
+    action.end_operand = static_cast<uint32_t>(operands.size());
     action.end_release = static_cast<uint32_t>(releases.size());
     actions.push_back(action);
     most_operands = std::max(most_operands, step->inputs.size() + step->outputs.size());

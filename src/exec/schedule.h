@@ -19,8 +19,11 @@ struct Operand {
 
 struct Action {
   const Step* step;
-  // The step's inputs and then its outputs start here in `operands`.
+  // That of the step, so that it can be prefetched before the step is read.
+  const Operator* op;
+  // The step's inputs and then its outputs are these of `operands`.
   uint32_t first_operand;
+  uint32_t end_operand;
   // These slots of `releases` are emptied afterwards.
   uint32_t first_release;
   uint32_t end_release;
