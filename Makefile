@@ -7,12 +7,14 @@ HAS_ONNXRUNTIME = [ -d "$(ONNXRUNTIME)/include" ]
 JOBS ?= $(shell nproc)
 WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
+CONFIGURE = cmake -DPython_EXECUTABLE="$(PYTHON)" -DWHIMBREL_ONNXRUNTIME="$$($(HAS_ONNXRUNTIME) && echo "$(ONNXRUNTIME)")" \
+  --log-level=WARNING --preset
 TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 # The release build has no command for these, and clang-tidy would borrow one from any other file.
 UNBUILT := $(wildcard examples/*/*.cpp) src/providers/vulkan/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-server test-clients fuzz bench bench-service bench-gpu bench-server lint format configure setup-demo setup-bench
+.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -27,8 +29,7 @@ setup-demo setup-bench: setup-%:
 	@scripts/install-python.sh "$(VENV)" $*
 
 configure:
-	@cmake --preset release -DPython_EXECUTABLE="$(PYTHON)" --log-level=WARNING \
-	  -DWHIMBREL_ONNXRUNTIME="$$($(HAS_ONNXRUNTIME) && echo "$(ONNXRUNTIME)")"
+	@$(CONFIGURE) release
 
 build: setup configure ## Build the library, the command, the Python package and the tests in build/release
 	cmake --build build/release -j $(JOBS)
@@ -46,9 +47,8 @@ test: build ## Run the C++ and Python tests
 	@scripts/install-python.sh "$(SERVER_VENV)" server
 	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
-test-full: test test-sanitized test-server test-install test-windows fuzz setup-bench ## Also sanitize and fuzz, and check installing, Windows, the zoo's outputs at every CPU level, and real speech
+test-full: test test-sanitized test-server test-install test-windows test-aarch64 fuzz setup-bench ## Also sanitize and fuzz, and check installing, Windows, AArch64, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
-	scripts/check-aarch64.sh
 	scripts/check-avx512.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
 	$(PYTHON) -m pytest -rs $(addprefix tests/full/,batched_embedder.py real_models.py large_model.py vulkan.py)
@@ -62,6 +62,10 @@ test-install: build wheel setup-demo ## Run MiniLM from the wheels, the sdist, g
 test-windows: ## Cross-compile the library with MinGW, and run its tests under Wine
 	@scripts/install-packages.sh windows
 	JOBS=$(JOBS) scripts/check-windows.sh
+
+test-aarch64: setup-demo ## Cross-compile the engine for AArch64, and run its C++ tests and MiniLM under QEMU
+	@scripts/install-packages.sh aarch64
+	PYTHON="$(PYTHON)" JOBS=$(JOBS) scripts/check-aarch64.sh
 
 test-server: build ## Run KServe's client, perf_analyzer and the examples for Ray
 	@scripts/install-packages.sh server
@@ -82,6 +86,10 @@ bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and O
 	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md --chart build/bench.png $(ARGS)
 	@$(WITH_WHIMBREL) -m bench.limits
 
+bench-scaling: setup-bench configure ## Measure what limits scaling to 64 threads, and race ONNX Runtime on this machine's cores
+	cmake --build build/release -j $(JOBS) --target python whimbrel_cli
+	@$(WITH_WHIMBREL) -m bench.scaling $(ARGS)
+
 bench-service: setup-bench configure ## Measure loading, memory, cancellation and hosting; ARGS=--help lists them
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench.service $(ARGS)
@@ -95,16 +103,20 @@ bench-server: setup-bench configure ## Measure `whimbrel serve` beside FastAPI; 
 	cmake --build build/release -j $(JOBS) --target python whimbrel_cli
 	@$(WITH_WHIMBREL) -m bench.server $(ARGS)
 
-lint: setup configure ## Check formatting, layering and types, and run clang-tidy
+lint: setup ## Check formatting, layering and types, and run clang-tidy
 	@scripts/install-packages.sh lint
 	$(SOURCES) '*.h' '*.hpp' '*.c' '*.cpp' | xargs clang-format --dry-run --Werror
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	$(PYTHON) scripts/check_layers.py
+	@$(CONFIGURE) lint
 	$(TIDY) $(UNBUILT) -- -std=c++20 -Iinclude -Isrc -Itests
-	$(SOURCES) '*.cpp' $(UNBUILT:%=:!%) $$($(HAS_ONNXRUNTIME) || echo :!src/providers/cuda :!*/onnxruntime_shim.cpp) | \
-	  xargs -P $(JOBS) -n 1 $(TIDY) -p build/release
+	$(SOURCES) '*.cpp' $(UNBUILT:%=:!%) $$($(HAS_ONNXRUNTIME) || echo :!src/providers/cuda/plugin :!*/onnxruntime_shim.cpp) | \
+	  xargs -P $(JOBS) -n 1 $(TIDY) -p build/lint
+
+reference: build ## Write docs/reference from the headers and the docstrings
+	$(WITH_WHIMBREL) scripts/write_reference.py
 
 format: setup ## Format all C++ and Python
 	@scripts/install-packages.sh lint

@@ -7,10 +7,10 @@ usage="usage: $0 PREFIX TOOLCHAIN_FILE tests|command"
 prefix=$(realpath -m "${1:?$usage}")
 toolchain=$(realpath "${2:?$usage}")
 compiled=(fmtlib re2)
-headers_only=(libprotozero-dev nlohmann-json3-dev)
+headers_only=(libprotozero-dev libutfcpp-dev nlohmann-json3-dev)
 case "${3:-}" in
   tests) compiled+=(googletest) ;;
-  command) compiled+=(simdjson prometheus-cpp) headers_only+=(libcli11-dev libtomlplusplus-dev) ;;
+  command) compiled+=(simdjson prometheus-cpp libzip) headers_only+=(libcli11-dev libtomlplusplus-dev) ;;
   *) echo "$usage" >&2 && exit 2 ;;
 esac
 
@@ -56,13 +56,15 @@ for table in casefold groups; do
 done
 perl re2/re2/make_perl_groups.pl > re2/re2/perl_groups.cc
 
+# NumPy's archives need nothing else of libzip.
+deflate_only=(-DBUILD_{SHARED_LIBS,TOOLS,REGRESS,EXAMPLES,DOC}=OFF -DENABLE_{GNUTLS,MBEDTLS,OPENSSL,BZIP2,LZMA,ZSTD}=OFF)
 for name in "${compiled[@]}"; do
   cmake -S "$name" -B "$name/build" -G Ninja --toolchain "$toolchain" --install-prefix "$prefix" \
     -Wno-dev -Wno-deprecated --no-warn-unused-cli --log-level=WARNING -DCMAKE_INSTALL_MESSAGE=NEVER \
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="${OPTIMIZE:--O2} -DNDEBUG -ffunction-sections -fdata-sections" \
-    -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_CXX_VISIBILITY_PRESET=hidden -DCMAKE_INSTALL_LIBDIR=lib \
+    -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_{C,CXX}_VISIBILITY_PRESET=hidden -DCMAKE_INSTALL_LIBDIR=lib \
     -DFMT_TEST=OFF -DFMT_DOC=OFF -DFMT_OS=OFF -DRE2_BUILD_TESTING=OFF -DBUILD_GMOCK=OFF \
-    -DENABLE_PULL=OFF -DENABLE_PUSH=OFF -DENABLE_TESTING=OFF -DUSE_THIRDPARTY_LIBRARIES=OFF
+    -DENABLE_PULL=OFF -DENABLE_PUSH=OFF -DENABLE_TESTING=OFF -DUSE_THIRDPARTY_LIBRARIES=OFF "${deflate_only[@]}"
   cmake --build "$name/build" -j "${JOBS:-$(nproc)}" --target install
 done
 echo "$wanted" > "$prefix/.built"

@@ -1,20 +1,37 @@
 #!/usr/bin/env bash
-# Cross-compiles the kernel tests for AArch64, and runs them under QEMU on a CPU with dot products and on one without.
-# Arguments go to the tests.
+# Cross-compiles the library and the command for AArch64 in build/aarch64, and runs the C++ tests and MiniLM under QEMU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-scripts/install-packages.sh aarch64
-cmake -S tests/emulated -B build/aarch64 -G Ninja --log-level=WARNING -DWHIMBREL_WERROR=ON \
-  -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
-cmake --build build/aarch64 -j "${JOBS:-$(nproc)}"
+folder=$PWD/build/aarch64
+root=$folder/root
+libraries=(libfmt-dev nlohmann-json3-dev libprotozero-dev libutfcpp-dev libre2-dev libssl-dev libcli11-dev zlib1g-dev
+  libzip-dev libboost1.81-dev libsimdjson-dev libtomlplusplus-dev prometheus-cpp-dev libgtest-dev libgmock-dev)
 
-run() {
-  echo "== $1"
-  env -u WHIMBREL_CPU WHIMBREL_TEST_CPU="$2" qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$1" build/aarch64/cpu_test \
-    --gtest_brief=1 "${@:3}"
+# The packages are unpacked here, not installed, so the machine needs no second architecture.
+unpack_libraries() {
+  local state=$folder/apt link
+  rm -rf "$state" "$root"
+  mkdir -p "$state"/{lists,archives}/partial
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State="$state"
+    -o Dir::State::status=/dev/null -o Dir::Cache="$state" -o Acquire::Languages=none -o APT::Sandbox::User="$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --no-install-recommends "${libraries[@]}"
+  for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$root"; done
+  find "$root" -lname '/*' | while read -r link; do ln -sfn "$root$(readlink "$link")" "$link"; done
+  rm -rf "$state"
+  echo "${libraries[*]}" > "$root/.unpacked"
 }
 
-run cortex-a72 portable "$@"
-# Only the integer kernels differ.
-run neoverse-n1 portable+dot --gtest_filter='Variant.*:IntegerProduct.*:BlockProduct.*' "$@"
+[[ $(cat "$root/.unpacked" 2> /dev/null) == "${libraries[*]}" ]] || unpack_libraries
+cmake -B "$folder/build" -G Ninja --toolchain "$PWD/cmake/toolchains/aarch64.cmake" --log-level=WARNING \
+  -DWHIMBREL_TESTS=ON -DWHIMBREL_WERROR=ON -DWHIMBREL_GRPC=OFF -DWHIMBREL_VULKAN=OFF
+cmake --build "$folder/build" -j "${JOBS:-$(nproc)}" -- -k 0
+
+unset WHIMBREL_CPU
+QEMU_CPU=cortex-a72 WHIMBREL_TEST_CPU=portable \
+  ctest --test-dir "$folder/build" -j "${JOBS:-$(nproc)}" --output-on-failure --no-tests=error
+# A CPU with dot products differs only in the integer kernels.
+QEMU_CPU=neoverse-n1 WHIMBREL_TEST_CPU=portable+dot GTEST_FILTER='Variant.*:IntegerProduct.*:BlockProduct.*' \
+  ctest --test-dir "$folder/build" -R '^cpu$' --output-on-failure --no-tests=error
+"${PYTHON:-python3}" -m pytest tests/full/aarch64.py

@@ -10,7 +10,7 @@ case "${1:-}" in
       protobuf-compiler curl openssl libvulkan-dev glslang-tools mesa-vulkan-drivers vulkan-validationlayers) ;;
   server) packages=(libb64-0d wrk) ;;
   windows) packages=(cmake ninja-build python3 g++-mingw-w64-x86-64-posix wine wine64) ;;
-  aarch64) packages=(g++-aarch64-linux-gnu qemu-user googletest libfmt-dev) ;;
+  aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
   bochs) packages=(cpio xorriso) ;;
   lint) packages=(clang-format clang-tidy) ;;
   fuzz) packages=(clang libclang-rt-dev llvm) ;;

@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [.ci/run, make test-install, make test-windows]
+        check: [.ci/run, make test-install, make test-windows, make test-aarch64]
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     container:
@@ -42,7 +42,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: brew install ninja fmt nlohmann-json protozero re2 openssl@3 googletest
+      - run: brew install ninja fmt nlohmann-json protozero utf8cpp re2 openssl@3 googletest
       - run: cmake -B build -G Ninja -DWHIMBREL_TESTS=ON -DWHIMBREL_COMMAND=OFF -DWHIMBREL_VULKAN=OFF
       - run: cmake --build build
       - run: ctest --test-dir build --output-on-failure --no-tests=error
@@ -58,7 +58,7 @@ jobs:
       - uses: msys2/setup-msys2@v2
         with:
           msystem: UCRT64
-          pacboy: gcc:p cmake:p ninja:p fmt:p nlohmann-json:p protozero:p re2:p gtest:p
+          pacboy: gcc:p cmake:p ninja:p fmt:p nlohmann-json:p protozero:p utf8cpp:p re2:p gtest:p
       - run: cmake -B build -G Ninja -DWHIMBREL_TESTS=ON -DWHIMBREL_VULKAN=OFF
       - run: cmake --build build
       - run: ctest --test-dir build --output-on-failure --no-tests=error

@@ -70,13 +70,13 @@ typedef struct whimbrel_buffer {
 /* For the buffers that the library returns, which have a zero byte after their end. It leaves the struct empty. */
 WHIMBREL_API void whimbrel_buffer_free(whimbrel_buffer* buffer);
 
-/* Cancellation. */
+/* A flag that cancels the loads and runs that are given it, once it is requested. */
 WHIMBREL_API whimbrel_status whimbrel_stop_create(whimbrel_stop** stop);
 WHIMBREL_API void whimbrel_stop_request(whimbrel_stop* stop);
 WHIMBREL_API int whimbrel_stop_requested(const whimbrel_stop* stop);
 WHIMBREL_API void whimbrel_stop_free(whimbrel_stop* stop);
 
-/* Tensors. `create` copies the elements, or makes zeros if `data` is null; for strings, `data` is an array of
+/* `create` copies the elements, or makes zeros if `data` is null; for strings, `data` is an array of
  * whimbrel_buffer. `view` copies nothing, so its memory must outlive the tensor. */
 WHIMBREL_API whimbrel_status whimbrel_tensor_create(int32_t type, const int64_t* shape, size_t rank, const void* data,
                                                     size_t bytes, whimbrel_tensor** tensor);
@@ -89,7 +89,7 @@ WHIMBREL_API const int64_t* whimbrel_tensor_shape(const whimbrel_tensor* tensor)
 WHIMBREL_API whimbrel_buffer whimbrel_tensor_data(whimbrel_tensor* tensor);
 WHIMBREL_API void whimbrel_tensor_free(whimbrel_tensor* tensor);
 
-/* Sessions. */
+/* The fields mean what those of SessionOptions in options.h do. */
 typedef struct whimbrel_session_options {
   size_t size;
   const char* provider;
@@ -117,6 +117,7 @@ typedef struct whimbrel_run_options {
   int64_t refuse_when_full;
 } whimbrel_run_options;
 
+/* Loads a model file, which may be overwritten or removed afterwards. */
 WHIMBREL_API whimbrel_status whimbrel_session_open(const char* path, const whimbrel_session_options* options,
                                                    whimbrel_session** session);
 WHIMBREL_API whimbrel_status whimbrel_session_open_bytes(const void* data, size_t bytes,
@@ -140,7 +141,7 @@ WHIMBREL_API whimbrel_status whimbrel_session_diagnostics(const whimbrel_session
 WHIMBREL_API void whimbrel_session_close(whimbrel_session* session);
 WHIMBREL_API void whimbrel_session_free(whimbrel_session* session);
 
-/* The instance pool, over callbacks and bytes. A `stop` that a callback gets is valid until it returns. */
+/* What a failure does to an instance of a pool, as FailureKind in instance_pool.h describes. */
 enum {
   WHIMBREL_FAILURE_APPLICATION = 0,
   WHIMBREL_FAILURE_RECOVERABLE = 1,
@@ -148,6 +149,7 @@ enum {
   WHIMBREL_FAILURE_FATAL = 3
 };
 
+/* A pool works on callbacks and bytes. A `stop` that a callback gets is valid until it returns. */
 typedef struct whimbrel_pool_callbacks {
   size_t size;
   void* user;
@@ -175,6 +177,7 @@ typedef struct whimbrel_pool_options {
 
 WHIMBREL_API whimbrel_status whimbrel_pool_create(const whimbrel_pool_callbacks* callbacks,
                                                   const whimbrel_pool_options* options, whimbrel_pool** pool);
+/* Executes a request on a healthy instance. Free the response with whimbrel_buffer_free(). */
 WHIMBREL_API whimbrel_status whimbrel_pool_run(whimbrel_pool* pool, const void* request, size_t bytes,
                                                const whimbrel_run_options* options, whimbrel_buffer* response);
 /* As JSON. */

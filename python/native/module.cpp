@@ -170,10 +170,17 @@ void bind(nb::module_& module) {
 
   module.def("version", [] { return text_to_python(version()); });
   module.attr("binding_version") = WHIMBREL_VERSION;
-  module.def("set_heap_trimming", set_heap_trimming, nb::arg("allowed"));
-  module.def("cpu_level", [] { return text_to_python(cpu_level_name()); });
-  module.def("available_providers", [] { return list_of(available_providers(), text_to_python); });
-  module.def("pass_names", [] { return list_of(pass_names(), text_to_python); });
+  module.def("set_heap_trimming", set_heap_trimming, nb::arg("allowed"),
+             "With False, no session in the process gives the heap's free pages back to the system.");
+  module.def(
+      "cpu_level", [] { return text_to_python(cpu_level_name()); }, nb::sig("def cpu_level() -> str"),
+      "The kernels in use: `portable`, `avx2` or `avx512`.");
+  module.def(
+      "available_providers", [] { return list_of(available_providers(), text_to_python); },
+      "The providers that can be used here, the best first and the CPU last.");
+  module.def(
+      "pass_names", [] { return list_of(pass_names(), text_to_python); },
+      "The passes that `disabled_passes` may name, in running order.");
   module.def("quantize", [](nb::handle values, float scale, int zero_point, int type) {
     return value_to_python(
         quantize(value_from_python(values).tensor(), scale, zero_point, static_cast<ElementType>(type)));
@@ -184,8 +191,10 @@ void bind(nb::module_& module) {
   module.def("is_plain_array", is_plain_array, nb::arg().none());
   module.def("element_types", element_types);
   module.def("inspect_model", inspect);
-  module.def("to_chrome_trace",
-             [](nb::handle events) { return text_to_python(to_chrome_trace(events_from_python(events))); });
+  module.def(
+      "to_chrome_trace", [](nb::handle events) { return text_to_python(to_chrome_trace(events_from_python(events))); },
+      nb::sig("def to_chrome_trace(events: Iterable[NodeEvent], /) -> str"),
+      "An event log as JSON for Chrome's trace viewer and Perfetto.");
 }
 
 }  // namespace

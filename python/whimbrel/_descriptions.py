@@ -19,6 +19,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a model says of itself."""
+
     ir_version: int
     producer_name: str
     producer_version: str
@@ -33,6 +35,8 @@ class ModelMetadata:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """What `inspect_model` finds."""
+
     metadata: ModelMetadata
     inputs: list[NodeArg]
     outputs: list[NodeArg]

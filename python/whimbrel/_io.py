@@ -12,6 +12,8 @@ Storage = Literal["mapped", "warm", "cold", "unknown"]
 
 
 class IoPolicy(NamedTuple):
+    """How many workers read or write a file, and their smallest block."""
+
     workers: int
     """With none, the calling thread does all the work."""
     block_bytes: int

@@ -32,6 +32,8 @@ class Allocator(Protocol):
 
 @dataclass(slots=True, kw_only=True)
 class SessionOptions(OrtSessionSettings):
+    """How a model is loaded and run. Set them as attributes or as keyword arguments."""
+
     intra_op_num_threads: int = 0
     """The most threads that one node uses. 0 means the cores that the process may use."""
     inter_op_num_threads: int = 0
@@ -89,6 +91,8 @@ class SessionOptions(OrtSessionSettings):
 
 @dataclass(slots=True, kw_only=True)
 class RunOptions(OrtRunSettings):
+    """The settings of one run. One object may serve many runs at once."""
+
     seed: int | None = None
     """With a seed, random operators repeat exactly."""
     require_finite: bool = False

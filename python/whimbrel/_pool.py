@@ -16,6 +16,8 @@ from whimbrel._session import InferenceSession, ModelSource
 
 
 class FailureKind(IntEnum):
+    """What a failure does to an instance of a pool: it stays, is rebuilt, or is removed for good."""
+
     APPLICATION = 0
     """The caller's problem. The instance stays."""
     RECOVERABLE = 1

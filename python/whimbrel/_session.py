@@ -81,6 +81,7 @@ class InferenceSession(OrtMethods):
         return {name: from_engine(value) for name, value in values.items()}
 
     def get_inputs(self) -> list[NodeArg]:
+        """The inputs that a run must give."""
         return with_overrides(self._session.inputs(), self._options)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -88,12 +89,14 @@ class InferenceSession(OrtMethods):
         return self._session.overridable_initializers()
 
     def get_outputs(self) -> list[NodeArg]:
+        """Their shapes are as the model declares them."""
         return with_overrides(self._session.outputs(), self._options)
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._session.metadata()
 
     def get_providers(self) -> list[str]:
+        """The one provider that the session uses."""
         return [self._provider]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:

@@ -1,7 +1,9 @@
 set(WHIMBREL_VULKAN AUTO CACHE STRING "Build the Vulkan provider: ON, OFF, or AUTO for where its tools are installed")
 set(WHIMBREL_ONNXRUNTIME "" CACHE PATH "A copy of ONNX Runtime, whose headers the CUDA plug-in is built with")
 
-add_library(whimbrel_providers STATIC placement.cpp registry/registry.cpp cpu/provider.cpp cuda/provider.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/vulkan/[^/]*$")
+add_library(whimbrel_providers STATIC ${sources})
 target_link_libraries(whimbrel_providers PUBLIC whimbrel_exec)
 
 # Only the headers: the loader is opened at run time.

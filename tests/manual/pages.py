@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from small_models import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 class Snippet(NamedTuple):

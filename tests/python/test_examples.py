@@ -1,4 +1,5 @@
 import os
+import runpy
 import subprocess
 import sys
 
@@ -44,6 +45,13 @@ def test_the_custom_kernels_run_in_both_languages(prefix, tmp_path):
 
 def test_the_page_of_operators_is_up_to_date():
     assert output_of(sys.executable, ROOT / "scripts/write_operators.py") == (ROOT / "docs/operators.md").read_text()
+
+
+def test_the_reference_is_up_to_date_and_has_every_export():
+    pages = runpy.run_path(ROOT / "scripts/write_reference.py")["pages"]()
+    assert pages == {page.name: page.read_text() for page in ROOT.glob("docs/reference/*")}, "run `make reference`"
+    for symbol in (ROOT / "src/c_api/symbols.txt").read_text().split():
+        assert f" {symbol}(" in pages["c.md"]
 
 
 def test_without_the_hub_the_demo_says_so_and_reads_digits(tmp_path):

@@ -7,6 +7,7 @@
 #include "onnx_writer.h"
 #include "server/config/files.h"
 #include "server/http/routes.h"
+#include "server/runtime/text.h"
 
 namespace whimbrel::server {
 namespace {
@@ -32,6 +33,12 @@ void expect_robust(const std::string& text, const std::function<void(std::string
     }
   }
   EXPECT_GT(refused, 100);
+}
+
+TEST(Text, BytesThatAreNotUtf8AreReplacedWhereverTheyStand) {
+  EXPECT_EQ(valid_utf8("\xFFz\u00E9"), "\uFFFDz\u00E9");
+  EXPECT_EQ(valid_utf8("cut \xE2\x82"), "cut \uFFFD");
+  EXPECT_EQ(valid_utf8("\xED\xA0\x80!"), "\uFFFD!");
 }
 
 TEST(Parsers, ADamagedRequestIsReadOrRefused) {

@@ -12,10 +12,12 @@ def get_device() -> str:
 
 
 def get_all_providers() -> list[str]:
+    """Every provider that Whimbrel has, whether or not it can be used here."""
     return list(_providers.ALL)
 
 
 def get_version_string() -> str:
+    """The version of ONNX Runtime whose interface this follows. `__version__` is Whimbrel's own."""
     return INTERFACE_VERSION
 
 
