@@ -63,7 +63,7 @@ test-windows: ## Cross-compile the library with MinGW, and run its tests under W
 	@scripts/install-packages.sh windows
 	JOBS=$(JOBS) scripts/check-windows.sh
 
-test-aarch64: setup-demo ## Cross-compile the engine for AArch64, and run its C++ tests and MiniLM under QEMU
+test-aarch64: setup setup-demo ## Cross-compile the engine for AArch64, and run its C++ tests and MiniLM under QEMU
 	@scripts/install-packages.sh aarch64
 	PYTHON="$(PYTHON)" JOBS=$(JOBS) scripts/check-aarch64.sh
 

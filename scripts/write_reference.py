@@ -35,7 +35,7 @@ def is_template_head(code: list[str]) -> bool:
 
 
 def statements(lines: list[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """Splits unindented code into comments and what each stands over. clang-format's layout is all the syntax needed."""
+    """Splits unindented code into comments and what each stands over, by the layout that clang-format gives it."""
     comment: list[str] = []
     code: list[str] = []
     for line in [*lines, "", ";"]:
@@ -88,7 +88,7 @@ def declarations(lines: list[str]) -> Iterator[Entry]:
 
 
 def header_entries(header: Path) -> list[Entry]:
-    inner_namespace = r"^namespace (?!whimbrel )\w+ \{\n.*?^\}(  //[^\n]*)?$"
+    inner_namespace = r"^namespace (?!whimbrel )(\w+) \{\n(class \w+;\n\}|.*?^\}  // namespace \1)$"
     text = re.sub(inner_namespace, "", header.read_text(), flags=re.DOTALL | re.MULTILINE)
     text = re.sub(
         r"^#(.*\\\n)*.*|^(namespace|extern) .*\{$|^\}(  //.*)?$(?=\n*(#endif|\Z))", "", text, flags=re.MULTILINE
@@ -110,7 +110,7 @@ def python_entry(name: str, value: Any) -> Entry:
     if inspect.isclass(value):
         public = [base for base in value.__bases__ if base.__name__ in whimbrel.__all__ or issubclass(base, Exception)]
         bases = f"({', '.join(base.__name__ for base in public)})" if public else ""
-        return Entry(f"class {name}{bases}", doc if source else value.__doc__, list(python_members(value)))
+        return Entry(f"class {name}{bases}", doc if source else str(value.__doc__), list(python_members(value)))
     if isinstance(value, property):
         return Entry(f"{name}: {ast.unparse(source.returns)}" if source else name, doc)
     if source:
@@ -126,6 +126,7 @@ def python_members(cls: type) -> Iterator[Entry]:
         return
     members: dict[str, Entry] = {}
     for base in (base for base in cls.__mro__ if base.__module__.startswith("whimbrel")):
+        written: list[Any]
         if source := source_of(base):
             written = [
                 node for node in source.body if isinstance(node, ast.AnnAssign | ast.FunctionDef | ast.AsyncFunctionDef)
