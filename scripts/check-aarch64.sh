@@ -29,7 +29,8 @@ cmake -B "$folder/build" -G Ninja --toolchain "$PWD/cmake/toolchains/aarch64.cma
 cmake --build "$folder/build" -j "${JOBS:-$(nproc)}" -- -k 0
 
 unset WHIMBREL_CPU
-QEMU_CPU=cortex-a72 WHIMBREL_TEST_CPU=portable \
+# QEMU 7 itself aborts when the child of a fork starts a thread.
+QEMU_CPU=cortex-a72 WHIMBREL_TEST_CPU=portable GTEST_FILTER='-*TheChildOfAFork*' \
   ctest --test-dir "$folder/build" -j "${JOBS:-$(nproc)}" --output-on-failure --no-tests=error
 # A CPU with dot products differs only in the integer kernels.
 QEMU_CPU=neoverse-n1 WHIMBREL_TEST_CPU=portable+dot GTEST_FILTER='Variant.*:IntegerProduct.*:BlockProduct.*' \

@@ -16,7 +16,10 @@ class MissingVulkan final : public Provider {
   std::string_view name() const override { return kVulkanProvider; }
   std::string_view short_name() const override { return "vulkan"; }
   bool is_usable() const override { return false; }
-  void check(SessionOptions& /*options*/) const override { refuse(); }
+  void check(SessionOptions& options) const override {
+    expect_no_cpu_options(options);
+    refuse();
+  }
 };
 
 constexpr MissingVulkan kMissingVulkan;
