@@ -14,10 +14,10 @@ TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 UNBUILT := $(wildcard examples/*/*.cpp) src/providers/vulkan/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench
+.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
 
 setup: ## Install what is missing: Debian packages, and a Python environment in VENV (default .venv)
 	@scripts/install-packages.sh build
@@ -85,6 +85,14 @@ bench: setup-bench configure ## Check and time the zoo beside ONNX Runtime and O
 	cmake --build build/release -j $(JOBS) --target python machine
 	@$(WITH_WHIMBREL) -m bench --json build/bench.json --markdown build/bench.md --chart build/bench.png $(ARGS)
 	@$(WITH_WHIMBREL) -m bench.limits
+
+bench-operators: setup configure ## Time every operator beside ONNX Runtime's, and print the worst; ARGS=--help lists options
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) -m bench.operators $(ARGS)
+
+bench-wide: setup-bench configure ## Export many architectures with random weights, then check and time them; ARGS=--help lists options
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) -m bench.wide $(ARGS)
 
 bench-scaling: setup-bench configure ## Measure what limits scaling to 64 threads, and race ONNX Runtime on this machine's cores
 	cmake --build build/release -j $(JOBS) --target python whimbrel_cli

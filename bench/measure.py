@@ -73,7 +73,9 @@ def _error(row: Row, ours: Worker, reference: Worker) -> float:
 
 def measure(row: Row, threads: int, engines: Sequence[str], levels: Sequence[str], budget: float) -> Result:
     """Times `engines` for about `budget` seconds in all, and checks Whimbrel as it stands and at each of `levels`."""
-    result = Result(row.name, threads, row.tolerance, in_means=not (row.skips_padding or row.held_out))
+    result = Result(
+        row.name, threads, row.tolerance, in_means=not (row.skips_padding or row.is_mostly_padding or row.held_out)
+    )
     with tempfile.TemporaryDirectory(prefix="whimbrel-bench-") as scratch, ExitStack() as stack:
 
         def start(name: str, engine: str, level: str | None = None) -> dict[str, Worker]:

@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from bench import wide, zoo
 from bench.engines import ENGINES
 from bench.process import memory_mib
-from bench.zoo import ROWS
 from bench.zoo.row import Arrays
 
 
@@ -29,7 +29,7 @@ def _serve(parent: Connection, engine_name: str, row_name: str, threads: int, fo
     if level:
         os.environ["WHIMBREL_CPU"] = level
     try:
-        row = next(row for row in ROWS if row.name == row_name)
+        row = next(row for row in (*zoo.ROWS, *wide.ROWS) if row.name == row_name)
         engine, workload = ENGINES[engine_name](), row.prepare()
         start = time.perf_counter()
         sessions = [engine.load(model.path, threads, row) for model in row.models]

@@ -27,13 +27,13 @@ FAMILIES = {
 """The rows of each mean, as patterns for `select`."""
 
 
-def select(patterns: list[str]) -> list[Row]:
+def select(patterns: list[str], rows: list[Row] = ROWS) -> list[Row]:
     """The rows that match any pattern: a row's name, a glob, or the part of a name before its slash. None means all."""
 
     def matches(row: Row, pattern: str) -> bool:
         return fnmatchcase(row.name, pattern) or row.name.startswith(f"{pattern}/")
 
     for pattern in patterns:
-        if not any(matches(row, pattern) for row in ROWS):
-            raise SystemExit(f"no row matches {pattern!r}; the rows are {', '.join(row.name for row in ROWS)}")
-    return [row for row in ROWS if not patterns or any(matches(row, pattern) for pattern in patterns)]
+        if not any(matches(row, pattern) for row in rows):
+            raise SystemExit(f"no row matches {pattern!r}; the rows are {', '.join(row.name for row in rows)}")
+    return [row for row in rows if not patterns or any(matches(row, pattern) for pattern in patterns)]

@@ -43,6 +43,8 @@ class Row:
     tolerance: float = 1e-4
     skips_padding: bool = False
     """Whimbrel then runs with `skip_padding`, and the row stays out of the means."""
+    is_mostly_padding: bool = False
+    """The row then stays out of the means too. The wide set compares it with a full batch."""
     held_out: bool = False
     sums_integers: bool = False
     """Then the outputs are held to those of ONNX Runtime with exact sums."""
