@@ -18,7 +18,7 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # Dimensions are int64_t throughout, and comparing them with container sizes is routine.
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -fno-math-errno
-                    -ffunction-sections -fdata-sections)
+                    -fno-trapping-math -fopenmp-simd -ffunction-sections -fdata-sections)
 if(APPLE)
   add_link_options(LINKER:-dead_strip)
   set(origin @loader_path)
@@ -46,6 +46,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
   # It takes each source of a unity build for a header.
   add_compile_options(-Wno-subobject-linkage)
+else()
+  # WHIMBREL_VECTORIZE also marks templates that cannot be vectorised for every type.
+  add_compile_options(-Wno-pass-failed)
 endif()
 if(WHIMBREL_SANITIZE)
   # The libraries in WHIMBREL_UNSANITIZED keep a release's flags, so ccache has their objects already.

@@ -39,6 +39,8 @@ struct NodeEvent {
   std::int64_t loops = 0;
   std::int64_t tasks = 0;
   std::int64_t parallel_ns = 0;
+  /// Whether it went an element at a time, because the engine has no vector kernel for its type or its attributes.
+  bool is_generic = false;
 };
 
 /// How runs have used their threads. Each run adds to it. A loop counts as parallel if it has more than one task.
@@ -55,5 +57,9 @@ using EventLog = std::vector<NodeEvent>;
 
 /// The log as JSON for Chrome's trace viewer and Perfetto.
 WHIMBREL_API std::string to_chrome_trace(const EventLog& log);
+
+/// The floating-point operations a second that the calling thread can do, in float32 multiply-adds on registers. It is
+/// the limit for a node's `flops`, and takes some milliseconds to measure.
+WHIMBREL_API double measure_peak_flops();
 
 }  // namespace whimbrel

@@ -52,6 +52,9 @@ class WHIMBREL_API Session {
   int intra_op_threads() const;
   /// Whether dynamic quantization makes a row's result depend on the other rows of its batch.
   bool mixes_rows() const;
+  /// What becomes of a batch's padding, for people: "skipped", or when it is, or which node keeps it from being
+  /// skipped.
+  std::string describe_padding() const;
 
   /// Computes the named values, in that order; with no names, all of outputs(). A name may also be that of any value
   /// between the main graph's nodes. Only the nodes that they need are run. The results own their memory.

@@ -165,6 +165,15 @@ void bind(nb::module_& module) {
       .def("close", &Session::close, nb::call_guard<WithoutGil>())
       .def("digests", digests)
       .def("mixes_rows", &Session::mixes_rows)
+      .def("describe_padding",
+           [](const Session& session) {
+             std::string text;
+             {
+               const WithoutGil released;
+               text = session.describe_padding();
+             }
+             return text_to_python(text);
+           })
       .def("closed", &Session::closed)
       .def("run_keeping_all", run_keeping_all, nb::arg("feeds"), options);
 

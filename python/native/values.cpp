@@ -97,7 +97,13 @@ Tensor tensor_from_python(nb::handle plain) {
   const nb::object data = plain[2];
   Shape shape = shape_from_python(plain[1]);
 
-  if (type == ElementType::String) return Tensor::from(std::move(shape), texts_from_python(data));
+  if (type == ElementType::String) {
+    Tensor texts(type, std::move(shape));
+    if (nb::len(data) != texts.size()) throw Error(ErrorCode::Internal, "a list's length does not match its shape");
+    std::string* next = texts.data<std::string>();
+    for (const nb::handle text : data) *next++ = text_from_python(text);
+    return texts;
+  }
 
   Py_buffer buffer;
   if (PyObject_GetBuffer(data.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw nb::python_error();
@@ -191,6 +197,13 @@ nb::object text_to_python(std::string_view text) {
 }
 
 std::string text_from_python(nb::handle text_or_bytes) {
+  // This makes no object, but fails on a surrogate escape.
+  if (PyUnicode_CheckExact(text_or_bytes.ptr())) {
+    Py_ssize_t size = 0;
+    if (const char* utf8 = PyUnicode_AsUTF8AndSize(text_or_bytes.ptr(), &size))
+      return {utf8, static_cast<size_t>(size)};
+    PyErr_Clear();
+  }
   const auto bytes = nb::borrow<nb::bytes>(
       nb::isinstance<nb::bytes>(text_or_bytes)
           ? nb::borrow(text_or_bytes)

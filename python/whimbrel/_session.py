@@ -126,6 +126,10 @@ class InferenceSession(OrtMethods):
         """Whether dynamic quantization makes a row's result depend on the other rows of its batch."""
         return self._session.mixes_rows()
 
+    def describe_padding(self) -> str:
+        """What becomes of a batch's padding: "skipped", or when it is, or which node keeps it from being skipped."""
+        return self._session.describe_padding()
+
     def diagnostics(self) -> dict[str, Any]:
         """Versions, providers, threads, memory settings, and the model's source, digest and signature."""
         return dict(json.loads(self._session.diagnostics()))

@@ -19,12 +19,16 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kFewestRuns = 3;
 constexpr size_t kMostProfiledRuns = 20;
+constexpr size_t kSlowestNodes = 10;
 
 struct Measurement {
   double load_ms = 0;
   /// Sorted.
   std::vector<double> run_ms;
   std::vector<OperatorCost> operators;
+  std::vector<OperatorCost> slowest_nodes;
+  /// Of all the threads that a node may use.
+  double peak_gflops = 0;
   std::optional<Scaling> scaling;
 
   double median_ms() const { return (run_ms[(run_ms.size() - 1) / 2] + run_ms[run_ms.size() / 2]) / 2; }
@@ -65,6 +69,7 @@ void print_json(const Arguments& arguments, const Session& session, const Inputs
             {"min_ms", result.run_ms.front()}, {"median_ms", result.median_ms()},
             {"p99_ms", result.p99_ms()}};
   for (const auto& [name, value] : inputs) json["inputs"].push_back(summarise(name, value));
+  if (arguments.profile) json["padding"] = session.describe_padding();
   if (arguments.profile) json["profile"] = Json::array();
   for (const OperatorCost& cost : result.operators) {
     json["profile"].push_back({{"operator", cost.op_type},
@@ -73,8 +78,27 @@ void print_json(const Arguments& arguments, const Session& session, const Inputs
                                {"share", cost.share},
                                {"gflops", cost.gflops}});
   }
+  for (const OperatorCost& cost : result.slowest_nodes) {
+    json["slowest_nodes"].push_back({{"node", cost.node},
+                                     {"operator", cost.op_type},
+                                     {"ms", cost.ms},
+                                     {"share", cost.share},
+                                     {"share_of_peak", cost.gflops / result.peak_gflops},
+                                     {"generic", cost.is_generic}});
+  }
   if (result.scaling) json["scaling"] = to_json(*result.scaling);
   fmt::print("{}", json_text(json));
+}
+
+void print_slowest_nodes(const Measurement& result) {
+  std::vector<std::vector<std::string>> rows{{"node", "operator", "ms", "share", "of peak"}};
+  for (const OperatorCost& cost : result.slowest_nodes) {
+    rows.push_back({cost.node, cost.op_type, fmt::format("{:.3f}", cost.ms), fmt::format("{:.1f}%", cost.share * 100),
+                    cost.gflops > 0 ? fmt::format("{:.0f}%", cost.gflops / result.peak_gflops * 100) : "-",
+                    cost.is_generic ? "generic" : ""});
+  }
+  fmt::print("\n");
+  print_table(rows, 2);
 }
 
 void print_text(const Arguments& arguments, const Session& session, const Inputs& inputs, const Measurement& result) {
@@ -86,6 +110,7 @@ void print_text(const Arguments& arguments, const Session& session, const Inputs
   rows.push_back({"min", fmt::format("{:.3f} ms", result.run_ms.front())});
   rows.push_back({"median", fmt::format("{:.3f} ms", result.median_ms())});
   rows.push_back({"p99", fmt::format("{:.3f} ms", result.p99_ms())});
+  if (arguments.profile) rows.push_back({"padding", session.describe_padding()});
   fmt::print("{}\n", printable(arguments.model));
   print_table(rows);
   if (result.scaling) print_scaling(*result.scaling);
@@ -99,6 +124,7 @@ void print_text(const Arguments& arguments, const Session& session, const Inputs
   }
   fmt::print("\n");
   print_table(rows, 1);
+  print_slowest_nodes(result);
 }
 
 }  // namespace
@@ -117,9 +143,11 @@ void bench_command(const Arguments& arguments) {
       profile.add_run(logged_run(arguments, session, inputs));
     }
     result.operators = profile.costs();
+    result.slowest_nodes = profile.node_costs();
+    result.slowest_nodes.resize(std::min(result.slowest_nodes.size(), kSlowestNodes));
+    result.peak_gflops = measure_peak_flops() * session.intra_op_threads() / 1e9;
   }
-  if (arguments.scaling)
-    result.scaling = measure_scaling(arguments, session, inputs, result.run_ms.size());
+  if (arguments.scaling) result.scaling = measure_scaling(arguments, session, inputs, result.run_ms.size());
   if (!arguments.trace.empty()) replace_file(arguments.trace, to_chrome_trace(logged_run(arguments, session, inputs)));
   (arguments.json ? print_json : print_text)(arguments, session, inputs, result);
 }

@@ -153,6 +153,7 @@ void Run::run_step_observed(const Plan& plan, const Step& step, Call& call, cons
   event.duration_ns = now_ns() - start;
   event.start_ns = start - start_ns_;
   event.flops = call.flops();
+  event.is_generic = call.is_generic();
   const LoopMeter::Totals after = loop_totals();
   event.loops = after.loops - before.loops;
   event.tasks = after.tasks - before.tasks;

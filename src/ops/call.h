@@ -106,9 +106,12 @@ class Call final : private Inference {
   uint64_t random_seed() const { return context_.next_seed(site_.random_stream); }
   // For the event log: a multiply-add counts as two.
   void count_flops(int64_t flops) { flops_ += flops; }
+  // For the event log too: the node has no vector kernel, and goes an element at a time.
+  void mark_generic() { is_generic_ = true; }
 
   // For the executor.
   int64_t flops() const { return flops_; }
+  bool is_generic() const { return is_generic_; }
   RunContext& context() const { return context_; }
   std::span<const Port> captures() const { return site_.captures; }
   Port output_port(int index) const { return has_output(index) ? site_.outputs[index] : Port(); }
@@ -129,6 +132,7 @@ class Call final : private Inference {
   RunContext& context_;
   const Site& site_;
   int64_t flops_ = 0;
+  bool is_generic_ = false;
 };
 
 // A graph attribute, planned once.

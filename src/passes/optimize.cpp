@@ -28,6 +28,7 @@ constexpr std::array kPasses{
     Pass{"remove_identities", OptimizationLevel::Basic, remove_identities},
     Pass{"merge_duplicates", OptimizationLevel::Basic, merge_duplicates},
     Pass{"fuse_dynamic_quantization", OptimizationLevel::All, fuse_dynamic_quantization},
+    Pass{"tabulate_codes", OptimizationLevel::All, tabulate_codes},
     Pass{"fuse_qdq", OptimizationLevel::All, fuse_qdq},
     Pass{"shorten_shape_arithmetic", OptimizationLevel::All, shorten_shape_arithmetic},
     Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},

@@ -17,20 +17,11 @@ bool covers(const RowVerdict& verdict, int64_t length) {
   return length >= verdict.shortest && length <= verdict.longest;
 }
 
-// A free second axis is the length, and so is any later one that has the name of such an axis, as in a square mask.
 RowQuestion question_about(const std::vector<ValueInfo>& inputs, const std::map<std::string, double>& pad_values) {
-  const auto has_length = [](const ValueInfo& input) {
-    return input.shape && input.shape->size() > 1 && (*input.shape)[1].size < 0;
-  };
-  RowQuestion question{.pads = true};
-  for (const ValueInfo& input : inputs) {
-    RowQuestion::Input& padded = question.inputs.emplace_back();
-    if (const auto value = pad_values.find(input.name); value != pad_values.end()) padded.pad_value = value->second;
-    for (int axis = 1; has_length(input) && axis < std::ssize(*input.shape); ++axis) {
-      const Dimension& size = (*input.shape)[axis];
-      if (axis == 1 || (size.size < 0 && !size.name.empty() && size.name == (*input.shape)[1].name))
-        padded.length_axes.push_back(axis);
-    }
+  RowQuestion question = padding_question(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto value = pad_values.find(inputs[i].name); value != pad_values.end())
+      question.inputs[i].pad_value = value->second;
   }
   return question;
 }
@@ -86,7 +77,7 @@ bool BatchPolicy::is_masked_soundly(const TensorRequest& request) const {
     const Tensor& mask = request.inputs[index].second.tensor();
     std::vector<double> values(mask.size());
     cpu::convert_serially(mask.raw_data(), mask.type(), values.data(), ElementType::Float64, mask.size());
-    const double hidden = stored(input(index).pad_value, mask.type());
+    const double hidden = stored(input(index).pad_value.value_or(0), mask.type());
     // A mask with two lengths has a row of keys for each query.
     const bool is_square = input(index).length_axes.size() > 1;
     const int64_t stride = padding_.masks_differ_by_query ? 1 : is_square ? request.length : mask.size() / request.rows;

@@ -135,7 +135,7 @@ class detail::TensorBatching::State {
       for (const int axis : padding.length_axes) shape[axis] = extent.is_padded() ? extent.longest : shape[axis];
       std::vector<Tensor> parts;
       for (const TensorRequest* request : requests) parts.push_back(request->inputs[inputs.size()].second.tensor());
-      inputs.emplace_back(name, stack_rows(parts, shape, padding.pad_value));
+      inputs.emplace_back(name, stack_rows(parts, shape, padding.pad_value.value_or(0)));
     }
     if (!extent.is_padded()) return execute(inputs, {.stop_token = stop}, &BatchingDiagnostics::stacked_runs);
     return execute(inputs, {.row_lengths = row_lengths(requests, extent.longest), .stop_token = stop},

@@ -146,6 +146,9 @@ const std::vector<ValueInfo>& Session::overridable_initializers() const {
 const std::vector<ValueInfo>& Session::outputs() const { return state_->description().signature.outputs(); }
 const ModelMetadata& Session::metadata() const { return state_->description().metadata; }
 bool Session::mixes_rows() const { return detail::SessionOutline(*this).shares_quantization_range(); }
+std::string Session::describe_padding() const {
+  return translating_bad_alloc([&] { return state_->open_runner()->describe_padding(); });
+}
 int Session::intra_op_threads() const { return state_->options().intra_op_threads; }
 
 std::vector<Value> Session::run(const Inputs& inputs, const std::vector<std::string>& names,

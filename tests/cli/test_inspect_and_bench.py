@@ -76,3 +76,14 @@ def test_bench_reports_each_nodes_tasks_and_the_serial_share(command_on):
 )
 def test_a_wrong_bench_argument_is_one_line(command_on, arguments, words):
     assert words in command_on(lookup()).error("bench", *arguments)
+
+
+def test_bench_names_the_slowest_nodes_and_those_without_a_vector_kernel(command_on):
+    text = "g (float[n, 64] x) => (float[n, 64] y) { [product] p = MatMul(x, w) [slow] y = Tan(p) }"
+    command = command_on(parse(text, w=np.ones((64, 64), np.float32)))
+    report = command.json("bench", "--shape", "8x64", "--runs", "3", "--profile")
+    nodes = {node["node"]: node for node in report["slowest_nodes"]}
+    assert (nodes["product"]["generic"], nodes["slow"]["generic"]) == (False, True)
+    assert nodes["product"]["share_of_peak"] > nodes["slow"]["share_of_peak"] == 0
+    assert report["padding"] == "computed, because no input is a mask with a free batch and length"
+    assert "generic" in command.text("bench", "--runs", "1", "--profile")

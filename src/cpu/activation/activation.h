@@ -20,8 +20,6 @@ struct Activation {
 
 // Applies the activation to `count` values on the calling thread. `out` may be `in`.
 void activate(const Activation& activation, const float* in, float* out, int64_t count);
-
-// The same for one value, in double precision.
-double activate(ActivationKind kind, double x, double alpha, double beta);
+void activate(const Activation& activation, const double* in, double* out, int64_t count);
 
 }  // namespace whimbrel::cpu

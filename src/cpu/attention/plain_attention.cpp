@@ -3,6 +3,7 @@
 #include <limits>
 #include <span>
 
+#include "base/vectorize.h"
 #include "cpu/attention/attention.h"
 
 namespace whimbrel::cpu {
@@ -30,7 +31,12 @@ void attend(const AttentionOf<T>& p, int64_t batch, int64_t head, int64_t query,
   for (int64_t key = 0; key < p.keys; ++key) {
     const T* k = p.k.at(batch, p.kv_head(head), key);
     T sum = 0;
-    for (int64_t i = 0; i < p.key_depth; ++i) sum += q[i * p.q.column_stride] * k[i * p.k.column_stride];
+    if (p.q.column_stride == 1 && p.k.column_stride == 1) {
+      WHIMBREL_VECTORIZE_SUM
+      for (int64_t i = 0; i < p.key_depth; ++i) sum += q[i] * k[i];
+    } else {
+      for (int64_t i = 0; i < p.key_depth; ++i) sum += q[i * p.q.column_stride] * k[i * p.k.column_stride];
+    }
     row[key] = sum * p.scale;
   }
   reached(ScoreStage::Product);
@@ -56,7 +62,13 @@ void attend(const AttentionOf<T>& p, int64_t batch, int64_t head, int64_t query,
   for (int64_t i = 0; i < p.value_depth; ++i) out[i * p.out.column_stride] = 0;
   for (int64_t key = visible.begin; key < visible.end; ++key) {
     const T* v = p.v.at(batch, p.kv_head(head), key);
-    for (int64_t i = 0; i < p.value_depth; ++i) out[i * p.out.column_stride] += row[key] * v[i * p.v.column_stride];
+    const T weight = row[key];
+    if (p.out.column_stride == 1 && p.v.column_stride == 1) {
+      WHIMBREL_VECTORIZE
+      for (int64_t i = 0; i < p.value_depth; ++i) out[i] += weight * v[i];
+    } else {
+      for (int64_t i = 0; i < p.value_depth; ++i) out[i * p.out.column_stride] += weight * v[i * p.v.column_stride];
+    }
   }
 }
 

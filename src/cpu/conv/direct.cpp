@@ -1,6 +1,8 @@
 // Convolution as the matrix product's tile, summed over taps: each output pixel is a row, and a table of pointers says
 // where its taps lie in the input, so the input is never copied.
 #include <algorithm>
+#include <cmath>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -59,6 +61,10 @@ class Direct final : public ConvMethod {
         pack_group(filters, group);
       }
     }
+    // Which taps are skipped depends on how rows are tiled, so it must make no difference: 0 times a weight must be 0.
+    const std::span all(weights_.data<float>(), group_floats_ * spec.groups);
+    skips_padding_ = !spec.transposed && (volume(spec.dilations) > 1 || spec.kernel[0] > 1) &&
+                     std::ranges::all_of(all, [](float weight) { return std::isfinite(weight); });
   }
 
   void run(const ConvCall& call, Compute& compute) const override {
@@ -169,7 +175,11 @@ class Direct final : public ConvMethod {
     const auto zeros = compute.scratch<float>(is_matrix ? 0 : std::max(run_depth_, spec_.in_channels));
     std::fill_n(zeros.data(), zeros.size(), 0.0F);
 
-    const Block whole{.a = {.data = call.in, .stride = spec_.in_channels, .taps = runs, .depth = run_depth_},
+    const Block whole{.a = {.data = call.in,
+                            .stride = spec_.in_channels,
+                            .taps = runs,
+                            .depth = run_depth_,
+                            .zeros = skips_padding_ ? zeros.data() : nullptr},
                       .panels = weights_.data<float>(),
                       .panel_depth = depth_,
                       .first_row = runs > 0 ? tap_places_[first_tap] * group_in_ : 0,
@@ -273,6 +283,8 @@ class Direct final : public ConvMethod {
   int64_t group_floats_;
   std::vector<int64_t> tap_places_;
   Buffer weights_;
+  // Many taps of a dilated or 3-D convolution may lie in the padding.
+  bool skips_padding_ = false;
 };
 
 }  // namespace

@@ -24,6 +24,19 @@ double product_cost(double rows, double weights) {
   return std::max(arithmetic, memory) + 0.25 * std::min(arithmetic, memory);
 }
 
+// The share of its taps that the direct method computes, if a dilated convolution is padded to keep its size.
+double share_outside_padding(const ConvSpec& spec, const Spatial& output) {
+  double share = 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (spec.dilations[axis] == 1 || spec.expected_output[axis] == 0) continue;
+    int64_t inside = 0;
+    for (int64_t tap = 0; tap < spec.kernel[axis]; ++tap)
+      inside += std::max<int64_t>(output[axis] - std::abs(tap - spec.kernel[axis] / 2) * spec.dilations[axis], 0);
+    share *= static_cast<double>(inside) / static_cast<double>(spec.kernel[axis] * output[axis]);
+  }
+  return share;
+}
+
 std::optional<WinogradPlan> fit(const WinogradForm& form, const Spatial& kernel) {
   if (kernel[0] != 1 || kernel[1] != (form.axes == 2 ? form.taps() : 1) || kernel[2] < 3) return std::nullopt;
   if (kernel[2] <= form.taps()) return WinogradPlan{form, 1};
@@ -77,7 +90,8 @@ std::optional<WinogradPlan> plan_winograd(const ConvSpec& spec) {
     const double cost = product_cost(tiles, positions * static_cast<double>(plan->segments) * pairs) +
                         tiles * positions * static_cast<double>(spec.in_channels + spec.out_channels) * kTransformCost;
     const double direct = product_cost(lines * static_cast<double>(output[1]) * static_cast<double>(output[2]),
-                                       static_cast<double>(volume(spec.kernel)) * pairs);
+                                       static_cast<double>(volume(spec.kernel)) * pairs) *
+                          share_outside_padding(spec, output);
     if (cost / direct < best_share) {
       best = plan;
       best_share = cost / direct;

@@ -17,39 +17,7 @@
 namespace whimbrel::cpu {
 namespace {
 
-// ONNX leaves a float beyond an integer's range open, and C++ makes it undefined. This gives what x86 does.
-template <class To, class From>
-To convert_number(From value) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
-    if (std::is_same_v<To, uint64_t> && value >= 0x1p63 && value < 0x1p64) return static_cast<To>(value);
-    using Signed = std::conditional_t<sizeof(To) == 8 || std::is_same_v<To, uint32_t>, int64_t, int32_t>;
-    constexpr Signed kLowest = std::numeric_limits<Signed>::min();
-    return static_cast<To>(std::abs(value) < -static_cast<From>(kLowest) ? static_cast<Signed>(value) : kLowest);
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
-template <class From, class To>
-void convert_loop(const void* source, void* target, int64_t count) {
-  const auto* in = static_cast<const From*>(source);
-  auto* out = static_cast<To*>(target);
-  for (int64_t i = 0; i < count; ++i) out[i] = convert_number<To>(in[i]);
-}
-
-using Loop = void (*)(const void*, void*, int64_t);
-
-// Null unless C++ has both types.
-Loop native_loop(ElementType from, ElementType to) {
-  Loop loop = nullptr;
-  with_number_type(from == ElementType::Bool ? ElementType::UInt8 : from, [&]<class From>() {
-    if (to == ElementType::Bool) loop = convert_loop<From, bool>;
-    with_number_type(to, [&]<class To>() { loop = convert_loop<From, To>; });
-  });
-  return loop;
-}
-
-bool is_native(ElementType type) { return native_loop(type, type) != nullptr; }
+bool is_native(ElementType type) { return cast_span(type, type) != nullptr; }
 bool is_signed_packed(ElementType type) { return type == ElementType::Int4 || type == ElementType::Int2; }
 
 template <class T>
@@ -104,7 +72,7 @@ struct Conversion {
 
   template <class Wide>
   void read(int64_t begin, Wide* values, int64_t count) const {
-    if (is_native(from)) return native_loop(from, kElementType<Wide>)(source_at(begin), values, count);
+    if (is_native(from)) return cast_span(from, kElementType<Wide>)(source_at(begin), values, count);
     const int bits = bit_width(from);
     const bool floating = is_floating(from);
     const int64_t sign = is_signed_packed(from) ? int64_t{1} << (bits - 1) : 0;
@@ -120,7 +88,7 @@ struct Conversion {
 
   template <class Wide>
   void write(int64_t begin, const Wide* values, int64_t count) const {
-    if (is_native(to)) return native_loop(kElementType<Wide>, to)(values, target_at(begin), count);
+    if (is_native(to)) return cast_span(kElementType<Wide>, to)(values, target_at(begin), count);
     const int bits = bit_width(to);
     const bool floating = is_floating(to);
     const int lowest = is_signed_packed(to) ? -(1 << (bits - 1)) : 0;
@@ -147,9 +115,30 @@ struct Conversion {
     }
   }
 
+  // Between a half type and any that C++ has.
+  void through_floats(int64_t begin, int64_t end) const {
+    constexpr int64_t kChunk = 512;
+    float values[kChunk];
+    double wide[kChunk];
+    for (; begin < end; begin += kChunk) {
+      const int64_t count = std::min(kChunk, end - begin);
+      // A float32 holds every integer that is finite as a float16.
+      if (bit_width(from) <= 16 || (to == ElementType::Float16 && from != ElementType::Float64)) {
+        convert_serially(source_at(begin), from, values, ElementType::Float32, count);
+      } else {
+        read(begin, wide, count);
+        round_to_odd(wide, values, count);
+      }
+      convert_serially(values, ElementType::Float32, target_at(begin), to, count);
+    }
+  }
+
   void run(int64_t begin, int64_t end) const {
+    const bool has_float = from == ElementType::Float32 || to == ElementType::Float32;
+    if (!has_float && (is_half(from) ? is_native(to) : is_half(to) && is_native(from)))
+      return through_floats(begin, end);
     begin += convert_vectors(source_at(begin), from, target_at(begin), to, end - begin);
-    if (const Loop loop = native_loop(from, to)) return loop(source_at(begin), target_at(begin), end - begin);
+    if (const CastSpan loop = cast_span(from, to)) return loop(source_at(begin), target_at(begin), end - begin);
     // A double holds every value but a large integer's, which matters only where the result is exact.
     const auto is_exact = [](ElementType type) { return is_integer(type) || type == ElementType::String; };
     return is_exact(from) && is_exact(to) ? through<int64_t>(begin, end) : through<double>(begin, end);

@@ -11,4 +11,13 @@ namespace whimbrel::cpu {
 // no vector form.
 int64_t convert_vectors(const void* source, ElementType from, void* target, ElementType to, int64_t count);
 
+using CastSpan = void (*)(const void* source, void* target, int64_t count);
+
+// Null unless C++ has both types.
+CastSpan cast_span(ElementType from, ElementType to);
+
+// Rounds towards zero, and sets the last bit of what is inexact. Rounding that again, to a narrower type, gives what
+// rounding the double would.
+void round_to_odd(const double* source, float* target, int64_t count);
+
 }  // namespace whimbrel::cpu

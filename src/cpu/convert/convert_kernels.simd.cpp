@@ -1,5 +1,7 @@
 #include "cpu/convert/convert_kernels.h"
 
+#include "base/vectorize.h"
+#include "cpu/convert/number_types.h"
 #include "cpu/simd/simd.h"
 
 WHIMBREL_SIMD_BEGIN
@@ -56,7 +58,41 @@ WHIMBREL_INLINE int64_t each_vector(const void* source, void* target, int64_t co
   return vectors * kLanes;
 }
 
+template <class From, class To>
+void cast_each(const void* source, void* target, int64_t count) {
+  using Stored = std::conditional_t<std::is_same_v<To, bool>, uint8_t, To>;
+  WHIMBREL_VECTORIZE
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<Stored*>(target)[i] = convert_number<To>(static_cast<const From*>(source)[i]);
+}
+
 }  // namespace
+
+CastSpan cast_span(ElementType from, ElementType to) {
+  CastSpan span = nullptr;
+  with_number_type(from == ElementType::Bool ? ElementType::UInt8 : from, [&]<class From>() {
+    if (to == ElementType::Bool) span = cast_each<From, bool>;
+    with_number_type(to, [&]<class To>() {
+      // Integers wrap, so the target's sign makes no difference.
+      if constexpr (std::is_integral_v<From> && std::is_integral_v<To>) {
+        span = cast_each<From, std::make_unsigned_t<To>>;
+      } else {
+        span = cast_each<From, To>;
+      }
+    });
+  });
+  return span;
+}
+
+void round_to_odd(const double* source, float* target, int64_t count) {
+  WHIMBREL_VECTORIZE
+  for (int64_t i = 0; i < count; ++i) {
+    const auto nearest = static_cast<float>(source[i]);
+    const double excess = __builtin_fabs(nearest) - __builtin_fabs(source[i]);
+    const uint32_t truncated = __builtin_bit_cast(uint32_t, nearest) - (excess > 0 ? 1 : 0);
+    target[i] = __builtin_bit_cast(float, truncated | (nearest != source[i] ? 1 : 0));
+  }
+}
 
 int64_t convert_vectors(const void* source, ElementType from, void* target, ElementType to, int64_t count) {
   if (from == ElementType::Float32 && to == ElementType::Float16) {
@@ -92,6 +128,14 @@ WHIMBREL_SIMD_END
 namespace whimbrel::cpu {
 
 WHIMBREL_SIMD_DECLARE(convert_vectors, decltype(convert_vectors))
+WHIMBREL_SIMD_DECLARE(cast_span, decltype(cast_span))
+WHIMBREL_SIMD_DECLARE(round_to_odd, decltype(round_to_odd))
+
+CastSpan cast_span(ElementType from, ElementType to) { return WHIMBREL_SIMD_PICK(cast_span)(from, to); }
+
+void round_to_odd(const double* source, float* target, int64_t count) {
+  WHIMBREL_SIMD_PICK(round_to_odd)(source, target, count);
+}
 
 int64_t convert_vectors(const void* source, ElementType from, void* target, ElementType to, int64_t count) {
   return WHIMBREL_SIMD_PICK(convert_vectors)(source, from, target, to, count);

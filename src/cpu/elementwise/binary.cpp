@@ -8,8 +8,11 @@
 
 #include "base/element_type.h"
 #include "base/fail.h"
+#include "base/vectorize.h"
 #include "cpu/convert/number_types.h"
 #include "cpu/elementwise/binary_kernels.h"
+#include "cpu/elementwise/pieces.h"
+#include "cpu/elementwise/spans.h"
 
 namespace whimbrel::cpu {
 namespace {
@@ -32,22 +35,12 @@ T integer_power(T base, T exponent) {
 template <BinaryOp kOp, class T>
 T apply_to_integers(T a, T b) {
   using enum BinaryOp;
-  // Unsigned arithmetic wraps, and 64 bits escape the promotion to int.
-  const auto x = static_cast<uint64_t>(a);  // NOLINT(bugprone-signed-char-misuse)
-  const auto y = static_cast<uint64_t>(b);  // NOLINT(bugprone-signed-char-misuse)
-  if constexpr (kOp == Add) return static_cast<T>(x + y);
-  if constexpr (kOp == Sub) return static_cast<T>(x - y);
-  if constexpr (kOp == Mul) return static_cast<T>(x * y);
-  if constexpr (kOp == PRelu) return a > 0 || std::is_unsigned_v<T> ? a : static_cast<T>(x * y);
   if constexpr (kOp == Pow) return integer_power(a, b);
-  if constexpr (kOp == And) return a & b;
-  if constexpr (kOp == Or) return a | b;
-  if constexpr (kOp == Xor) return a ^ b;
-  if constexpr (kOp == ShiftLeft) return y < 8 * sizeof(T) ? static_cast<T>(x << y) : 0;
-  if constexpr (kOp == ShiftRight) return y < 8 * sizeof(T) ? a >> y : a >> (8 * sizeof(T) - 1) >> 1;
+  if constexpr (kOp == ShiftRight) return b >= 0 && b < 8 * sizeof(T) ? a >> b : a >> (8 * sizeof(T) - 1) >> 1;
   if (b == 0) divided_by_zero();
   // The smallest number over -1 traps.
-  if (std::is_signed_v<T> && b == static_cast<T>(-1)) return kOp == Div ? static_cast<T>(0 - x) : 0;
+  if (std::is_signed_v<T> && b == static_cast<T>(-1))
+    return kOp == Div ? static_cast<T>(0 - static_cast<uint64_t>(a)) : 0;
   if constexpr (kOp == Div) return a / b;
   const T remainder = a % b;
   return kOp == Mod && remainder != 0 && (remainder > 0) != (b > 0) ? remainder + b : remainder;
@@ -55,15 +48,9 @@ T apply_to_integers(T a, T b) {
 
 template <BinaryOp kOp, class T>
 T apply_to_floats(T a, T b) {
-  using enum BinaryOp;
-  if constexpr (kOp == Add) return a + b;
-  if constexpr (kOp == Sub) return a - b;
-  if constexpr (kOp == Mul) return a * b;
-  if constexpr (kOp == Div) return a / b;
-  if constexpr (kOp == PRelu) return a < 0 ? a * b : a;
-  if constexpr (kOp == Pow) return std::pow(a, b);
+  if constexpr (kOp == BinaryOp::Pow) return std::pow(a, b);
   const T remainder = std::fmod(a, b);
-  if constexpr (kOp == Fmod) return remainder;
+  if constexpr (kOp == BinaryOp::Fmod) return remainder;
   return remainder == 0 ? std::copysign(T{0}, b) : (remainder < 0) != (b < 0) ? remainder + b : remainder;
 }
 
@@ -71,14 +58,6 @@ template <BinaryOp kOp, class T>
 auto apply(const T& a, const T& b) {
   if constexpr (kOp == BinaryOp::Equal) {
     return a == b;
-  } else if constexpr (kOp == BinaryOp::Less) {
-    return a < b;
-  } else if constexpr (kOp == BinaryOp::LessOrEqual) {
-    return a <= b;
-  } else if constexpr (kOp == BinaryOp::Min) {
-    return a < b || a != a ? a : b;
-  } else if constexpr (kOp == BinaryOp::Max) {
-    return a > b || a != a ? a : b;
   } else if constexpr (std::is_integral_v<T>) {
     return apply_to_integers<kOp>(a, b);
   } else {
@@ -86,6 +65,7 @@ auto apply(const T& a, const T& b) {
   }
 }
 
+// For what has no vector form.
 template <BinaryOp kOp, class T>
 void scalar_loop(const void* left, const void* right, void* result, const WalkBlock& block) {
   using Result = std::conditional_t<is_comparison(kOp), bool, T>;
@@ -94,19 +74,22 @@ void scalar_loop(const void* left, const void* right, void* result, const WalkBl
     Result* out = static_cast<Result*>(result) + block.row_start(0, row);
     const T* a = static_cast<const T*>(left) + block.row_start(1, row);
     const T* b = static_cast<const T*>(right) + block.row_start(2, row);
-    // Attention masks are large, and constant steps let the compiler vectorise their loops.
-    if constexpr (sizeof(T) == 1 && (kOp == BinaryOp::And || kOp == BinaryOp::Or)) {
-      if (columns.step[1] == 0) std::swap(a, b);
-      if (columns.step[1] + columns.step[2] == 2) {
-        std::transform(a, a + columns.size, b, out, [](T x, T y) { return apply<kOp>(x, y); });
-        continue;
-      }
-      if (columns.step[1] + columns.step[2] == 1) {
-        std::transform(a, a + columns.size, out, [fixed = *b](T x) { return apply<kOp>(x, fixed); });
-        continue;
-      }
-    }
     for (int64_t i = 0; i < columns.size; ++i) out[i] = apply<kOp>(a[i * columns.step[1]], b[i * columns.step[2]]);
+  }
+}
+
+// Integers of 32 bits divide exactly as doubles, which have a vector instruction. The smallest over -1 wraps.
+void divide_words(const void* left, const void* right, void* result, int64_t count) {
+  const auto* a = static_cast<const int32_t*>(left);
+  const auto* b = static_cast<const int32_t*>(right);
+  int32_t sum = 0;
+  WHIMBREL_VECTORIZE_SUM
+  for (int64_t i = 0; i < count; ++i) sum += b[i] == 0;
+  if (sum != 0) divided_by_zero();
+  WHIMBREL_VECTORIZE
+  for (int64_t i = 0; i < count; ++i) {
+    const double quotient = static_cast<double>(a[i]) / b[i];
+    static_cast<int32_t*>(result)[i] = static_cast<int32_t>(quotient < 0x1p31 ? quotient : -0x1p31);
   }
 }
 
@@ -117,31 +100,59 @@ BinaryKernel loop_among(BinaryOp op) {
   return kernel;
 }
 
-template <class T>
-BinaryKernel kernel_for(BinaryOp op) {
+BinaryKernel scalar_kernel(BinaryOp op, ElementType type) {
   using enum BinaryOp;
-  if constexpr (std::is_same_v<T, float>) {
-    const BinaryKernel kernel = float_kernel(op);
-    return kernel != nullptr ? kernel : loop_among<T, Pow, Mod, Fmod>(op);
-  } else if constexpr (std::is_same_v<T, double>) {
-    return loop_among<T, Add, Sub, Mul, Div, Min, Max, PRelu, Pow, Mod, Fmod, Equal, Less, LessOrEqual>(op);
-  } else {
-    // Where the sign makes no difference, one loop serves both types of a size.
-    const BinaryKernel kernel = loop_among<std::make_unsigned_t<T>, Add, Sub, Mul, And, Or, Xor, ShiftLeft, Equal>(op);
-    if (kernel != nullptr) return kernel;
-    return loop_among<T, Div, Min, Max, PRelu, Pow, Mod, Fmod, ShiftRight, Less, LessOrEqual>(op);
-  }
-}
-
-BinaryKernel find_kernel(BinaryOp op, ElementType type) {
-  using enum BinaryOp;
-  BinaryKernel kernel = nullptr;
-  with_number_type(type, [&]<class T>() { kernel = kernel_for<T>(op); });
-  if (type == ElementType::Bool) kernel = loop_among<uint8_t, And, Or, Xor, Min, Max, Equal>(op);
-  if (type == ElementType::String) kernel = loop_among<std::string, Equal>(op);
+  BinaryKernel kernel = type == ElementType::String ? loop_among<std::string, Equal>(op) : nullptr;
+  with_number_type(type, [&]<class T>() {
+    kernel = loop_among<T, Pow, Mod, Fmod>(op);
+    if constexpr (std::is_integral_v<T>) kernel = kernel != nullptr ? kernel : loop_among<T, Div, ShiftRight>(op);
+  });
   if (kernel == nullptr) fail(ErrorCode::UnsupportedOperator, "type {} is not supported", type);
   return kernel;
 }
+
+// Chooses the loop for an operation once, and applies it to blocks of a walk over (out, a, b).
+class BlockOperation {
+ public:
+  BlockOperation(BinaryOp op, ElementType type, const void* a, const void* b, void* out)
+      : for_floats_(type == ElementType::Float32 ? float_kernel(op) : nullptr),
+        span_(op == BinaryOp::Div && type == ElementType::Int32 ? divide_words : binary_span(op, type)),
+        scalar_(span_ == nullptr ? scalar_kernel(op, type) : nullptr),
+        size_(element_size(type)),
+        result_size_(is_comparison(op) ? 1 : size_),
+        a_(a),
+        b_(b),
+        out_(static_cast<char*>(out)) {}
+
+  void operator()(const WalkBlock& block) const {
+    const Axis& columns = block.columns;
+    // Where the output has gaps, each element is a row of its own.
+    if (columns.step[0] != 1 && columns.size > 1) {
+      for (int64_t row = 0; row < block.rows.size; ++row)
+        (*this)({{block.row_start(0, row), block.row_start(1, row), block.row_start(2, row)}, columns, {1, {1, 1, 1}}});
+      return;
+    }
+    if (scalar_ != nullptr) return scalar_(a_, b_, out_, block);
+    if (for_floats_ != nullptr && (columns.size >= 16 || block.rows.size < 4) &&
+        (columns.step[1] | columns.step[2]) >> 1 == 0)
+      return for_floats_(a_, b_, out_, block);
+    PieceReader a(a_, size_, block, 1);
+    PieceReader b(b_, size_, block, 2);
+    for_each_piece(block, a.has_contiguous_rows() && b.has_contiguous_rows(), [&](const Piece& piece, int64_t first) {
+      span_(a.read(piece), b.read(piece), out_ + first * result_size_, piece.count());
+    });
+  }
+
+ private:
+  BinaryKernel for_floats_;
+  BinarySpan span_;
+  BinaryKernel scalar_;
+  size_t size_;
+  size_t result_size_;
+  const void* a_;
+  const void* b_;
+  char* out_;
+};
 
 template <class T>
 void select_loop(const uint8_t* condition, const void* left, const void* right, void* result, const WalkBlock& block) {
@@ -166,8 +177,7 @@ void binary(BinaryOp op, const Tensor& a, const Tensor& b, Tensor& out, const Co
     if (other != a.type())
       fail(ErrorCode::InvalidModel, "the operands have types {} and {}, but must agree", a.type(), other);
   }
-  const BinaryKernel kernel = find_kernel(op, a.type());
-  const auto run = [&](const WalkBlock& block) { kernel(a.raw_data(), b.raw_data(), out.raw_data(), block); };
+  const BlockOperation run(op, a.type(), a.raw_data(), b.raw_data(), out.raw_data());
   const int64_t count = out.size();
   if (count > 0 && count <= kStreamGrain && (a.size() == count || a.size() == 1) &&
       (b.size() == count || b.size() == 1)) {
@@ -176,16 +186,26 @@ void binary(BinaryOp op, const Tensor& a, const Tensor& b, Tensor& out, const Co
   Walk(out.shape(), {&a.shape(), &b.shape()}).for_each_block(compute, run);
 }
 
+void binary(BinaryOp op, ElementType type, const void* a, const void* b, void* out, const Walk& walk,
+            const Compute& compute) {
+  walk.for_each_block(compute, BlockOperation(op, type, a, b, out));
+}
+
 void select(const Tensor& condition, const Tensor& a, const Tensor& b, Tensor& out, const Compute& compute) {
   const size_t size = element_size(out.type());
-  const auto kernel = out.type() == ElementType::String ? select_loop<std::string>
-                      : size == 4                       ? select_words
-                      : size == 1                       ? select_loop<std::array<char, 1>>
-                      : size == 2                       ? select_loop<std::array<char, 2>>
-                      : size == 8                       ? select_loop<std::array<char, 8>>
-                                                        : select_loop<std::array<char, 16>>;
+  const SelectSpan span = out.type() == ElementType::String ? nullptr : select_span(size);
+  const auto scalar = out.type() == ElementType::String ? select_loop<std::string> : select_loop<std::array<char, 16>>;
   Walk(out.shape(), {&a.shape(), &b.shape(), &condition.shape()}).for_each_block(compute, [&](const WalkBlock& block) {
-    kernel(static_cast<const uint8_t*>(condition.raw_data()), a.raw_data(), b.raw_data(), out.raw_data(), block);
+    if (span == nullptr)
+      return scalar(static_cast<const uint8_t*>(condition.raw_data()), a.raw_data(), b.raw_data(), out.raw_data(),
+                    block);
+    PieceReader first(a.raw_data(), size, block, 1);
+    PieceReader second(b.raw_data(), size, block, 2);
+    PieceReader flags(condition.raw_data(), 1, block, 3);
+    for_each_piece(block, /*has_contiguous_rows=*/false, [&](const Piece& piece, int64_t at) {
+      span(flags.read(piece), first.read(piece), second.read(piece), static_cast<char*>(out.raw_data()) + at * size,
+           piece.count());
+    });
   });
 }
 

@@ -1,4 +1,4 @@
-// The vectorised part of binary.h.
+// The part of binary.h that is tuned for float32.
 #pragma once
 
 #include "cpu/elementwise/binary.h"
@@ -9,10 +9,7 @@ namespace whimbrel::cpu {
 // Computes a block of a broadcasting walk over (out, a, b).
 using BinaryKernel = void (*)(const void* a, const void* b, void* out, const WalkBlock& block);
 
-// Null for an operation without a vector form.
+// For arithmetic on long rows of float32, where a broadcast value stays in a register. Null for other operations.
 BinaryKernel float_kernel(BinaryOp op);
-
-// A block of a walk over (out, a, b, condition) for elements of four bytes.
-void select_words(const uint8_t* condition, const void* a, const void* b, void* out, const WalkBlock& block);
 
 }  // namespace whimbrel::cpu

@@ -29,38 +29,6 @@ void arithmetic(const void* left, const void* right, void* result, const WalkBlo
   }
 }
 
-// The vector at column `i` of a row whose step is 0 or 1.
-WHIMBREL_INLINE Vec columns_from(const float* row, int64_t step, int64_t i, int64_t count) {
-  if (step != 0) return load_up_to(row + i, count - i);
-  int32_t bits = 0;
-  std::memcpy(&bits, row, sizeof bits);
-  return as_float(splat_int(bits));
-}
-
-template <BinaryOp kOp>
-void comparison(const void* left, const void* right, void* result, const WalkBlock& block) {
-  using Bytes = int8_t __attribute__((vector_size(kLanes)));
-  const Axis columns = block.columns;
-  for (int64_t row = 0; row < block.rows.size; ++row) {
-    char* out = static_cast<char*>(result) + block.row_start(0, row);
-    const float* a = static_cast<const float*>(left) + block.row_start(1, row);
-    const float* b = static_cast<const float*>(right) + block.row_start(2, row);
-    for (int64_t i = 0; i < columns.size; i += kLanes) {
-      const Vec x = columns_from(a, columns.step[1], i, columns.size);
-      const Vec y = columns_from(b, columns.step[2], i, columns.size);
-      IntVec holds = x == y;
-      if constexpr (kOp == BinaryOp::Less) holds = x < y;
-      if constexpr (kOp == BinaryOp::LessOrEqual) holds = x <= y;
-      const Bytes bytes = __builtin_convertvector(holds & 1, Bytes);
-      if (i + kLanes <= columns.size) {
-        std::memcpy(out + i, &bytes, kLanes);
-      } else {
-        std::memcpy(out + i, &bytes, columns.size - i);
-      }
-    }
-  }
-}
-
 }  // namespace
 
 BinaryKernel float_kernel(BinaryOp op) {
@@ -79,37 +47,8 @@ BinaryKernel float_kernel(BinaryOp op) {
       return arithmetic<BinaryOp::Max>;
     case BinaryOp::PRelu:
       return arithmetic<BinaryOp::PRelu>;
-    case BinaryOp::Equal:
-      return comparison<BinaryOp::Equal>;
-    case BinaryOp::Less:
-      return comparison<BinaryOp::Less>;
-    case BinaryOp::LessOrEqual:
-      return comparison<BinaryOp::LessOrEqual>;
     default:
       return nullptr;
-  }
-}
-
-void select_words(const uint8_t* condition, const void* left, const void* right, void* result, const WalkBlock& block) {
-  const Axis columns = block.columns;
-  for (int64_t row = 0; row < block.rows.size; ++row) {
-    float* out = static_cast<float*>(result) + block.row_start(0, row);
-    const float* a = static_cast<const float*>(left) + block.row_start(1, row);
-    const float* b = static_cast<const float*>(right) + block.row_start(2, row);
-    const uint8_t* chosen = condition + block.row_start(3, row);
-    for (int64_t i = 0; i < columns.size; i += kLanes) {
-      IntVec mask = splat_int(*chosen);
-      if (columns.step[3] != 0 && i + kLanes <= columns.size) {
-        mask = load_bytes(chosen + i);
-      } else if (columns.step[3] != 0) {
-        uint8_t rest[kLanes] = {};
-        std::memcpy(rest, chosen + i, columns.size - i);
-        mask = load_bytes(rest);
-      }
-      const Vec x = columns_from(a, columns.step[1], i, columns.size);
-      const Vec y = columns_from(b, columns.step[2], i, columns.size);
-      store_up_to(out + i, mask != 0 ? x : y, columns.size - i);
-    }
   }
 }
 
@@ -119,13 +58,8 @@ WHIMBREL_SIMD_END
 namespace whimbrel::cpu {
 
 WHIMBREL_SIMD_DECLARE(float_kernel, decltype(float_kernel))
-WHIMBREL_SIMD_DECLARE(select_words, decltype(select_words))
 
 BinaryKernel float_kernel(BinaryOp op) { return WHIMBREL_SIMD_PICK(float_kernel)(op); }
-
-void select_words(const uint8_t* condition, const void* a, const void* b, void* out, const WalkBlock& block) {
-  WHIMBREL_SIMD_PICK(select_words)(condition, a, b, out, block);
-}
 
 }  // namespace whimbrel::cpu
 #endif

@@ -58,7 +58,7 @@ WHIMBREL_INLINE Vec expm1(Vec x) {
   return abs(x) < 0.5F ? fma(x * x, series, x) : exp(x) - 1;
 }
 
-// log(1 + x) for a finite x >= 0. The last term restores what rounding the sum loses of a small x.
+// log(1 + x) for a finite x > -1. The last term restores what rounding the sum loses of a small x.
 WHIMBREL_INLINE Vec log1p(Vec x) {
   const Vec sum = x + 1;
   return log(sum) + (x - (sum - 1)) / sum;
@@ -71,6 +71,42 @@ WHIMBREL_INLINE Vec mish(Vec x) {
   const Vec e = exp_bounded(min(splat(20), x));
   const Vec n = e * (e + 2);
   return x * (n / (n + 2));
+}
+
+inline constexpr float kHalfPi = 1.57079637F;
+
+// For x in [0, 1/2], given with its square.
+WHIMBREL_INLINE Vec asin_of_small(Vec x, Vec square) {
+  const Vec series = polynomial(square, 12155.0F / 1245184, 6435.0F / 557056, 143.0F / 10240, 231.0F / 13312,
+                                63.0F / 2816, 35.0F / 1152, 5.0F / 112, 3.0F / 40, 1.0F / 6);
+  return fma(x * square, series, x);
+}
+
+// asin(a) up to 1/2, and beyond that acos(a) / 2, which is asin(sqrt((1 - a) / 2)).
+WHIMBREL_INLINE Vec reduced_asin(Vec a) {
+  const Vec square = a > 0.5F ? (1 - a) * 0.5F : a * a;
+  return asin_of_small(a > 0.5F ? sqrt(square) : a, square);
+}
+
+WHIMBREL_INLINE Vec asin(Vec x) {
+  const Vec angle = reduced_asin(abs(x));
+  return copy_sign(abs(x) > 0.5F ? kHalfPi - 2 * angle : angle, x);
+}
+
+WHIMBREL_INLINE Vec acos(Vec x) {
+  const Vec angle = reduced_asin(abs(x));
+  return x > 0.5F ? 2 * angle : x < -0.5F ? 2 * (kHalfPi - angle) : kHalfPi - copy_sign(angle, x);
+}
+
+// The angle is measured from the nearest of 0, pi/4 and pi/2, which leaves a tangent of at most sqrt(2) - 1.
+WHIMBREL_INLINE Vec atan(Vec x) {
+  const Vec a = abs(x);
+  const IntVec is_small = a < 0.41421356F;
+  const IntVec is_large = a > 2.41421356F;
+  const Vec t = (is_small ? a : is_large ? splat(-1) : a - 1) / (is_small ? splat(1) : is_large ? a : a + 1);
+  const Vec series =
+      polynomial(t * t, 1.0F / 17, -1.0F / 15, 1.0F / 13, -1.0F / 11, 1.0F / 9, -1.0F / 7, 1.0F / 5, -1.0F / 3);
+  return copy_sign((is_small ? Vec{} : is_large ? splat(kHalfPi) : splat(kHalfPi / 2)) + fma(t * t * t, series, t), x);
 }
 
 // sin(r + quadrant pi/2) for r in [-pi/4, pi/4].

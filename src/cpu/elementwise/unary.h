@@ -29,6 +29,12 @@ enum class UnaryKind : uint8_t {
   Softsign,
   Mish,
   Elu,  // x > 0 ? gamma x : alpha (e^(beta x) - 1), which also covers Selu and Celu
+  Log1p,
+  Asin,
+  Acos,
+  Atan,
+  ThresholdedRelu,  // x > alpha ? x : 0
+  Shrink,           // 0 within alpha of 0, and elsewhere x moved towards 0 by beta
 };
 
 // An element-wise function that no other kernel fuses; see activation.h for those.

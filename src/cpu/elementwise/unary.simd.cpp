@@ -73,6 +73,18 @@ void apply_unary(const Unary& function, const float* in, float* out, int64_t cou
       return each([](Vec x) { return mish(x); });
     case UnaryKind::Elu:
       return each([f = function](Vec x) { return x > 0 ? x * f.gamma : expm1(x * f.beta) * f.alpha; });
+    case UnaryKind::Log1p:
+      return each([](Vec x) { return (x > -1) & (x < kInfinity) & (x != 0) ? log1p(x) : x == 0 ? x : log(x + 1); });
+    case UnaryKind::Asin:
+      return each([](Vec x) { return asin(x); });
+    case UnaryKind::Acos:
+      return each([](Vec x) { return acos(x); });
+    case UnaryKind::Atan:
+      return each([](Vec x) { return atan(x); });
+    case UnaryKind::ThresholdedRelu:
+      return each([f = function](Vec x) { return x > f.alpha ? x : Vec{}; });
+    case UnaryKind::Shrink:
+      return each([f = function](Vec x) { return x < -f.alpha ? x + f.beta : x > f.alpha ? x - f.beta : Vec{}; });
   }
 }
 

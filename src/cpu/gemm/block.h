@@ -55,6 +55,8 @@ struct LeftRows {
   int64_t offset = 0;
   int64_t taps = 1;
   int64_t depth = 0;
+  // If set, a run that all rows of a tile have at this address is zeros, and is skipped.
+  const float* zeros = nullptr;
 };
 
 // One cache line of each row of a panel.

@@ -115,6 +115,14 @@ WHIMBREL_INLINE void prefetch_tile(const float* tile, int64_t stride) {
   }
 }
 
+template <int kRows>
+WHIMBREL_INLINE bool are_all(const float* const* pointers, const float* address) {
+  bool same = true;
+  WHIMBREL_UNROLL
+  for (int r = 0; r < kRows; ++r) same = same && pointers[r] == address;
+  return same;
+}
+
 // kStep is the width of the panel.
 template <bool kPairs, int kRows, int kVectors, int64_t kStep = std::min(kVectors, kTileVectors) * kLanes>
 void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
@@ -142,6 +150,10 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
       if (s.a.pointers != nullptr) {
         WHIMBREL_UNROLL
         for (int r = 0; r < kRows; ++r) a[r] = s.a.pointers[tap * s.a.tap_stride + row + r] + s.a.offset;
+        if (s.a.zeros != nullptr && are_all<kRows>(s.a.pointers + tap * s.a.tap_stride + row, s.a.zeros)) {
+          b += depth * kStep;
+          continue;
+        }
       } else {
         a[0] = s.a.data + tap * s.a.tap_stride + row * s.a.stride;
         WHIMBREL_UNROLL

@@ -44,6 +44,9 @@ struct CodeArithmetic {
 };
 void combine_codes(const CodeArithmetic& arithmetic, const void* a, const void* b, void* out, int64_t count);
 
+// out[i] = table[in[i]], for a table of 256 bytes. `out` may be `in`.
+void look_up_codes(const uint8_t* table, const uint8_t* in, uint8_t* out, int64_t count);
+
 // How integer products multiply. The number is how many products one 32-bit lane sums in a step.
 enum class Dot : uint8_t {
   Words = 2,  // Activations are int16 with their zero taken off, so nothing can saturate.

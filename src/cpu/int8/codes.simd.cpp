@@ -134,6 +134,27 @@ void combine_span(const CodeArithmetic& arithmetic, const void* a, const void* b
       });
 }
 
+void look_up_span(const uint8_t* table, const uint8_t* in, uint8_t* out, int64_t count) {
+  int64_t i = 0;
+#if defined(WHIMBREL_SIMD_AVX2) || defined(WHIMBREL_SIMD_AVX512)
+  // A byte shuffle looks up 16 entries, and gives 0 for an index with its top bit set. The saturating sum sets that bit
+  // for every code of another row of the table.
+  for (; i + 32 <= count; i += 32) {
+    __m256i codes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(in + i));
+    __m256i found = _mm256_setzero_si256();
+    WHIMBREL_UNROLL
+    for (int64_t row = 0; row < 16; ++row) {
+      const __m256i entries =
+          _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table + 16 * row)));
+      found |= _mm256_shuffle_epi8(entries, _mm256_adds_epu8(codes, _mm256_set1_epi8(0x70)));
+      codes = _mm256_sub_epi8(codes, _mm256_set1_epi8(16));
+    }
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), found);
+  }
+#endif
+  for (; i < count; ++i) out[i] = table[in[i]];
+}
+
 void stage_span(const void* source, bool from_floats, CodeFormat format, Dot dot, void* target, int64_t count) {
   const auto* floats = static_cast<const float*>(source);
   const auto* __restrict codes = static_cast<const uint8_t*>(source);
@@ -177,6 +198,7 @@ WHIMBREL_SIMD_DECLARE(range_span, decltype(find_range))
 WHIMBREL_SIMD_DECLARE(quantize_span, decltype(quantize))
 WHIMBREL_SIMD_DECLARE(dequantize_span, decltype(dequantize))
 WHIMBREL_SIMD_DECLARE(combine_span, decltype(combine_codes))
+WHIMBREL_SIMD_DECLARE(look_up_span, decltype(look_up_codes))
 WHIMBREL_SIMD_DECLARE(stage_span, decltype(stage_activations))
 
 Range find_range(const float* values, int64_t count) { return WHIMBREL_SIMD_PICK(range_span)(values, count); }
@@ -201,6 +223,10 @@ void dequantize(const void* codes, float* values, int64_t count, CodeFormat form
 
 void combine_codes(const CodeArithmetic& arithmetic, const void* a, const void* b, void* out, int64_t count) {
   WHIMBREL_SIMD_PICK(combine_span)(arithmetic, a, b, out, count);
+}
+
+void look_up_codes(const uint8_t* table, const uint8_t* in, uint8_t* out, int64_t count) {
+  WHIMBREL_SIMD_PICK(look_up_span)(table, in, out, count);
 }
 
 void stage_activations(const void* source, bool from_floats, CodeFormat format, Dot dot, void* target, int64_t count) {

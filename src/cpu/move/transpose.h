@@ -13,6 +13,9 @@ void transpose(const void* source, void* target, const Shape& source_shape, cons
 // Copies from array 1 of the walk to array 0. The source's steps may be zero or negative.
 void copy_strided(const void* source, void* target, Walk walk, size_t element_size, const Compute& compute);
 
+// The same for one block, on the calling thread.
+void copy_block(const char* source, char* target, const WalkBlock& block, int64_t element_size);
+
 // The walk that `transpose` copies along.
 Walk transposing_walk(const Shape& source_shape, const Shape& permutation);
 

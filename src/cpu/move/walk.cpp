@@ -57,6 +57,13 @@ bool Walk::make_rows_contiguous_in(int array) {
   return true;
 }
 
+void Walk::lengthen_small_blocks() {
+  constexpr int64_t kSmallBlock = 32;
+  if (axes_.size() < 3 || axes_.back().size * axes_.end()[-2].size >= kSmallBlock) return;
+  Axis* longest = std::ranges::max_element(axes_.begin(), axes_.end() - 1, {}, &Axis::size);
+  std::rotate(longest, longest + 1, axes_.end() - 1);
+}
+
 void Walk::for_each_block(const Compute& compute, FunctionRef<void(const WalkBlock&)> body, int64_t grain,
                           int64_t most_columns) const {
   if (count_ == 0) return;

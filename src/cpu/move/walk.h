@@ -49,6 +49,9 @@ class Walk {
   // Makes an axis along which `array` is contiguous the rows of the blocks, if the columns are not. False if not done.
   bool make_rows_contiguous_in(int array);
 
+  // Where the two innermost axes make only a few elements, makes the longest of the others the rows of the blocks.
+  void lengthen_small_blocks();
+
   const Axis* innermost() const { return axes_.empty() ? nullptr : &axes_.back(); }
 
   // Covers the walk with blocks of about `grain` elements, and at most `most_columns` columns, on several threads.

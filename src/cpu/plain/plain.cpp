@@ -1,9 +1,5 @@
 #include "cpu/plain/plain.h"
 
-#include <algorithm>
-
-#include "cpu/move/walk.h"
-
 namespace whimbrel::cpu {
 namespace {
 
@@ -28,27 +24,6 @@ int64_t source_of(const ConvSpec& spec, const ConvShape& shape, const Spatial& o
 }
 
 }  // namespace
-
-template <class T>
-void plain_gemm(PlainMatrix<T> a, PlainMatrix<T> b, T* out, int64_t rows, int64_t columns, int64_t depth,
-                const Compute& compute) {
-  compute.parallel_ranges(rows, rows_per_grain(columns * depth), [&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) {
-      T* row = out + i * columns;
-      std::fill_n(row, columns, T{});
-      for (int64_t k = 0; k < depth; ++k) {
-        const T factor = a.data[i * a.row_stride + k * a.column_stride];
-        for (int64_t j = 0; j < columns; ++j) row[j] += factor * b.data[k * b.row_stride + j * b.column_stride];
-      }
-    }
-  });
-}
-
-template void plain_gemm(PlainMatrix<double>, PlainMatrix<double>, double*, int64_t, int64_t, int64_t, const Compute&);
-template void plain_gemm(PlainMatrix<uint32_t>, PlainMatrix<uint32_t>, uint32_t*, int64_t, int64_t, int64_t,
-                         const Compute&);
-template void plain_gemm(PlainMatrix<uint64_t>, PlainMatrix<uint64_t>, uint64_t*, int64_t, int64_t, int64_t,
-                         const Compute&);
 
 void plain_conv(const ConvSpec& spec, const ConvShape& shape, const double* in, const double* weights,
                 const double* bias, double* out, const Compute& compute) {

@@ -43,7 +43,7 @@ void PlainProjection<T>::apply(const T* in, int64_t rows, T* out, int64_t /*step
         {.rows = rows, .columns = columns_, .depth = depth_, .a = {in, depth_}, .b = {weights_, 1, depth_}, .out = out},
         compute);
   } else {
-    plain_gemm<T>({in, depth_, 1}, {weights_, 1, depth_}, out, rows, columns_, depth_, compute);
+    plain_product({kElementType<T>, {in, depth_, 1}, {weights_, 1, depth_}, out, rows, columns_, depth_}, compute);
   }
 }
 

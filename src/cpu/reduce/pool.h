@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/threads/compute.h"
+#include "whimbrel/element_type.h"
 
 namespace whimbrel::cpu {
 
@@ -46,7 +47,12 @@ enum class PoolKind : uint8_t { Max, Average, AverageWithPadding };
 void pool_channels_last(PoolKind kind, const PoolAxes& axes, const float* in, float* out, int64_t samples,
                         int64_t channels, const Compute& compute);
 
-// The same for the largest of one-byte codes.
+// The same for any type that C++ has, and for Max alone on integers. It takes one axis at a time, with vectors along
+// the pixels, so it suits few channels. Every window must have a tap in the input.
+void pool_by_axes(PoolKind kind, const PoolAxes& axes, ElementType type, const void* in, void* out, int64_t samples,
+                  int64_t channels, const Compute& compute);
+
+// The same as pool_channels_last for the largest of one-byte codes.
 void max_pool_codes(const PoolAxes& axes, const void* in, void* out, bool is_signed, int64_t samples, int64_t channels,
                     const Compute& compute);
 

@@ -5,6 +5,7 @@
 
 #include "base/threads/denormals.h"
 #include "cpu/elementwise/functions.h"
+#include "cpu/elementwise/spans.h"
 #include "cpu/move/walk.h"
 #include "cpu/simd/sums.h"
 
@@ -112,19 +113,25 @@ void softmax(const float* in, float* out, int64_t outer, int64_t length, int64_t
 void softmax(const double* in, double* out, int64_t outer, int64_t length, int64_t inner, bool logarithm,
              const Compute& compute) {
   compute.parallel_ranges(outer * inner, rows_per_grain(length), [&](int64_t begin, int64_t end, int) {
+    const Scratch<double> terms = compute.scratch<double>(length);
+    const UnarySpan exponential = double_span(UnaryKind::Exp);
     for (int64_t line = begin; line < end; ++line) {
       const int64_t first = line / inner * length * inner + line % inner;
-      const int64_t last = first + length * inner;
+      const double* x = in + first;
       double top = -HUGE_VAL;
-      for (int64_t i = first; i < last; i += inner) top = std::max(top, in[i]);
+      for (int64_t i = 0; i < length; ++i) top = std::max(top, x[i * inner]);
+      for (int64_t i = 0; i < length; ++i) terms[i] = x[i * inner] - top;
+      exponential(terms.data(), terms.data(), length);
       double ones = 0;
       double rest = 0;
-      for (int64_t i = first; i < last; i += inner) (in[i] - top == 0 ? ones : rest) += std::exp(in[i] - top);
-      const double sum = ones + rest;
-      const double shift = std::log1p(ones - 1 + rest);
-      for (int64_t i = first; i < last; i += inner) {
-        out[i] = logarithm ? in[i] - top - shift : std::exp(in[i] - top) / sum;
+      for (int64_t i = 0; i < length; ++i) {
+        const bool is_top = x[i * inner] - top == 0;
+        ones += is_top ? 1 : 0;
+        rest += is_top ? 0 : terms[i];
       }
+      const double shift = logarithm ? std::log1p(ones - 1 + rest) : 0;
+      for (int64_t i = 0; i < length; ++i)
+        out[first + i * inner] = logarithm ? x[i * inner] - top - shift : terms[i] / (ones + rest);
     }
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/vectorize.h"
 #include "cpu/move/walk.h"
 
 namespace whimbrel::cpu {
@@ -18,11 +19,17 @@ void for_each_line(int64_t begin, int64_t end, int64_t size, const Body& body) {
 
 void interpolate_line(const double* in, double* out, int64_t /*length*/, int64_t inner, const AxisTaps<double>& taps,
                       int64_t first, int64_t last) {
-  for (int64_t p = first; p < last; ++p) {
-    double* target = out + p * inner;
-    std::fill_n(target, inner, 0);
-    for (int64_t at = p; at < taps.taps * taps.size; at += taps.size) {
-      for (int64_t i = 0; i < inner; ++i) target[i] += taps.weights[at] * in[taps.sources[at] * inner + i];
+  std::fill(out + first * inner, out + last * inner, 0);
+  for (int64_t tap = 0; tap < taps.taps; ++tap) {
+    const double* weights = taps.weights + tap * taps.size;
+    const int32_t* sources = taps.sources + tap * taps.size;
+    for (int64_t p = first; p < last && inner == 1; ++p) out[p] += weights[p] * in[sources[p]];
+    for (int64_t p = first; p < last && inner > 1; ++p) {
+      const double weight = weights[p];
+      const double* from = in + sources[p] * inner;
+      double* to = out + p * inner;
+      WHIMBREL_VECTORIZE
+      for (int64_t i = 0; i < inner; ++i) to[i] += weight * from[i];
     }
   }
 }
@@ -33,7 +40,7 @@ void pick_line(const char* in, char* out, int64_t length, int64_t bytes, const A
     cpu::interpolate_line(reinterpret_cast<const float*>(in), reinterpret_cast<float*>(out), length, 1, taps, first,
                           last);
   } else if (bytes == 1) {
-    for (int64_t p = first; p < last; ++p) out[p] = in[taps.sources[p]];
+    std::transform(taps.sources + first, taps.sources + last, out + first, [in](int32_t source) { return in[source]; });
   } else {
     for (int64_t p = first; p < last; ++p) std::memcpy(out + p * bytes, in + taps.sources[p] * bytes, bytes);
   }

@@ -52,6 +52,7 @@ class Conv final : public OperatorWithSpec<ConvolutionSpec> {
     io.count_flops(spec_.geometry.flops(input, weights, output));
     if (io.input(0).type() == ElementType::Float64) {
       const double* bias = io.has_input(FusedEpilogue::kBias) ? io.input<double>(FusedEpilogue::kBias) : nullptr;
+      io.mark_generic();
       return cpu::plain_conv(spec_.geometry.spec(weights), sizes, io.input<double>(0), io.input<double>(1), bias,
                              io.output<double>(0), io.compute());
     }

@@ -153,19 +153,28 @@ void MatrixProduct::run(Call& io, const Tensor& a, const Tensor& b, Tensor& out)
   if (out.type() == ElementType::Float32) return run(io, a, b, out.data<float>(), {});
   const Geometry sizes = geometry(a.shape(), b.shape());
   io.count_flops(sizes.flops());
-  const ElementType type = out.type() == ElementType::Int32   ? ElementType::UInt32
-                           : out.type() == ElementType::Int64 ? ElementType::UInt64
-                                                              : out.type();
-  with_type<double, uint32_t, uint64_t>(type, [&]<class T>() {
-    const auto matrix = [&](const Tensor& tensor, const Operand& operand, int64_t index) {
-      return cpu::PlainMatrix<T>{static_cast<const T*>(tensor.raw_data()) + operand.offset(index, sizes.batch),
-                                 operand.row_stride, operand.column_stride};
-    };
-    for (int64_t i = 0; i < sizes.batches; ++i) {
-      cpu::plain_gemm(matrix(a, sizes.a, i), matrix(b, sizes.b, i),
-                      static_cast<T*>(out.raw_data()) + i * sizes.rows * sizes.columns, sizes.rows, sizes.columns,
-                      sizes.depth, io.compute());
-    }
+  with_type<double, int32_t, int64_t, uint32_t, uint64_t>(out.type(), []<class T>() {});
+  const size_t size = element_size(out.type());
+  const auto matrix = [&](const Tensor& tensor, const Operand& operand, int64_t index) {
+    return cpu::PlainMatrix<void>{
+        static_cast<const char*>(tensor.raw_data()) + operand.offset(index, sizes.batch) * size, operand.row_stride,
+        operand.column_stride};
+  };
+  // Threads share a few large products, or else take whole ones.
+  const Compute serial = io.compute().serial();
+  const auto multiply = [&](int64_t index, const Compute& compute) {
+    void* result = static_cast<char*>(out.raw_data()) + index * sizes.rows * sizes.columns * size;
+    cpu::plain_product({out.type(), matrix(a, sizes.a, index), matrix(b, sizes.b, index), result, sizes.rows,
+                        sizes.columns, sizes.depth},
+                       compute);
+  };
+  if (sizes.batches < 4 * io.compute().threads()) {
+    for (int64_t index = 0; index < sizes.batches; ++index) multiply(index, io.compute());
+    return;
+  }
+  const int64_t grain = cpu::rows_per_grain(sizes.rows * sizes.columns * sizes.depth);
+  io.compute().parallel_ranges(sizes.batches, grain, [&](int64_t index, int64_t end, int) {
+    for (; index < end; ++index) multiply(index, serial);
   });
 }
 

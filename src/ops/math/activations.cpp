@@ -18,21 +18,25 @@ using cpu::UnaryKind;
 double soft_plus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 UnaryFunction relu(Attributes& /*attributes*/) {
-  return {.kernel = Activation{ActivationKind::Relu},
-          .on_integers = [](int64_t x, bool is_signed) { return is_signed && x < 0 ? 0 : x; }};
+  return {.kernel = Activation{ActivationKind::Relu}, .on_integers = cpu::IntegerFunction::Relu};
 }
 
 UnaryFunction thresholded_relu(Attributes& attributes) {
-  return {.formula = [](double x, double a, double) { return x > a ? x : 0; }, .alpha = attributes.get("alpha", 1.0F)};
+  const float alpha = attributes.get("alpha", 1.0F);
+  return {.formula = [](double x, double a, double) { return x > a ? x : 0; },
+          .kernel = Unary{UnaryKind::ThresholdedRelu, alpha},
+          .alpha = alpha};
+}
+
+double shrunk(double x, double limit, double bias) {
+  const double moved = x < -limit ? x + bias : x - bias;
+  return x < -limit || x > limit ? moved : 0;
 }
 
 UnaryFunction shrink(Attributes& attributes) {
-  return {
-      .formula = [](double x, double limit, double bias) { return x < -limit  ? x + bias
-                                                                  : x > limit ? x - bias
-                                                                              : 0; },
-      .alpha = attributes.get("lambd", 0.5F),
-      .beta = attributes.get("bias", 0.0F)};
+  const float limit = attributes.get("lambd", 0.5F);
+  const float bias = attributes.get("bias", 0.0F);
+  return {.formula = shrunk, .kernel = Unary{UnaryKind::Shrink, limit, bias}, .alpha = limit, .beta = bias};
 }
 
 UnaryFunction gelu(Attributes& attributes) {

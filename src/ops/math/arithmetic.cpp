@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cpu/elementwise/unary.h"
+#include "cpu/elementwise/spans.h"
 #include "ops/characters.h"
 #include "ops/math/specs.h"
 #include "ops/registry.h"
@@ -41,6 +41,7 @@ class Binary : public OperatorWithSpec<BinarySpec> {
 
  protected:
   virtual void compute(Call& io, const Tensor& a, const Tensor& b) const {
+    if (op_ == BinaryOp::Pow || op_ == BinaryOp::Mod || op_ == BinaryOp::Fmod) io.mark_generic();
     cpu::binary(op_, a, b, io.output(0), io.compute());
   }
 
@@ -87,10 +88,11 @@ class Pow final : public Binary {
 
  private:
   void compute(Call& io, const Tensor& base, const Tensor& exponent) const override {
-    if (base.type() == ElementType::Float32 && exponent.size() == 1 && simple_power(io, base, exponent)) return;
+    if (exponent.size() == 1 && simple_power(io, base, exponent)) return;
     if (base.type() == exponent.type()) return Binary::compute(io, base, exponent);
     const ElementType wide =
         is_integer(base.type()) && is_integer(exponent.type()) ? ElementType::Int64 : ElementType::Float64;
+    io.mark_generic();
     Tensor power = io.temporary(wide, io.output_shape(0));
     cpu::binary(BinaryOp::Pow, as_type(io, base, wide), as_type(io, exponent, wide), power, io.compute());
     cpu::convert(power, io.output(0), io.compute());
@@ -98,22 +100,27 @@ class Pow final : public Binary {
 
   static bool simple_power(Call& io, const Tensor& base, const Tensor& exponent) {
     const auto power = scalar_of<double>(exponent, "the exponent");
-    const auto apply = [&](const float* in, cpu::UnaryKind kind) {
-      cpu::apply(cpu::Unary{kind}, in, io.output<float>(0), base.size(), io.compute());
-      return io.output<float>(0);
+    if (power == 2 && is_integer(exponent.type()) && is_integer(base.type()) && bit_width(base.type()) >= 8) {
+      cpu::apply(cpu::integer_span(cpu::IntegerFunction::Square, base.type()), base, io.output(0), io.compute());
+      return true;
+    }
+    if (base.type() != ElementType::Float32 && base.type() != ElementType::Float64) return false;
+    const Tensor* x = &base;
+    const auto apply = [&](cpu::UnaryKind kind) {
+      cpu::apply(kind, *x, io.output(0), io.compute());
+      x = &io.output(0);
     };
-    const auto* x = base.data<float>();
     if (power == 2 || power == 4 || power == -2) {
-      x = apply(x, cpu::UnaryKind::Square);
+      apply(cpu::UnaryKind::Square);
     } else if (power == 3) {
-      x = apply(x, cpu::UnaryKind::Cube);
+      apply(cpu::UnaryKind::Cube);
     } else if (power == 0.5 || power == -0.5) {
-      x = apply(x, cpu::UnaryKind::Sqrt);
+      apply(cpu::UnaryKind::Sqrt);
     } else if (power != -1) {
       return false;
     }
-    if (power == 4) apply(x, cpu::UnaryKind::Square);
-    if (power < 0) apply(x, cpu::UnaryKind::Reciprocal);
+    if (power == 4) apply(cpu::UnaryKind::Square);
+    if (power < 0) apply(cpu::UnaryKind::Reciprocal);
     return true;
   }
 };

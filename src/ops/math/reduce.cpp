@@ -6,8 +6,9 @@
 
 #include "cpu/convert/number_types.h"
 #include "cpu/elementwise/binary.h"
-#include "cpu/elementwise/unary.h"
+#include "cpu/elementwise/spans.h"
 #include "cpu/move/walk.h"
+#include "ops/math/lines.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -25,60 +26,24 @@ T identity_of(Reduction kind) {
   return kind == Reduction::Product ? 1 : 0;
 }
 
-template <class T>
-T fold(Reduction kind, T total, T x) {
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  const auto a = static_cast<Wrapping>(total);
-  const auto b = static_cast<Wrapping>(x);
-  switch (kind) {
-    case Reduction::Sum:
-      return static_cast<T>(a + b);
-    case Reduction::SumOfMagnitudes:
-      return static_cast<T>(x > 0 ? a + b : a - b);
-    case Reduction::SumOfSquares:
-      return static_cast<T>(a + b * b);
-    case Reduction::Product:
-      return static_cast<T>(a * b);
-    case Reduction::Max:
-      return x > total || x != x ? x : total;
-    default:
-      return x < total || x != x ? x : total;
-  }
-}
-
-template <class T, class Total>
-void fold_middle(Reduction kind, const T* in, Total* out, AxisSplit split, int64_t divisor, const Compute& compute) {
-  if (std::is_integral_v<Total> && divisor == 0)
-    fail(ErrorCode::InvalidArgument, "the mean of zero integers is undefined");
-  const int64_t grain = cpu::rows_per_grain(split.length * split.inner);
-  compute.parallel_ranges(split.outer, grain, [&](int64_t begin, int64_t end, int) {
-    const T* x = in + begin * split.length * split.inner;
-    for (Total* totals = out + begin * split.inner; begin < end; ++begin, totals += split.inner) {
-      std::fill_n(totals, split.inner, identity_of<Total>(kind));
-      for (int64_t i = 0; i < split.length; ++i) {
-        compute.check_stop_at(i, split.inner);
-        for (int64_t j = 0; j < split.inner; ++j) totals[j] = fold(kind, totals[j], static_cast<Total>(*x++));
-      }
-      for (int64_t j = 0; divisor != 1 && j < split.inner; ++j) totals[j] /= static_cast<Total>(divisor);
-    }
-  });
-}
-
-void reduce_middle(Reduction kind, const Tensor& in, Tensor& out, AxisSplit split, int64_t divisor,
-                   const Compute& compute) {
+void reduce_middle(const Call& io, Reduction kind, const Tensor& in, Tensor& out, AxisSplit split, int64_t divisor) {
+  if (!cpu::with_number_type(in.type(), []<class T>() {})) unsupported_type(in.type());
+  if (has_many_short_lines(split))
+    return reduce_middle(io, kind, lines_to_columns(io, in, split), out, as_columns(split), divisor);
   if (in.type() == ElementType::Float32) {
     return cpu::reduce(kind, in.data<float>(), out.data<float>(), split.outer, split.length, split.inner,
-                       static_cast<float>(divisor), compute);
+                       static_cast<float>(divisor), io.compute());
   }
-  const bool is_number = cpu::with_number_type(in.type(), [&]<class T>() {
-    if (out.type() == in.type()) return fold_middle(kind, in.data<T>(), out.data<T>(), split, divisor, compute);
-    if constexpr (std::is_integral_v<T>) {
-      with_type<int64_t, double>(out.type(), [&]<class Total>() {
-        fold_middle(kind, in.data<T>(), out.data<Total>(), split, divisor, compute);
-      });
-    }
-  });
-  if (!is_number) unsupported_type(in.type());
+  if (is_integer(out.type()) && divisor == 0)
+    fail(ErrorCode::InvalidArgument, "the mean of zero integers is undefined");
+  if (split.length > 0) {
+    cpu::reduce_any(kind, in, out, split.outer, split.length, split.inner, io.compute());
+  } else {
+    cpu::with_number_type(out.type(), [&]<class T>() { std::ranges::fill(out.values<T>(), identity_of<T>(kind)); });
+  }
+  if (divisor == 1) return;
+  const Tensor count = as_type(io, Tensor::view(ElementType::Int64, {}, &divisor), out.type());
+  cpu::binary(cpu::BinaryOp::Div, out, count, out, io.compute());
 }
 
 // Truth values are ordered as their bytes are.
@@ -89,13 +54,6 @@ Tensor as_numbers(const Tensor& tensor) {
 
 // What follows, or surrounds, the fold.
 enum class Finish { None, Mean, Sqrt, Log, LogOfExponentials };
-
-void apply_in_place(Tensor& tensor, cpu::UnaryKind kind, double (*formula)(double), const Compute& compute) {
-  if (tensor.type() == ElementType::Float32) {
-    return cpu::apply(cpu::Unary{kind}, tensor.data<float>(), tensor.data<float>(), tensor.size(), compute);
-  }
-  for (double& x : tensor.values<double>()) x = formula(x);
-}
 
 class Reduce final : public OperatorWithSpec<ReduceSpec> {
  public:
@@ -150,8 +108,8 @@ class Reduce final : public OperatorWithSpec<ReduceSpec> {
   void compute(const Call& io, const Tensor& in, const AxisSet& axes, Tensor& out) const {
     if (finish_ == Finish::LogOfExponentials) return log_sum_exp(io, in, axes, out);
     reduce_axes(io, kind_, in, axes, out, finish_ == Finish::Mean ? reduced_count(in.shape(), axes) : 1);
-    if (finish_ == Finish::Sqrt) apply_in_place(out, cpu::UnaryKind::Sqrt, std::sqrt, io.compute());
-    if (finish_ == Finish::Log) apply_in_place(out, cpu::UnaryKind::Log, std::log, io.compute());
+    if (finish_ == Finish::Sqrt) cpu::apply(cpu::UnaryKind::Sqrt, out, out, io.compute());
+    if (finish_ == Finish::Log) cpu::apply(cpu::UnaryKind::Log, out, out, io.compute());
   }
 
   static void log_sum_exp(const Call& io, const Tensor& in, const AxisSet& axes, Tensor& out) {
@@ -162,9 +120,9 @@ class Reduce final : public OperatorWithSpec<ReduceSpec> {
     });
     Tensor terms = io.temporary(in.type(), in.shape());
     cpu::binary(cpu::BinaryOp::Sub, in, top, terms, io.compute());
-    apply_in_place(terms, cpu::UnaryKind::Exp, std::exp, io.compute());
+    cpu::apply(cpu::UnaryKind::Exp, terms, terms, io.compute());
     reduce_axes(io, Reduction::Sum, terms, axes, out);
-    apply_in_place(out, cpu::UnaryKind::Log, std::log, io.compute());
+    cpu::apply(cpu::UnaryKind::Log, out, out, io.compute());
     cpu::binary(cpu::BinaryOp::Add, out, top.reshaped(out.shape()), out, io.compute());
   }
 
@@ -197,54 +155,10 @@ class ArgExtreme final : public Operator {
     if (split.length == 0) fail(ErrorCode::InvalidArgument, "axis {} is empty, so it has no extreme", axis_);
     const Tensor in =
         is_integer(type) && bit_width(type) < 8 ? as_type(io, io.input(0), ElementType::Int8) : as_numbers(io.input(0));
-    auto* out = io.output<int64_t>(0);
-    const bool is_number = cpu::with_number_type(in.type(), [&]<class T>() {
-      const auto lines = [&](int64_t begin, int64_t end, int) {
-        for (int64_t line = begin; line < end; ++line) {
-          const T* x = in.data<T>() + line / split.inner * split.length * split.inner + line % split.inner;
-          const int64_t index = last_ ? find(x + (split.length - 1) * split.inner, split.length, -split.inner)
-                                      : find_first(x, split.length, split.inner, io.compute());
-          out[line] = last_ ? split.length - 1 - index : index;
-        }
-      };
-      io.compute().parallel_ranges(split.outer * split.inner, cpu::rows_per_grain(split.length), lines);
-    });
-    if (!is_number) unsupported_type(type);
+    find_extremes(io, largest_ ? Reduction::Max : Reduction::Min, in, split, last_, io.output<int64_t>(0));
   }
 
  private:
-  // A long row of floats, such as a vocabulary's scores, is first narrowed to one chunk by the vector kernel.
-  template <class T>
-  int64_t find_first(const T* x, int64_t length, int64_t step, const Compute& compute) const {
-    constexpr int64_t kChunk = 256;
-    if constexpr (std::is_same_v<T, float>) {
-      if (step == 1 && length >= 2 * kChunk) {
-        const Reduction kind = largest_ ? Reduction::Max : Reduction::Min;
-        const int64_t chunks = length / kChunk;
-        const Scratch<float> extremes = compute.scratch<float>(chunks + 1);
-        cpu::reduce(kind, x, extremes.data(), chunks, kChunk, 1, 1, compute);
-        cpu::reduce(kind, x + chunks * kChunk, &extremes[chunks], 1, length % kChunk, 1, 1, compute);
-        const int64_t first = find(extremes.data(), chunks + 1, 1) * kChunk;
-        return first + find(x + first, std::min(kChunk, length - first), 1);
-      }
-    }
-    return find(x, length, step);
-  }
-
-  template <class T>
-  int64_t find(const T* x, int64_t length, int64_t step) const {
-    int64_t index = 0;
-    T best = *x;
-    for (int64_t i = 0; i < length; ++i) {
-      const T value = x[i * step];
-      if (largest_ ? value <= best : value >= best) continue;
-      if (value != value) return i;
-      best = value;
-      index = i;
-    }
-    return index;
-  }
-
   int64_t axis_;
   bool keep_;
   bool last_;
@@ -270,13 +184,22 @@ void reduce_axes(const Call& io, Reduction kind, const Tensor& in, const AxisSet
   for (int group = static_cast<int>(groups.size() / 2 * 2 - 1); group > 1; group -= 2) {
     const AxisSplit split = split_at(groups, group);
     Tensor next = io.temporary(out.type(), {split.outer, split.inner});
-    reduce_middle(kind, partial.type() == ElementType::Undefined ? in : partial, next, split, 1, io.compute());
+    reduce_middle(io, kind, partial.type() == ElementType::Undefined ? in : partial, next, split, 1);
     partial = std::move(next);
     groups[group] = 1;
     if (kind <= Reduction::SumOfSquares) kind = Reduction::Sum;
   }
   const Tensor& rest = partial.type() == ElementType::Undefined ? in : partial;
-  reduce_middle(kind, rest, out, split_at(groups, 1), divisor, io.compute());
+  reduce_middle(io, kind, rest, out, split_at(groups, 1), divisor);
+}
+
+void find_extremes(const Call& io, Reduction kind, const Tensor& in, AxisSplit split, bool last, int64_t* positions) {
+  if (!cpu::with_number_type(in.type(), []<class T>() {})) unsupported_type(in.type());
+  if (has_many_short_lines(split))
+    return find_extremes(io, kind, lines_to_columns(io, in, split), as_columns(split), last, positions);
+  Tensor extremes = io.temporary(in.type(), {split.outer * split.inner});
+  reduce_middle(io, kind, in, extremes, split, 1);
+  cpu::locate_extremes(in, extremes, positions, split.outer, split.length, split.inner, last, io.compute());
 }
 
 Tensor mean_over(const Call& io, Reduction kind, const Tensor& in, const AxisSet& axes) {

@@ -2,6 +2,7 @@
 
 #include "cpu/reduce/reduce.h"
 #include "ops/operator.h"
+#include "ops/shape_rules.h"
 
 namespace whimbrel {
 
@@ -30,5 +31,9 @@ Tensor mean_over(const Call& io, cpu::Reduction kind, const Tensor& in, const Ax
 // `shape` with the chosen axes at size 1, and the number of elements that each result then stands for.
 Shape reduced_shape(Shape shape, const AxisSet& axes);
 int64_t reduced_count(const Shape& shape, const AxisSet& axes);
+
+// The position of each line's Max or Min: the first, or the last. A NaN counts as the extreme. No line is empty.
+void find_extremes(const Call& io, cpu::Reduction kind, const Tensor& in, AxisSplit split, bool last,
+                   int64_t* positions);
 
 }  // namespace whimbrel

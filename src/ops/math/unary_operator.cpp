@@ -9,19 +9,21 @@
 namespace whimbrel {
 namespace {
 
-// Applies a function of Wide to a tensor of any type, a chunk at a time.
-template <class Wide, class Function>
-void apply_widened(const Tensor& in, Tensor& out, const Compute& compute, const Function& function) {
-  constexpr int64_t kChunk = 256;
+// Calls function(in, out, count) on the tensor's elements as doubles, a chunk at a time.
+void apply_to_doubles(const Tensor& in, Tensor& out, const Compute& compute,
+                      FunctionRef<void(const double*, double*, int64_t)> function) {
+  constexpr int64_t kChunk = 512;
   const size_t size = element_size(in.type());
-  compute.parallel_ranges(in.size(), 4 * kChunk, [&](int64_t begin, int64_t end, int) {
-    for (Wide values[kChunk]; begin < end; begin += kChunk) {
+  compute.parallel_ranges(in.size(), 8 * kChunk, [&](int64_t begin, int64_t end, int) {
+    if (in.type() == ElementType::Float64)
+      return function(in.data<double>() + begin, out.data<double>() + begin, end - begin);
+    for (double values[kChunk]; begin < end; begin += kChunk) {
       const int64_t count = std::min(kChunk, end - begin);
       const char* from = static_cast<const char*>(in.raw_data()) + begin * size;
-      cpu::convert_serially(from, in.type(), values, kElementType<Wide>, count);
-      std::transform(values, values + count, values, function);
+      cpu::convert_serially(from, in.type(), values, ElementType::Float64, count);
+      function(values, values, count);
       char* to = static_cast<char*>(out.raw_data()) + begin * size;
-      cpu::convert_serially(values, kElementType<Wide>, to, out.type(), count);
+      cpu::convert_serially(values, ElementType::Float64, to, out.type(), count);
     }
   });
 }
@@ -43,16 +45,18 @@ void UnaryOperator::run(Call& io) const {
     }
   }
   if (!cpu::with_number_type(type, []<class>() {})) unsupported_type(type);
-  if (is_integer(type) && spec_.on_integers != nullptr) {
-    const bool is_signed = type != ElementType::UInt64;  // The narrower ones are never negative as int64.
-    return apply_widened<int64_t>(in, out, io.compute(), [&](int64_t x) { return spec_.on_integers(x, is_signed); });
-  }
-  if (const auto* known = std::get_if<cpu::Activation>(&spec_.kernel)) {
-    return apply_widened<double>(in, out, io.compute(),
-                                 [&](double x) { return cpu::activate(known->kind, x, known->alpha, known->beta); });
-  }
-  if (spec_.formula == nullptr) unsupported_type(type);
-  apply_widened<double>(in, out, io.compute(), [&](double x) { return spec_.formula(x, spec_.alpha, spec_.beta); });
+  if (is_integer(type) && spec_.on_integers)
+    return cpu::apply(cpu::integer_span(*spec_.on_integers, type), in, out, io.compute());
+  const auto* activation = std::get_if<cpu::Activation>(&spec_.kernel);
+  const auto* unary = std::get_if<cpu::Unary>(&spec_.kernel);
+  const cpu::UnarySpan span = unary != nullptr ? cpu::double_span(unary->kind) : nullptr;
+  if (activation == nullptr && span == nullptr && spec_.formula == nullptr) unsupported_type(type);
+  if (activation == nullptr && span == nullptr) io.mark_generic();
+  apply_to_doubles(in, out, io.compute(), [&](const double* from, double* to, int64_t count) {
+    if (activation != nullptr) return cpu::activate(*activation, from, to, count);
+    if (span != nullptr) return span(from, to, count);
+    std::transform(from, from + count, to, [&](double x) { return spec_.formula(x, spec_.alpha, spec_.beta); });
+  });
 }
 
 }  // namespace whimbrel

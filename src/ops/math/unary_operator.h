@@ -1,21 +1,22 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <variant>
 
-#include "cpu/elementwise/unary.h"
+#include "cpu/elementwise/spans.h"
 #include "ops/operator.h"
 
 namespace whimbrel {
 
 // An element-wise function of one input.
 struct UnaryFunction {
-  // What it means, for float64 and for any type that has no kernel below. An activation brings its own.
+  // What it means, for any type that has no kernel below. An activation brings its own.
   double (*formula)(double x, double alpha, double beta) = nullptr;
-  // For float32.
+  // For float32, and for float64 where that has a loop.
   std::variant<std::monostate, cpu::Unary, cpu::Activation> kernel = {};
-  // For integers, which the formula cannot hold exactly. Unsigned ones come and go as their bits.
-  int64_t (*on_integers)(int64_t x, bool is_signed) = nullptr;
+  // For integers, which the formula cannot hold exactly.
+  std::optional<cpu::IntegerFunction> on_integers = std::nullopt;
   float alpha = 0;
   float beta = 0;
 };

@@ -3,7 +3,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/vectorize.h"
+#include "cpu/elementwise/spans.h"
 #include "cpu/move/walk.h"
+#include "cpu/plain/plain.h"
 #include "ops/ml/scores.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
@@ -16,7 +19,8 @@ class Kernel {
  public:
   enum class Kind { Linear, Polynomial, Rbf, Sigmoid };
 
-  Kernel(Floats vectors, int64_t count, std::string_view attribute) : vectors_(std::move(vectors)), count_(count) {
+  Kernel(const Floats& vectors, int64_t count, std::string_view attribute)
+      : vectors_(vectors.begin(), vectors.end()), count_(count) {
     if (count < 1 || vectors_.empty() || std::ssize(vectors_) % count != 0) {
       fail(ErrorCode::InvalidModel, "attribute '{}' has {} values, which do not make {} rows", attribute,
            vectors_.size(), count);
@@ -40,39 +44,64 @@ class Kernel {
                FunctionRef<void(int64_t, std::span<const double>, std::span<double>)> finish) const {
     Tensor features = feature_rows(io, ElementType::Float64);
     Tensor scores = io.temporary(ElementType::Float64, {features.shape()[0], columns});
-    Tensor values = io.temporary(ElementType::Float64, {io.compute().threads(), count_});
-    io.compute().parallel_ranges(features.shape()[0], cpu::rows_per_grain(std::ssize(vectors_)),
-                                 [&](int64_t begin, int64_t end, int worker) {
-                                   for (int64_t row = begin; row < end; ++row) {
-                                     const std::span own = row_of(values, worker);
-                                     for (int64_t i = 0; i < count_; ++i)
-                                       own[i] = compare(row_of(features, row), &vectors_[i * width()]);
-                                     finish(row, own, row_of(scores, row));
-                                   }
-                                 });
+    const int64_t block = std::clamp<int64_t>(kMostValues / count_, 6, 96);
+    const int64_t grain = block * cpu::rows_per_grain(block * std::ssize(vectors_));
+    const Compute serial = io.compute().serial();
+    io.compute().parallel_ranges(features.shape()[0], grain, [&](int64_t first, int64_t end, int) {
+      const Scratch<double> values = serial.scratch<double>(std::min(block, end - first) * count_);
+      for (; first < end; first += block) {
+        const int64_t rows = std::min(block, end - first);
+        compare(row_of(features, first).data(), rows, values.data(), serial);
+        for (int64_t i = 0; i < rows; ++i)
+          finish(first + i, values.span().subspan(i * count_, count_), row_of(scores, first + i));
+      }
+    });
     return scores;
   }
 
  private:
+  // Of a block of rows, so that they stay in L2.
+  static constexpr int64_t kMostValues = 16384;
+
   int64_t width() const { return std::ssize(vectors_) / count_; }
 
-  double compare(std::span<const double> row, const float* vector) const {
-    if (kind_ == Kind::Rbf) {
-      const auto squared_gap = [](double a, double b) { return (a - b) * (a - b); };
-      return std::exp(-gamma_ * std::transform_reduce(row.begin(), row.end(), vector, 0.0, std::plus(), squared_gap));
-    }
-    const double dot = std::transform_reduce(row.begin(), row.end(), vector, 0.0);
-    if (kind_ == Kind::Linear) return dot;
-    return kind_ == Kind::Polynomial ? std::pow(gamma_ * dot + offset_, degree_) : std::tanh(gamma_ * dot + offset_);
+  void compare(const double* features, int64_t rows, double* values, const Compute& compute) const {
+    cpu::plain_product({ElementType::Float64,
+                        {features, width(), 1},
+                        {vectors_.data(), 1, width()},
+                        values,
+                        rows,
+                        count_,
+                        width(),
+                        kind_ == Kind::Rbf},
+                       compute);
+    if (kind_ == Kind::Linear) return;
+    const int64_t count = rows * count_;
+    const double slope = kind_ == Kind::Rbf ? -gamma_ : gamma_;
+    const double offset = kind_ == Kind::Rbf ? 0 : offset_;
+    WHIMBREL_VECTORIZE
+    for (int64_t i = 0; i < count; ++i) values[i] = slope * values[i] + offset;
+    if (kind_ == Kind::Rbf) return cpu::double_span(cpu::UnaryKind::Exp)(values, values, count);
+    if (kind_ == Kind::Sigmoid) return cpu::activate({cpu::ActivationKind::Tanh}, values, values, count);
+    if (degree_ == 2 || degree_ == 3)
+      return cpu::double_span(degree_ == 2 ? cpu::UnaryKind::Square : cpu::UnaryKind::Cube)(values, values, count);
+    std::transform(values, values + count, values, [&](double base) { return std::pow(base, degree_); });
   }
 
-  Floats vectors_;
+  std::vector<double> vectors_;
   int64_t count_;
   Kind kind_ = Kind::Linear;
   double gamma_ = 0;
   double offset_ = 0;
   double degree_ = 0;
 };
+
+double weighted_sum(const double* values, const float* weights, int64_t count) {
+  double sum = 0;
+  WHIMBREL_VECTORIZE_SUM
+  for (int64_t i = 0; i < count; ++i) sum += values[i] * weights[i];
+  return sum;
+}
 
 Floats read_intercepts(Attributes& attributes, int64_t count) {
   Floats intercepts = attributes.get("intercepts", Floats(count));
@@ -171,7 +200,7 @@ class SvmRegressor final : public Operator {
 
   void run(Call& io) const override {
     Tensor scores = kernel_.apply(io, 1, [&](int64_t, std::span<const double> values, std::span<double> row) {
-      const double score = std::transform_reduce(values.begin(), values.end(), coefficients_.begin(), double{rho_[0]});
+      const double score = weighted_sum(values.data(), coefficients_.data(), kernel_.count()) + rho_[0];
       row[0] = !one_class_ ? score : score > 0 ? 1 : -1;
     });
     write_scores(io, 0, scores, transform_);
@@ -278,10 +307,11 @@ class SvmClassifier final : public Operator {
   // One-vs-one voting. Writes the margins or the probabilities, and returns the class with the most votes.
   int64_t vote_one_vs_one(std::span<const double> values, std::span<double> scores) const {
     const auto support = [&](int64_t own, int64_t coefficient_row) {
-      return std::transform_reduce(values.begin() + starts_[own], values.begin() + starts_[own + 1],
-                                   coefficients_.begin() + coefficient_row * starts_.back() + starts_[own], 0.0);
+      return weighted_sum(values.data() + starts_[own],
+                          coefficients_.data() + coefficient_row * starts_.back() + starts_[own],
+                          starts_[own + 1] - starts_[own]);
     };
-    std::vector<double> votes(classes_);
+    detail::InlineVector<double, 16> votes(classes_, 0);
     std::vector<double> wins(slopes_.empty() ? 0 : classes_ * classes_);
     for (int64_t i = 0, pair = 0; i < classes_; ++i) {
       for (int64_t j = i + 1; j < classes_; ++j, ++pair) {
@@ -298,7 +328,7 @@ class SvmClassifier final : public Operator {
       }
     }
     if (!slopes_.empty()) couple_pairs(wins, scores);
-    return largest(votes);
+    return largest({votes.data(), votes.size()});
   }
 
   Tensor labels_;

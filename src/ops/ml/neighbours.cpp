@@ -1,11 +1,13 @@
 // com.microsoft's operators for scikit-learn's neighbours and feature hashing.
+#include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
 
-#include "cpu/move/walk.h"
+#include "cpu/elementwise/spans.h"
+#include "cpu/plain/plain.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
+#include "ops/tensor/as_type.h"
 
 namespace whimbrel {
 namespace {
@@ -27,20 +29,29 @@ class PairwiseDistance final : public Operator {
   void run(Call& io) const override {
     const int64_t others = io.input(1).shape()[0];
     const int64_t depth = io.input(1).shape()[1];
-    with_type<float, double>(io.input(0).type(), [&]<class T>() {
-      T* out = io.output<T>(0);
-      io.compute().parallel_ranges(io.output(0).size(), cpu::rows_per_grain(depth),
-                                   [&](int64_t pair, int64_t end, int) {
-                                     for (; pair < end; ++pair) {
-                                       const T* a = io.input<T>(0) + pair / others * depth;
-                                       const T* b = io.input<T>(1) + pair % others * depth;
-                                       double sum = 0;
-                                       for (int64_t i = 0; i < depth; ++i)
-                                         sum += (double{a[i]} - b[i]) * (double{a[i]} - b[i]);
-                                       out[pair] = static_cast<T>(takes_root_ ? std::sqrt(sum) : sum);
-                                     }
-                                   });
-    });
+    with_type<float, double>(io.input(0).type(), []<class T>() {});
+    const Tensor a = as_type(io, io.input(0), ElementType::Float64);
+    const Tensor b = as_type(io, io.input(1), ElementType::Float64);
+    Tensor& out = io.output(0);
+    // Rows go a block at a time, so that the doubles take little memory beside a large result.
+    constexpr int64_t kBlockRows = 96;
+    const Scratch<double> sums = io.compute().scratch<double>(std::min(kBlockRows, a.shape()[0]) * others);
+    for (int64_t first = 0; first < a.shape()[0]; first += kBlockRows) {
+      const int64_t rows = std::min(kBlockRows, a.shape()[0] - first);
+      Tensor block = Tensor::view(ElementType::Float64, {rows, others}, sums.data());
+      cpu::plain_product({block.type(),
+                          {a.data<double>() + first * depth, depth, 1},
+                          {b.raw_data(), 1, depth},
+                          sums.data(),
+                          rows,
+                          others,
+                          depth,
+                          /*sums_squared_differences=*/true},
+                         io.compute());
+      if (takes_root_) cpu::apply(cpu::UnaryKind::Sqrt, block, block, io.compute());
+      char* target = static_cast<char*>(out.raw_data()) + first * others * element_size(out.type());
+      cpu::convert(sums.data(), block.type(), target, out.type(), block.size(), io.compute());
+    }
   }
 
  private:

@@ -5,6 +5,8 @@
 #include <numbers>
 
 #include "cpu/convert/convert.h"
+#include "cpu/elementwise/spans.h"
+#include "ops/math/reduce.h"
 #include "ops/ml/lookup.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -27,6 +29,17 @@ void softmax(std::span<double> row, bool keeps_zeros) {
   double sum = 0;
   for (double& score : row) sum += score = keeps_zeros && std::abs(score) < 1e-7 ? 0 : std::exp(score - top);
   for (double& score : row) score = sum == 0 ? 1.0 / static_cast<double>(row.size()) : score / sum;
+}
+
+// Rows are short, so the exponentials of all of them are taken at once.
+void softmax_of_rows(const Call& io, Tensor& scores) {
+  const AxisSet classes{false, true};
+  Tensor each_row = io.temporary(scores.type(), {scores.shape()[0], 1});
+  reduce_axes(io, cpu::Reduction::Max, scores, classes, each_row);
+  cpu::binary(cpu::BinaryOp::Sub, scores, each_row, scores, io.compute());
+  cpu::apply(cpu::UnaryKind::Exp, scores, scores, io.compute());
+  reduce_axes(io, cpu::Reduction::Sum, scores, classes, each_row);
+  cpu::binary(cpu::BinaryOp::Div, scores, each_row, scores, io.compute());
 }
 
 }  // namespace
@@ -56,7 +69,14 @@ void apply(PostTransform transform, std::span<double> row) {
 
 void write_scores(Call& io, int output, Tensor& scores, PostTransform transform) {
   if (!io.has_output(output)) return;
-  for (int64_t row = 0; row < scores.shape()[0]; ++row) apply(transform, row_of(scores, row));
+  const std::span all = scores.values<double>();
+  if (transform == PostTransform::Logistic) {
+    cpu::activate({cpu::ActivationKind::Sigmoid}, all.data(), all.data(), scores.size());
+  } else if (transform == PostTransform::Softmax && scores.shape()[0] >= 8) {
+    softmax_of_rows(io, scores);
+  } else if (transform != PostTransform::None) {
+    for (int64_t row = 0; row < scores.shape()[0]; ++row) apply(transform, row_of(scores, row));
+  }
   cpu::convert(scores, io.output(output), io.compute());
 }
 

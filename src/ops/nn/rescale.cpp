@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/elementwise/binary.h"
+#include "cpu/elementwise/spans.h"
 #include "cpu/move/walk.h"
 #include "ops/math/reduce.h"
 #include "ops/registry.h"
@@ -35,7 +35,8 @@ class LpNormalization final : public Operator {
     Tensor norm = io.temporary(in.type(), reduced_shape(in.shape(), axes));
     reduce_axes(io, p_ == 1 ? cpu::Reduction::SumOfMagnitudes : cpu::Reduction::SumOfSquares, in, axes, norm);
     // A vector of zeros stays zero.
-    replace_each(norm, [&](double sum) { return sum == 0 ? 1 : p_ == 1 ? sum : std::sqrt(sum); });
+    replace_each(norm, [](auto sum) { return sum == 0 ? 1 : sum; });
+    if (p_ == 2) cpu::apply(cpu::UnaryKind::Sqrt, norm, norm, io.compute());
     cpu::binary(cpu::BinaryOp::Div, in, norm, io.output(0), io.compute());
   }
 

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "base/threads/denormals.h"
+#include "ops/math/lines.h"
+#include "ops/math/reduce.h"
 #include "ops/nn/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
+#include "ops/tensor/move.h"
 
 namespace whimbrel {
 namespace {
@@ -33,9 +36,10 @@ class Softmax final : public OperatorWithSpec<SoftmaxSpec> {
         reaches_denormals(in))
       return run_in_double(io, split);
     with_type<float, double>(in.type(), [&]<class T>() {
-      if (kind_ == Kind::Hard) return hardmax(in.data<T>(), io.output<T>(0), split, io.compute());
-      cpu::softmax(in.data<T>(), io.output<T>(0), split.outer, split.length, split.inner, kind_ == Kind::Log,
-                   io.compute());
+      if (kind_ == Kind::Hard) return hardmax<T>(io, split);
+      along_axis(io, in, io.output(0), split, [&](const Tensor& from, Tensor& to, AxisSplit own) {
+        cpu::softmax(from.data<T>(), to.data<T>(), own.outer, own.length, own.inner, kind_ == Kind::Log, io.compute());
+      });
     });
   }
 
@@ -53,14 +57,13 @@ class Softmax final : public OperatorWithSpec<SoftmaxSpec> {
   }
 
   template <class T>
-  static void hardmax(const T* in, T* out, AxisSplit split, const Compute& compute) {
-    for (int64_t line = 0; line < split.outer * split.inner; ++line) {
-      compute.check_stop_at(line, split.length);
-      const int64_t first = line / split.inner * split.length * split.inner + line % split.inner;
-      const int64_t last = first + split.length * split.inner;
-      int64_t best = first;
-      for (int64_t i = first; i < last; i += split.inner) best = in[i] > in[best] ? i : best;
-      for (int64_t i = first; i < last; i += split.inner) out[i] = i == best ? 1 : 0;
+  static void hardmax(Call& io, AxisSplit split) {
+    const Scratch<int64_t> positions = io.compute().scratch<int64_t>(split.outer * split.inner);
+    find_extremes(io, cpu::Reduction::Max, io.input(0), split, false, positions.data());
+    fill_zeros(io.output(0));
+    const int64_t* position = positions.data();
+    for (T *out = io.output<T>(0), *end = out + io.output(0).size(); out != end; out += split.length * split.inner) {
+      for (int64_t i = 0; i < split.inner; ++i) out[*position++ * split.inner + i] = 1;
     }
   }
 

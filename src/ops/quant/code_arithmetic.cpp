@@ -1,3 +1,7 @@
+// Element-wise operators from bytes to bytes.
+#include <algorithm>
+#include <array>
+
 #include "cpu/elementwise/binary.h"
 #include "cpu/move/walk.h"
 #include "ops/quant/parameters.h"
@@ -48,10 +52,37 @@ class CodeArithmetic final : public OperatorWithSpec<cpu::CodeArithmetic> {
   }
 };
 
+// Any function of one byte. The list "table" has the results' bits, by the bits of the input.
+class CodeTable final : public Operator {
+ public:
+  explicit CodeTable(Attributes& attributes) : type_(attributes.require<ElementType>("to")) {
+    const auto entries = attributes.require<Ints>("table");
+    std::copy_n(entries.begin(), std::min(entries.size(), table_.size()), table_.begin());
+  }
+
+  void infer(Inference& io) const override {
+    io.set_type(0, type_);
+    io.set_shape(0, io.shape(0));
+  }
+
+  void run(Call& io) const override {
+    const auto* in = static_cast<const uint8_t*>(io.input(0).raw_data());
+    auto* out = static_cast<uint8_t*>(io.output(0).raw_data());
+    io.compute().parallel_ranges(io.input(0).size(), cpu::kStreamGrain, [&](int64_t begin, int64_t end, int) {
+      cpu::look_up_codes(table_.data(), in + begin, out + begin, end - begin);
+    });
+  }
+
+ private:
+  ElementType type_;
+  std::array<uint8_t, 256> table_{};
+};
+
 }  // namespace
 
 void add_code_arithmetic_ops(Registry& ops) {
   ops.add<CodeArithmetic>("whimbrel.CodeArithmetic", since(1)).inputs(2).elementwise();
+  ops.add<CodeTable>("whimbrel.CodeTable", since(1)).elementwise();
 }
 
 }  // namespace whimbrel

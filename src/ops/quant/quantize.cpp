@@ -1,7 +1,10 @@
 // QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "base/vectorize.h"
+#include "cpu/elementwise/spans.h"
 #include "cpu/move/walk.h"
 #include "ops/quant/parameters.h"
 #include "ops/quant/specs.h"
@@ -15,7 +18,7 @@ namespace {
 using enum ElementType;
 
 // A multiple of 8, so that a chunk of any type starts at a whole byte.
-constexpr int64_t kChunk = 256;
+constexpr int64_t kChunk = 1024;
 
 bool is_float_or_half(ElementType type) { return type == Float32 || is_half(type); }
 
@@ -43,6 +46,19 @@ struct Chunk {
   float zeros[kChunk];
 };
 
+// Adds the zero points to the rounded values, and saturates. NaN becomes the lowest code.
+void round_to_codes(Chunk& chunk, float lowest, float highest) {
+  // Adding it rounds to an integer. What is too large for that saturates anyway.
+  constexpr float kRounder = 12582912;
+  const int64_t count = chunk.count;
+  WHIMBREL_VECTORIZE
+  for (int64_t i = 0; i < count; ++i) {
+    const float code = chunk.values[i] + kRounder - kRounder + chunk.zeros[i];
+    const float raised = code > lowest ? code : lowest;
+    chunk.values[i] = raised < highest ? raised : highest;
+  }
+}
+
 // Which scale and zero point an element has: one for all, one for each index along an axis, or one for each block.
 class Granularity {
  public:
@@ -62,6 +78,25 @@ class Granularity {
     expect_single_or(io, 1, wanted, wanted, "the scale");
   }
 
+  // Calls work(first, count, format) for each stretch of one scale, if the vector kernels can take them. Says whether.
+  bool for_long_lines(const Call& io, ElementType values, ElementType codes,
+                      FunctionRef<void(int64_t, int64_t, cpu::CodeFormat)> work) const {
+    if (values != Float32 || !is_byte(codes) || block_ > 0 || io.input(1).size() == 1) return false;
+    const AxisSplit split = split_at(io.input(0).shape(), attribute_axis(axis_, io.input(0).rank()));
+    if (split.inner < 32) return false;
+    const Tensor scales = as_type(io, io.input(1), Float32);
+    const Tensor zeros = io.has_input(2) ? as_type(io, io.input(2), Int32) : Tensor();
+    io.compute().parallel_ranges(
+        split.outer * split.length, cpu::rows_per_grain(split.inner), [&](int64_t line, int64_t end, int) {
+          for (; line < end; ++line) {
+            const int64_t index = line % split.length;
+            work(line * split.inner, split.inner,
+                 {scales.data<float>()[index], io.has_input(2) ? zeros.data<int32_t>()[index] : 0, codes == Int8});
+          }
+        });
+    return true;
+  }
+
   // The general path: `work` turns a chunk's values into those that convert to the output's type.
   void transform(Call& io, cpu::Rounding rounding, FunctionRef<void(Chunk&)> work) const {
     const Tensor& in = io.input(0);
@@ -75,20 +110,25 @@ class Granularity {
     const AxisSplit split =
         single ? AxisSplit{1, 1, in.size()} : split_at(in.shape(), attribute_axis(axis_, in.rank()));
     const Compute serial = io.compute().serial();
-    io.compute().parallel_ranges(in.size(), 16 * kChunk, [&](int64_t begin, int64_t end, int) {
+    io.compute().parallel_ranges(in.size(), 8 * kChunk, [&](int64_t begin, int64_t end, int) {
+      // The scale that the whole chunk has, which the next may have too.
+      int64_t common_index = -1;
       for (Chunk chunk; begin < end; begin += kChunk) {
         chunk.count = std::min(kChunk, end - begin);
         for (int64_t i = 0; i < chunk.count;) {
-          const int64_t line = (begin + i) / split.inner;
-          const int64_t inner = begin + i - line * split.inner;
-          const int64_t position = line % split.length;
-          int64_t index = blocked
-                              ? (line / split.length * blocks(split.length) + position / block_) * split.inner + inner
-                              : position;
-          for (const int64_t stop = std::min(chunk.count, i + split.inner - inner); i < stop; ++i, index += blocked) {
-            chunk.scales[i] = scales[index];
-            chunk.zeros[i] = zeros != nullptr ? zeros[index] : 0;
-          }
+          const Stretch stretch = stretch_at(begin + i, split, blocked);
+          const int64_t count = std::min(stretch.length, chunk.count - i);
+          const int64_t previous = std::exchange(common_index, count == kChunk && !stretch.varies ? stretch.index : -1);
+          if (common_index >= 0 && common_index == previous) break;
+          const auto fill = [&](const float* from, float* to) {
+            if (stretch.varies) return static_cast<void>(std::copy_n(from + stretch.index, count, to + i));
+            const float value = from[stretch.index];
+            WHIMBREL_VECTORIZE
+            for (int64_t j = 0; j < count; ++j) to[i + j] = value;
+          };
+          fill(scales, chunk.scales);
+          zeros != nullptr ? fill(zeros, chunk.zeros) : static_cast<void>(std::fill_n(chunk.zeros + i, count, 0.0F));
+          i += count;
         }
         cpu::convert(static_cast<const char*>(in.raw_data()) + begin * bit_width(in.type()) / 8, in.type(),
                      chunk.values, Float32, chunk.count, serial);
@@ -100,6 +140,23 @@ class Granularity {
   }
 
  private:
+  // Consecutive elements that have one scale, or consecutive scales.
+  struct Stretch {
+    int64_t index;
+    int64_t length;
+    bool varies;
+  };
+
+  Stretch stretch_at(int64_t element, AxisSplit split, bool blocked) const {
+    const int64_t line = element / split.inner;
+    const int64_t inner = element % split.inner;
+    const int64_t position = line % split.length;
+    if (!blocked) return {position, split.inner == 1 ? split.length - position : split.inner - inner, split.inner == 1};
+    const int64_t index = (line / split.length * blocks(split.length) + position / block_) * split.inner + inner;
+    if (split.inner > 1) return {index, split.inner - inner, true};
+    return {index, std::min(block_ - position % block_, split.length - position), false};
+  }
+
   int64_t blocks(int64_t length) const { return length / block_ + (length % block_ != 0 ? 1 : 0); }
 
   int64_t axis_;
@@ -148,6 +205,11 @@ class Quantize final : public OperatorWithSpec<QuantizeSpec> {
     const ElementType precision = spec_.precision != Undefined ? spec_.precision : io.input(1).type();
     if (const auto format = simple_format(io, io.input(0).type(), type); format && !is_half(precision))
       return quantize_tensor(io.input(0), io.output(0), *format, io.compute());
+    const auto quantize_line = [in = io.input(0).raw_data(), out = io.output(0).raw_data()](
+                                   int64_t first, int64_t count, cpu::CodeFormat format) {
+      cpu::quantize(static_cast<const float*>(in) + first, static_cast<char*>(out) + first, count, format);
+    };
+    if (!is_half(precision) && granularity_.for_long_lines(io, io.input(0).type(), type, quantize_line)) return;
     const bool is_signed = type == Int2 || type == Int4 || type == Int8 || type == Int16;
     const auto codes = static_cast<float>(1 << bit_width(type));
     const float lowest = is_signed ? -codes / 2 : 0;
@@ -155,16 +217,12 @@ class Quantize final : public OperatorWithSpec<QuantizeSpec> {
     granularity_.transform(io, rounding_, [&](Chunk& chunk) {
       round_to(precision, chunk.values, chunk.count);
       round_to(precision, chunk.scales, chunk.count);
-      for (int64_t i = 0; i < chunk.count; ++i) chunk.values[i] /= chunk.scales[i];
+      cpu::binary_span(cpu::BinaryOp::Div, Float32)(chunk.values, chunk.scales, chunk.values, chunk.count);
       round_to(precision, chunk.values, chunk.count);
-      for (int64_t i = 0; i < chunk.count; ++i) {
-        float& value = chunk.values[i];
-        if (integers) {
-          value = std::min(std::max(lowest, std::nearbyint(value) + chunk.zeros[i]), lowest + codes - 1);
-        } else if (bit_width(type) < 8 && io.has_input(2)) {  // The 8-bit floats have no zero point but 0.
-          value += chunk.zeros[i];
-        }
-      }
+      if (integers) return round_to_codes(chunk, lowest, lowest + codes - 1);
+      // The 8-bit floats have no zero point but 0.
+      if (bit_width(type) < 8 && io.has_input(2))
+        cpu::binary_span(cpu::BinaryOp::Add, Float32)(chunk.values, chunk.zeros, chunk.values, chunk.count);
     });
   }
 
@@ -195,8 +253,14 @@ class Dequantize final : public OperatorWithSpec<QuantizeSpec> {
   void run(Call& io) const override {
     if (const auto format = simple_format(io, io.output_type(0), io.input(0).type()))
       return dequantize_tensor(io.input(0), io.output(0), *format, io.compute());
+    const auto dequantize_line = [in = io.input(0).raw_data(), out = io.output(0).raw_data()](
+                                     int64_t first, int64_t count, cpu::CodeFormat format) {
+      cpu::dequantize(static_cast<const char*>(in) + first, static_cast<float*>(out) + first, count, format);
+    };
+    if (granularity_.for_long_lines(io, io.output_type(0), io.input(0).type(), dequantize_line)) return;
     granularity_.transform(io, {}, [](Chunk& chunk) {
-      for (int64_t i = 0; i < chunk.count; ++i) chunk.values[i] = (chunk.values[i] - chunk.zeros[i]) * chunk.scales[i];
+      cpu::binary_span(cpu::BinaryOp::Sub, Float32)(chunk.values, chunk.zeros, chunk.values, chunk.count);
+      cpu::binary_span(cpu::BinaryOp::Mul, Float32)(chunk.values, chunk.scales, chunk.values, chunk.count);
     });
   }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "cpu/convert/number_types.h"
-#include "cpu/elementwise/binary.h"
+#include "cpu/elementwise/spans.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
@@ -136,11 +136,17 @@ class GatherElements final : public Operator {
     const Tensor indices = index_input(io, 1);
     Tensor& out = io.output(0);
     const int axis = attribute_axis(axis_, data.rank());
-    if (data.type() == ElementType::Float32) {
-      return visit_elements(data.shape(), indices, out.shape(), axis, io.compute(),
-                            [source = data.data<float>(), target = out.data<float>()](
-                                int64_t to, int64_t from, int64_t) { target[to] = source[from]; });
-    }
+    const auto gather_as = [&]<size_t kSize>() {
+      visit_elements(
+          data.shape(), indices, out.shape(), axis, io.compute(),
+          [source = static_cast<const char*>(data.raw_data()), target = static_cast<char*>(out.raw_data())](
+              int64_t to, int64_t from, int64_t) { std::memcpy(target + to * kSize, source + from * kSize, kSize); });
+    };
+    const int bits = data.type() == ElementType::String ? 0 : bit_width(data.type());
+    if (bits == 8) return gather_as.operator()<1>();
+    if (bits == 16) return gather_as.operator()<2>();
+    if (bits == 32) return gather_as.operator()<4>();
+    if (bits == 64) return gather_as.operator()<8>();
     const Mover mover(data, out);
     visit_elements(data.shape(), indices, out.shape(), axis,
                    bit_width(data.type()) < 8 ? io.compute().serial() : io.compute(),
@@ -200,27 +206,28 @@ class Scatter final : public Operator {
     Tensor& out = output_as_copy(io);
     const Tensor& updates = io.input(2);
     if (reduction_ == kMean) return average(io, out);
-    const Mover mover(updates, out);
-    for_each_update(io, [&](int64_t from, int64_t to, int64_t count) {
-      if (reduction_ == 0) return mover.copy(from, to, count);
-      io.compute().check_stop_at(from);
-      using enum cpu::BinaryOp;
-      constexpr cpu::BinaryOp kOnNumbers[] = {Add, Mul, Max, Min};
-      constexpr cpu::BinaryOp kOnBools[] = {Or, And, Or, And};
-      const auto part = [&](const Tensor& tensor, int64_t first) {
-        const char* data = static_cast<const char*>(tensor.raw_data());
-        return Tensor::view(tensor.type(), {count}, data + first * element_size(tensor.type()));
-      };
-      Tensor target = part(out, to);
-      const cpu::BinaryOp op = out.type() == ElementType::Bool ? kOnBools[reduction_ - 1] : kOnNumbers[reduction_ - 1];
-      cpu::binary(op, target, part(updates, from), target, io.compute());
-    });
+    if (reduction_ == 0) {
+      const Mover mover(updates, out);
+      return for_each_update(io, [mover](int64_t from, int64_t to, int64_t count) { mover.copy(from, to, count); });
+    }
+    using enum cpu::BinaryOp;
+    constexpr cpu::BinaryOp kOnNumbers[] = {Add, Mul, Max, Min};
+    constexpr cpu::BinaryOp kOnBools[] = {Or, And, Or, And};
+    const cpu::BinaryOp op = out.type() == ElementType::Bool ? kOnBools[reduction_ - 1] : kOnNumbers[reduction_ - 1];
+    const cpu::BinarySpan combine = cpu::binary_span(op, out.type());
+    if (combine == nullptr) unsupported_type(out.type());
+    for_each_update(io,
+                    [combine, size = element_size(out.type()), target = static_cast<char*>(out.raw_data()),
+                     source = static_cast<const char*>(updates.raw_data())](int64_t from, int64_t to, int64_t count) {
+                      combine(target + to * size, source + from * size, target + to * size, count);
+                    });
   }
 
  private:
   static constexpr int kMean = 5;
 
-  void for_each_update(const Call& io, Visit update) const {
+  template <class Visitor>
+  void for_each_update(const Call& io, const Visitor& update) const {
     const Tensor& data = io.input(0);
     if (!axis_) return visit_slices(data.shape(), index_input(io, 1), 0, io.compute(), update);
     visit_elements(data.shape(), index_input(io, 1), io.input(1).shape(), attribute_axis(*axis_, data.rank()),
@@ -237,12 +244,13 @@ class Scatter final : public Operator {
       const T* updates = io.input<T>(2);
       std::copy_n(values, out.size(), sums.data());
       std::fill_n(counts.data(), out.size(), 1);
-      for_each_update(io, [&](int64_t from, int64_t to, int64_t count) {
+      const auto add = [&](int64_t from, int64_t to, int64_t count) {
         for (int64_t i = 0; i < count; ++i) {
           sums[to + i] += updates[from + i];
           ++counts[to + i];
         }
-      });
+      };
+      for_each_update(io, Visit(add));
       for (int64_t i = 0; i < out.size(); ++i) {
         values[i] = static_cast<T>((sums[i] - (std::is_integral_v<T> && sums[i] < 0 ? counts[i] - 1 : 0)) / counts[i]);
       }

@@ -16,11 +16,13 @@ class Mover {
   void copy(int64_t from, int64_t to, int64_t count = 1) const {
     if (size_ == 0) return copy_specially(from, to, count);
     const int64_t bytes = count * size_;
-    if (bytes == 4) {
-      std::memcpy(target_ + to * size_, source_ + from * size_, 4);
-    } else if (bytes != 0) {
-      std::memcpy(target_ + to * size_, source_ + from * size_, bytes);
-    }
+    const auto move = [&](size_t length) { std::memcpy(target_ + to * size_, source_ + from * size_, length); };
+    // With a constant length it is one instruction.
+    if (bytes == 4) return move(4);
+    if (bytes == 8) return move(8);
+    if (bytes == 2) return move(2);
+    if (bytes == 1) return move(1);
+    if (bytes != 0) move(bytes);
   }
 
   // From array 1 of the walk to array 0.

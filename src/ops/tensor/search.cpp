@@ -89,10 +89,12 @@ class TopK final : public Operator {
         split.outer * split.inner, mover.grain(8 * split.length), [&](int64_t line, int64_t end, int) {
           const Scratch<Entry> entries = io.compute().scratch<Entry>(std::min(split.length, 2 * k + 256));
           for (; line < end; ++line) {
-            const int64_t from = line / split.inner * split.length * split.inner + line % split.inner;
+            const int64_t outer = line / split.inner;
+            const int64_t inner = line % split.inner;
+            const int64_t from = outer * split.length * split.inner + inner;
             select(io, numbers, from, split, k, entries.span());
             for (int64_t i = 0; i < k; ++i) {
-              const int64_t to = (line / split.inner * k + i) * split.inner + line % split.inner;
+              const int64_t to = (outer * k + i) * split.inner + inner;
               mover.copy(from + entries[i].second * split.inner, to);
               if (indices != nullptr) indices[to] = entries[i].second;
             }
@@ -104,27 +106,55 @@ class TopK final : public Operator {
   // The best has the smallest key, and among equals the lowest index.
   using Entry = std::pair<int64_t, int64_t>;
 
-  // Leaves the best k of a line at the start of `entries`, in order. Whenever those are full, all but the best k go,
-  // and the worst of them is the bar for later ones.
+  // Up to this k, the best are kept in order as they come.
+  static constexpr int64_t kFewEntries = 16;
+
+  // Leaves the best k of a line at the start of `entries`, in order. The worst of the best k so far is the bar for
+  // later elements. With many, that is brought up to date whenever `entries` is full.
   void select(const Call& io, const Tensor& numbers, int64_t from, AxisSplit split, int64_t k,
               std::span<Entry> entries) const {
     int64_t steps = 0;
     const auto less = stoppable(io.compute(), steps, std::less<Entry>());
     auto end = entries.begin();
-    std::optional<int64_t> bar;
     cpu::with_number_type(numbers.type(), [&]<class T>() {
       const T* line = numbers.data<T>() + from;
+      const int64_t step = split.inner;
+      std::optional<Entry> bar;
       for (int64_t i = 0; i < split.length; ++i) {
-        io.compute().check_stop_at(i);
-        const int64_t key = sort_key(line[i * split.inner]) ^ (largest_ ? -1 : 0);
-        if (bar && key >= *bar) continue;
-        *end++ = {key, i};
-        if (end != entries.end()) continue;
-        end = keep_best(entries.begin(), end, k, less);
-        bar = end[-1].first;
+        if (bar) i = next_candidate(line, step, i, split.length, line[bar->second * step], io.compute());
+        if (i == split.length) break;
+        io.compute().check_stop_at(++steps);
+        const Entry entry{sort_key(line[i * step]) ^ (largest_ ? -1 : 0), i};
+        if (bar && entry.first >= bar->first) continue;
+        if (k <= kFewEntries) {
+          auto place = bar ? end - 1 : end++;
+          for (; place != entries.begin() && entry.first < place[-1].first; --place) *place = place[-1];
+          *place = entry;
+          if (end - entries.begin() < k) continue;
+        } else {
+          *end++ = entry;
+          if (end != entries.end()) continue;
+          end = keep_best(entries.begin(), end, k, less);
+        }
+        bar = end[-1];
       }
     });
-    std::sort(entries.begin(), keep_best(entries.begin(), end, k, less), less);
+    if (k > kFewEntries) std::sort(entries.begin(), keep_best(entries.begin(), end, k, less), less);
+  }
+
+  // Skips what is no better than `bar`, which is nearly all of a long line. It stops at a NaN, for the keys to decide.
+  template <class T>
+  int64_t next_candidate(const T* line, int64_t step, int64_t i, int64_t length, T bar, const Compute& compute) const {
+    constexpr int64_t kBetweenChecks = 1 << 20;
+    for (;; compute.check_stop()) {
+      const int64_t end = std::min(length, i + kBetweenChecks);
+      if (largest_) {
+        while (i < end && line[i * step] <= bar) ++i;
+      } else {
+        while (i < end && line[i * step] >= bar) ++i;
+      }
+      if (i < end || i == length) return i;
+    }
   }
 
   template <class Iterator, class Less>

@@ -1,6 +1,7 @@
 #include <algorithm>
-#include <map>
+#include <unordered_map>
 
+#include "base/mix.h"
 #include "ops/ml/lookup.h"
 #include "ops/ml/scores.h"
 #include "ops/registry.h"
@@ -51,10 +52,15 @@ class TfIdfVectorizer final : public Operator {
 
  private:
   enum class Mode { Tf, Idf, TfIdf };
+  using Step = std::pair<size_t, int64_t>;
+  struct StepHash {
+    size_t operator()(const Step& step) const noexcept { return mix(step.first, step.second); }
+  };
 
   // The pool holds the grams of length 1, then those of length 2, and so on; `starts` says where each length begins.
   void add_grams(const Tensor& pool, Ints starts, const Ints& columns) {
     starts.push_back(pool.size());
+    first_states_.resize(pool.size());
     size_t gram = 0;
     for (int64_t length = 1; length < std::ssize(starts); ++length) {
       const int64_t begin = starts[length - 1];
@@ -69,13 +75,23 @@ class TfIdfVectorizer final : public Operator {
         }
         size_t state = 0;
         for (int64_t i = first; i < first + length; ++i) {
-          state = steps_.try_emplace({state, tokens_.find(pool, i)}, steps_.size() + 1).first->second;
+          const int64_t token = tokens_.find(pool, i);
+          state = steps_.try_emplace({state, token}, steps_.size() + 1).first->second;
+          if (i == first) first_states_[token] = state;
         }
         columns_.resize(steps_.size() + 1, -1);
         columns_[state] = columns[gram];
         width_ = std::max(width_, columns[gram] + 1);
       }
     }
+  }
+
+  // 0 where no gram goes on with this token.
+  size_t next_state(size_t state, int64_t token) const {
+    if (token < 0) return 0;
+    if (state == 0) return first_states_[token];
+    const auto step = steps_.find({state, token});
+    return step == steps_.end() ? 0 : step->second;
   }
 
   void count_grams(const Ints& tokens, std::span<float> counts, const Compute& compute) const {
@@ -86,9 +102,8 @@ class TfIdfVectorizer final : public Operator {
       for (int64_t first = 0; first < size; ++first) {
         size_t state = 0;
         for (int64_t at = first, length = 1; at < size && length <= longest_; at += gap + 1, ++length) {
-          const auto step = steps_.find({state, tokens[at]});
-          if (step == steps_.end()) break;
-          state = step->second;
+          state = next_state(state, tokens[at]);
+          if (state == 0) break;
           // A single token is the same gram at every gap.
           if (length >= shortest_ && columns_[state] >= 0 && (length > 1 || gap == 0)) ++counts[columns_[state]];
         }
@@ -104,8 +119,10 @@ class TfIdfVectorizer final : public Operator {
   bool takes_strings_ = false;
   KeyIndex tokens_;
   // A trie: from a state and a token to the next state, and for each state its gram's column or -1.
-  std::map<std::pair<size_t, int64_t>, size_t> steps_;
+  std::unordered_map<Step, size_t, StepHash> steps_;
   Ints columns_;
+  // The steps from state 0 once more, by token.
+  std::vector<size_t> first_states_;
   int64_t width_ = 0;
 };
 

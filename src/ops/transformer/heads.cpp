@@ -91,6 +91,7 @@ void attend(Call& io, const cpu::AttentionOf<T>& problem, cpu::ScoreStage stage)
   if constexpr (std::is_same_v<T, float>) {
     if (!io.has_output(3)) return cpu::attention(problem, io.compute());
   }
+  io.mark_generic();
   cpu::plain_attention(problem, stage, io.has_output(3) ? io.output<T>(3) : nullptr, io.compute());
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/move/walk.h"
 #include "cpu/resize/image_sampler.h"
@@ -107,20 +108,26 @@ class AffineGrid final : public Operator {
     const int64_t axes = shape.back();
     with_type<float, double>(io.input(0).type(), [&]<class T>() {
       T* out = io.output<T>(0);
-      io.compute().parallel_ranges(io.output(0).size() / axes, 1024, [&](int64_t point, int64_t end, int /*worker*/) {
-        for (; point < end; ++point) {
-          double position[4] = {1, 1, 1, 1};
-          int64_t rest = point;
-          for (int64_t i = 0; i < axes; rest /= shape[axes - i], ++i)
-            position[i] = normalized(rest % shape[axes - i], shape[axes - i]);
-          const T* theta = io.input<T>(0) + rest * axes * (axes + 1);
-          for (int64_t row = 0; row < axes; ++row) {
-            double sum = 0;
-            for (int64_t i = 0; i <= axes; ++i) sum += *theta++ * position[i];
-            out[point * axes + row] = static_cast<T>(sum);
-          }
-        }
-      });
+      const int64_t width = shape[axes];
+      const Scratch<double> xs = io.compute().scratch<double>(width);
+      for (int64_t x = 0; x < width; ++x) xs[x] = normalized(x, width);
+      const int64_t lines = io.output(0).size() / axes / width;
+      io.compute().parallel_ranges(
+          lines, cpu::rows_per_grain(width * axes), [&](int64_t line, int64_t end, int /*worker*/) {
+            for (; line < end; ++line) {
+              double position[4] = {0, 1, 1, 1};
+              int64_t rest = line;
+              for (int64_t i = 1; i < axes; rest /= shape[axes - i], ++i)
+                position[i] = normalized(rest % shape[axes - i], shape[axes - i]);
+              const T* theta = io.input<T>(0) + rest * axes * (axes + 1);
+              for (int64_t row = 0; row < axes; ++row, theta += axes + 1) {
+                const double slope = theta[0];
+                const double offset = std::inner_product(theta + 1, theta + axes + 1, position + 1, 0.0);
+                T* to = out + line * width * axes + row;
+                for (int64_t x = 0; x < width; ++x) to[x * axes] = static_cast<T>(slope * xs[x] + offset);
+              }
+            }
+          });
     });
   }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cpu/elementwise/binary.h"
+#include "cpu/move/walk.h"
 #include "cpu/resize/image_sampler.h"
 #include "ops/linear/conv_geometry.h"
 #include "ops/linear/matrix_product.h"
@@ -164,15 +165,25 @@ class Col2Im final : public Operator {
     const Shape counts = to_shape(places(to_dims(image), to_dims(block)));
     const int64_t total = element_count(counts);
     Scratch<int64_t> targets = io.compute().scratch<int64_t>(element_count(block) * total);
-    io.compute().parallel_ranges(targets.size(), 1024, [&](int64_t i, int64_t end, int /*worker*/) {
-      for (; i < end; ++i) {
-        const Shape position = window_.position(i / total, block, i % total, counts);
-        int64_t target = 0;
-        for (size_t axis = 0; axis < image.size() && target >= 0; ++axis)
-          target = position[axis] >= 0 && position[axis] < image[axis] ? target * image[axis] + position[axis] : -1;
-        targets[i] = target;
-      }
-    });
+    io.compute().parallel_ranges(
+        element_count(block), cpu::rows_per_grain(total), [&](int64_t tap, int64_t end, int /*worker*/) {
+          for (; tap < end; ++tap) {
+            const Shape corner = window_.position(tap, block, 0, counts);
+            // Each axis in turn multiplies the places that are known, from the back so as not to overwrite them.
+            int64_t* own = targets.data() + tap * total;
+            own[0] = 0;
+            for (int64_t axis = 0, known = 1; axis < std::ssize(image); known *= counts[axis++]) {
+              for (int64_t i = known; i-- > 0;) {
+                const int64_t outer = own[i];
+                for (int64_t place = 0; place < counts[axis]; ++place) {
+                  const int64_t at = corner[axis] + place * window_.strides[axis];
+                  own[i * counts[axis] + place] =
+                      outer >= 0 && at >= 0 && at < image[axis] ? outer * image[axis] + at : -1;
+                }
+              }
+            }
+          }
+        });
     return targets;
   }
 

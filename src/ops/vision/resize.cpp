@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cpu/convert/number_types.h"
+#include "cpu/elementwise/spans.h"
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
 #include "ops/tensor/move.h"
@@ -86,7 +87,7 @@ class Resize final : public OperatorWithSpec<ResizePolicy> {
 
   // In doubles, which are up to 8 times as large, so it goes a slab at a time.
   void interpolate_integers(const Call& io, const ResizedAxes& axes, const Tensor& in, Tensor& out) const {
-    constexpr int64_t kSlabElements = int64_t{1} << 18;
+    constexpr int64_t kSlabElements = int64_t{1} << 16;
     constexpr int64_t kEnoughSlabs = 64;
     if (!is_integer(in.type()) || bit_width(in.type()) < 8) unsupported_type(in.type());
     const auto* cut =
@@ -154,7 +155,8 @@ class Resize final : public OperatorWithSpec<ResizePolicy> {
       high = static_cast<double>(std::numeric_limits<T>::max());
       if (sizeof(T) == sizeof(double)) high = std::nextafter(high, 0.0);
     });
-    for (double& value : wide.values<double>()) value = std::clamp(std::nearbyint(value), low, high);
+    cpu::double_span(cpu::UnaryKind::Round)(wide.raw_data(), wide.raw_data(), wide.size());
+    for (double& value : wide.values<double>()) value = std::min(std::max(value, low), high);
   }
 
   void extrapolate(const Call& io, const ResizedAxes& axes, Tensor& out) const {

@@ -109,7 +109,8 @@ class RowAnalysis {
 
     Flow flow{.parts = {Part()}};
     shape[0] = walk_.sizes.rows;
-    Fill padding = edge->facts.type == ElementType::String ? Fill() : Fill::exact(question_.inputs[index].pad_value);
+    const std::optional<double> value = question_.inputs[index].pad_value;
+    Fill padding = edge->facts.type == ElementType::String || !value ? Fill() : Fill::exact(*value);
     padding.sources.set(source_bit(index));
     for (const int axis : question_.inputs[index].length_axes) {
       shape[axis] = length_;

@@ -169,6 +169,7 @@ std::vector<Part> Step::repeated_along(int axis, Dim size) const {
 
 void Step::rely_on(const Fill& mask) const {
   walk_.masks |= mask.sources;
+  walk_.verdict.least_penalty = std::min(walk_.verdict.least_penalty, std::abs(mask.value));
   walk_.verdict.masks_differ_by_query |= mask.differs_by_query;
 }
 

@@ -1,6 +1,7 @@
 // What the batching analysis is asked, and what it answers.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,7 +16,8 @@ struct RowQuestion {
   struct Input {
     // The axes that are as long as the request's sequence.
     std::vector<int> length_axes;
-    double pad_value = 0;
+    // None where the padding may hold any finite numbers.
+    std::optional<double> pad_value = 0;
   };
   // For each input of the graph.
   std::vector<Input> inputs;
@@ -53,6 +55,8 @@ struct RowVerdict {
   // window does, all of a request's own positions must be real.
   std::vector<int> masks = {};
   bool masks_differ_by_query = false;
+  // The least by which any of those masks lowers a score.
+  double least_penalty = HUGE_VAL;
 };
 
 }  // namespace whimbrel

@@ -49,11 +49,13 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
   const Pattern keep = any();
   const Pattern fill = number();
   const Pattern mask = any();
+  // Such as that of relative positions.
+  const Pattern bias = any();
 
   const Pattern scores = scale * op("MatMul", {q.whole, k.whole});
   const Pattern filled = op("Where", {keep, fill, scores});
   const Pattern selected = op("Where", {keep, scores, fill}) | filled | scores;
-  const Pattern softmax = op("Softmax", {(selected + mask) | selected});
+  const Pattern softmax = op("Softmax", {(selected + mask) | (selected + mask + bias) | selected});
   // PyTorch turns the rows that are masked throughout into zeros.
   const Pattern guarded = op("Where", {op("IsNaN", {softmax}), 0, softmax});
 
@@ -64,7 +66,7 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
       const Edge* value = match[operand->value];
       if (!is_float(value) || value->rank() != rank || !operand->order(match)) return nullptr;
     }
-    for (const Edge* extra : {match[mask], match[keep], match[fill]}) {
+    for (const Edge* extra : {match[mask], match[bias], match[keep], match[fill]}) {
       if (extra != nullptr && (extra->rank() < 0 || extra->rank() > rank)) return nullptr;
     }
     const float factor = match.value(scale) * q.factor(match) * k.factor(match);
@@ -73,8 +75,10 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
     if (weights != returned.end() &&
         (match[guarded] != nullptr || !has_same_batch(weights->first, match[v.value], *v.order(match))))
       return nullptr;
+    Edge* terms = match[mask];
+    if (match[bias] != nullptr) terms = match.emit("Add", {terms, match[bias]});
     Edge* result =
-        match.emit("whimbrel.Attention", {match[q.value], match[k.value], match[v.value], match[mask], match[keep]},
+        match.emit("whimbrel.Attention", {match[q.value], match[k.value], match[v.value], terms, match[keep]},
                    {{"q_order", *q.order(match)},
                     {"k_order", *k.order(match)},
                     {"v_order", *v.order(match)},

@@ -131,7 +131,8 @@ void pool_as_floats(Graph& graph, Node& node) {
 }
 
 bool only_moves_elements(const Node* node) {
-  constexpr std::string_view kNames[] = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "whimbrel.MaxPool"};
+  constexpr std::string_view kNames[] = {"Reshape", "Transpose", "Flatten",      "Squeeze",      "Unsqueeze",
+                                         "Slice",   "Gather",    "DepthToSpace", "SpaceToDepth", "whimbrel.MaxPool"};
   return std::any_of(std::begin(kNames), std::end(kNames), [&](std::string_view name) { return is(node, name); });
 }
 

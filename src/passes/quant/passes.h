@@ -7,6 +7,7 @@
 namespace whimbrel {
 
 void fuse_dynamic_quantization(Graph& graph, const Registry& operators);
+void tabulate_codes(Graph& graph, const Registry& operators);
 void fuse_qdq(Graph& graph, const Registry& operators);
 void fuse_quantized_epilogues(Graph& graph, const Registry& operators);
 // DequantizeLinear, channels-last MaxPool and QuantizeLinear become one MaxPool on the quantized values.

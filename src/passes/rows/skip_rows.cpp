@@ -160,4 +160,17 @@ void skip_padded_rows(Graph& graph, const Registry& operators) {
   }
 }
 
+PackedRows packed_rows_of(const Graph& graph) {
+  std::optional<PackedRows> found;
+  for (const Node& node : graph.nodes()) {
+    const bool is_packed = node.op == "whimbrel.Attention" && node.input(kRanges) != nullptr;
+    if (!is_packed && node.op.ends_with("Attention")) return PackedRows::Never;
+    if (node.op != "whimbrel.UnpaddedRows") continue;
+    if (node.attribute<int64_t>("padding_is_read", 1) != 0) return PackedRows::Never;
+    const bool is_returned = node.attribute<int64_t>("padding_is_returned", 1) != 0;
+    found = is_returned ? PackedRows::WhenAsked : found.value_or(PackedRows::Always);
+  }
+  return found.value_or(PackedRows::Never);
+}
+
 }  // namespace whimbrel

@@ -21,6 +21,7 @@ constexpr size_t kSchedulesPerPlan = 32;
 struct LoadedModel::Program {
   std::shared_ptr<const Plan> plan;
   MemoryBudget::Share weights;
+  PackedRows packed_rows = PackedRows::Never;
   // By outputs and threads.
   RecentCache<std::pair<std::vector<int>, int>, const Schedule> schedules{kSchedulesPerPlan};
 };
@@ -108,6 +109,7 @@ std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Graph& graph, const S
   optimize(graph, {operators_.registry(), options_.limits, options_.optimization, passes_left_out(options_), false,
                    options_.per_row_quantization, stop});
   auto program = std::make_shared<Program>();
+  program->packed_rows = packed_rows_of(graph);
   // A private pool belongs to a session, and a model may outlive it, so the packing then has one of its own.
   std::optional<ThreadPool> pool;
   const Compute compute(options_.intra_op_threads, std::make_shared<Arena>(), nullptr,
@@ -128,6 +130,15 @@ std::shared_ptr<const Schedule> LoadedModel::schedule(const RunRequest& binding,
   return program->schedules.get({binding.outputs, threads}, stop, [&] {
     return std::shared_ptr<const Schedule>(new Schedule(*program->plan, binding.outputs, threads),
                                            [plan = program->plan](const Schedule* schedule) { delete schedule; });
+  });
+}
+
+PackedRows LoadedModel::packed_rows() const { return main_ ? main_->packed_rows : PackedRows::Never; }
+
+std::shared_ptr<const PaddingProof> LoadedModel::padding_proof(const StopSource* stop) {
+  return padding_proof_.get({}, stop, [&] {
+    return std::make_shared<const PaddingProof>(
+        prove_padding({*description_->outline, options_}, description_->signature.inputs()));
   });
 }
 

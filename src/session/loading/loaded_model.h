@@ -3,11 +3,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include "base/memory/memory_budget.h"
 #include "exec/schedule.h"
+#include "passes/rows/passes.h"
 #include "providers/registry/registry.h"
 #include "session/loading/custom_operators.h"
+#include "session/loading/padding_proof.h"
 #include "session/loading/recent_cache.h"
 #include "session/loading/signature.h"
 #include "session/loading/source.h"
@@ -49,6 +52,11 @@ class LoadedModel {
   // It keeps its plan alive. Making one for a new request may take as long as a load.
   std::shared_ptr<const Schedule> schedule(const RunRequest& binding, int threads, const StopSource* stop);
 
+  // Whether the plan leaves out padding by itself.
+  PackedRows packed_rows() const;
+  // It is made when it is first asked for.
+  std::shared_ptr<const PaddingProof> padding_proof(const StopSource* stop);
+
  private:
   struct Program;
   void load(const StopSource* stop);
@@ -68,6 +76,7 @@ class LoadedModel {
   GraphRequest main_request_;
   // For runs that feed a default or ask for a value between nodes.
   RecentCache<GraphRequest, Program> others_;
+  RecentCache<std::monostate, const PaddingProof> padding_proof_{1};
 };
 
 }  // namespace whimbrel

@@ -3,6 +3,24 @@
 #include "model/onnx/build_graph.h"
 #include "session/loading/custom_operators.h"
 
+namespace whimbrel {
+
+RowQuestion padding_question(const std::vector<ValueInfo>& inputs) {
+  RowQuestion question{.pads = true};
+  for (const ValueInfo& input : inputs) {
+    RowQuestion::Input& padded = question.inputs.emplace_back();
+    const bool has_length = input.shape && input.shape->size() > 1 && (*input.shape)[1].size < 0;
+    for (int axis = 1; has_length && axis < std::ssize(*input.shape); ++axis) {
+      const Dimension& size = (*input.shape)[axis];
+      if (axis == 1 || (size.size < 0 && !size.name.empty() && size.name == (*input.shape)[1].name))
+        padded.length_axes.push_back(axis);
+    }
+  }
+  return question;
+}
+
+}  // namespace whimbrel
+
 namespace whimbrel::detail {
 
 RowVerdict SessionOutline::analyse_rows(RowQuestion question) const {

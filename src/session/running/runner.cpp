@@ -5,6 +5,7 @@
 #include "exec/run.h"
 #include "exec/stop_request.h"
 #include "session/running/run_threads.h"
+#include "session/running/trimmed_batch.h"
 
 namespace whimbrel {
 
@@ -12,10 +13,21 @@ Runner::Runner(std::shared_ptr<LoadedModel> model, const SessionOptions& options
     : device_(find_provider(options.provider).open_device(options)),
       model_(std::move(model)),
       options_(options),
-      result_allocator_(options.allocator ? options.allocator : heap_allocator()),
+      skips_padding_(options.provider == kCpuProvider && options.optimization == OptimizationLevel::All &&
+                     options.load_mode != LoadMode::MetadataOnly &&
+                     std::ranges::count(options.disabled_passes, "skip_padded_rows") == 0),
+      result_pool_(options.allocator || !options.use_arena || options.trim_after_run ? nullptr
+                                                                                     : std::make_shared<ResultPool>()),
+      result_allocator_(options.allocator ? options.allocator
+                        : result_pool_    ? result_pool_
+                                          : heap_allocator()),
       workspaces_(options.allocator ? options.allocator : page_allocator(), options.limits.max_live_bytes,
                   options.use_arena) {
   if (options.private_thread_pool) private_pool_.emplace();
+}
+
+Runner::~Runner() {
+  if (result_pool_) result_pool_->close();
 }
 
 std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const RunOptions& options,
@@ -26,13 +38,41 @@ std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const
     const RunRequest request = model_->description()->signature.bind(inputs, names);
     const BoundOutputs outputs(names, buffers);
     const auto work = [&] {
-      results = model_->delegate() != nullptr ? delegate(inputs, names, request, options, stop.if_possible())
-                                              : execute(request, options, stop.if_possible(), outputs);
+      if (model_->delegate() != nullptr) {
+        results = delegate(inputs, names, request, options, stop.if_possible());
+      } else if (auto trimmed = run_trimmed(inputs, names, request, options, stop.if_possible())) {
+        results = std::move(*trimmed);
+      } else {
+        results = execute(request, options, stop.if_possible(), outputs);
+      }
       outputs.deliver(results);
     };
     options_.dedicated_run_threads ? on_run_thread(work, stop.if_possible()) : work();
   });
+  if (result_pool_) result_pool_->end_run();
   return results;
+}
+
+std::string Runner::describe_padding() const {
+  if (!skips_padding_) return "computed, because only the CPU provider skips it, with the pass skip_padded_rows";
+  return whimbrel::describe_padding(*model_);
+}
+
+std::optional<std::vector<Value>> Runner::run_trimmed(const Inputs& inputs, const Strings& names,
+                                                      const RunRequest& request, const RunOptions& options,
+                                                      const StopSource* stop) {
+  // The proof is for the model's own defaults, so none may be fed.
+  const Signature& signature = model_->description()->signature;
+  if (!skips_padding_ || inputs.size() != signature.inputs().size()) return std::nullopt;
+  const auto batch =
+      TrimmedBatch::plan(*model_, request, {options.skip_padding || options_.skip_padding, options.row_lengths}, stop);
+  if (!batch) return std::nullopt;
+  RunOptions of_group = options;
+  of_group.row_lengths.clear();
+  const auto run_group = [&](const Inputs& part) {
+    return execute(signature.bind(part, names), of_group, stop, {names, {}});
+  };
+  return batch->run(run_group, options_.limits, result_allocator_);
 }
 
 std::vector<Value> Runner::execute(const RunRequest& request, const RunOptions& options, const StopSource* stop,

@@ -20,5 +20,26 @@ TEST(Move, TranspositionPutsEveryElementInItsPlace) {
   });
 }
 
+TEST(Move, ElementsOfEverySizeAreTransposedAtEveryWidth) {
+  const Compute compute;
+  for (const Variant variant : tested_variants()) {
+    const ScopedVariant scoped(variant);
+    for (const int64_t size : {1, 2, 4, 8, 16}) {
+      for (const int64_t rows : {2, 3, 4, 9, 16, 37, 150}) {
+        for (const int64_t columns : {2, 3, 4, 8, 17, 131}) {
+          std::vector<uint8_t> in(rows * columns * size);
+          for (size_t i = 0; i < in.size(); ++i) in[i] = i % 251;
+          std::vector<uint8_t> out(in.size());
+          transpose(in.data(), out.data(), {rows, columns}, {1, 0}, size, compute);
+          for (int64_t i = 0; i < rows * columns; ++i) {
+            const uint8_t* moved = &out[(i % columns * rows + i / columns) * size];
+            ASSERT_TRUE(std::equal(moved, moved + size, &in[i * size])) << size << " bytes, " << rows << "x" << columns;
+          }
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace whimbrel::cpu

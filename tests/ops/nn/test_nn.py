@@ -69,3 +69,17 @@ def test_max_pooling_keeps_the_order_of_bytes(dtype):
     x = np.random.default_rng(0).integers(0, 256, (3, 25, 6, 7), np.uint8).view(dtype)
     windows = np.lib.stride_tricks.sliding_window_view(x, (2, 3), (2, 3))
     np.testing.assert_array_equal(run_op("MaxPool", x, kernel_shape=[2, 3]), windows.max((4, 5)), strict=True)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((1, 1, 30, 70), {"kernel_shape": [9, 9], "pads": [4] * 4}),
+        ((2, 3, 21, 50), {"kernel_shape": [2, 3], "strides": [2, 3], "pads": [1, 0, 0, 2], "ceil_mode": 1}),
+        ((2, 9, 40), {"kernel_shape": [3], "dilations": [4], "pads": [2, 2]}),
+        ((1, 2, 5, 6, 1), {"kernel_shape": [3, 2, 1], "pads": [1, 1, 0, 1, 0, 0]}),
+    ],
+)
+def test_pools_of_few_channels_match(op, shape, attributes):
+    assert_matches_ort(*single(op, normal(*shape), **attributes))

@@ -100,3 +100,13 @@ def test_no_regions_and_no_boxes_give_empty_results():
 def test_bad_indices_and_sizes_are_errors(op, inputs, attributes, message):
     with pytest.raises(whimbrel.InvalidArgument, match=message):
         run_op(op, *inputs, **attributes)
+
+
+@pytest.mark.parametrize("centred", [0, 1])
+def test_suppression_of_many_boxes_in_regions_of_their_own_matches(centred):
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 100, (3000, 2)) + 110 * random.integers(0, 10, (3000, 1))
+    sizes = random.uniform(5, 40, (3000, 2))
+    boxes = np.concatenate([corners, sizes if centred else corners + sizes], 1).astype(np.float32)[None]
+    scores = random.random((1, 2, 3000), np.float32)
+    assert_matches_ort(*single("NonMaxSuppression", boxes, scores, [3000], np.float32([0.3]), center_point_box=centred))

@@ -149,3 +149,12 @@ def test_an_attention_that_returns_its_weights_is_one_node_unless_its_values_bro
     proto = f.model(feeds, f.Transpose(f.MatMul(weights, "v"), perm=[0, 2, 1, 3]), weights)
     assert_matches_ort(proto, feeds)
     assert (operators_run(proto, feeds) == ["whimbrel.Attention"]) == (value_batch == 2)
+
+
+def test_a_position_bias_and_a_mask_are_added_once_and_attention_is_one_node():
+    def build(f):
+        scores = f.Div(f.MatMul("q", f.Transpose("k", perm=[0, 1, 3, 2])), 3.0)
+        return f.MatMul(f.Softmax(f.Add(f.Add(scores, "bias"), "mask")), "v")
+
+    mask = np.where(normal(2, 1, 1, 70) > 0, LOWEST, 0).astype(np.float32)
+    check(build, QKV | {"bias": normal(1, 4, 70, 70), "mask": mask}, "Add Attention")
