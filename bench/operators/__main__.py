@@ -113,7 +113,8 @@ def main() -> int:
     arguments = parser.parse_args()
 
     onnxruntime.set_default_logger_severity(4)
-    timings, failures, without_peer = [], [], []
+    timings: list[Timing] = []
+    failures, without_peer = [], []
     for case in CASES:
         if not any(fnmatchcase(case.operator.rpartition(".")[2], pattern) for pattern in arguments.operators):
             continue

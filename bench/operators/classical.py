@@ -9,6 +9,14 @@ from bench.operators.case import cases, data, indices, ints, words
 
 FEATURES = 32
 TABLE = data(2000, FEATURES)
+GRAMS: dict[str, Any] = {
+    "mode": "TF",
+    "min_gram_length": 1,
+    "max_gram_length": 2,
+    "max_skip_count": 0,
+    "ngram_counts": [0, 1000],
+    "ngram_indexes": range(1500),
+}
 VOCABULARY = [f"Word{number}" for number in range(1000)]
 
 
@@ -125,8 +133,7 @@ CASES = [
             "TfIdfVectorizer",
             label,
             x,
-            **{"mode": "TF", "min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0},
-            **{"ngram_counts": [0, 1000], "ngram_indexes": range(1500), **pool},
+            **GRAMS | pool,
         )
     ),
     *cases("StringConcat Equal", "words", words(10000), words(10000)),

@@ -5,13 +5,19 @@ import onnx
 
 from bench.operators.case import TYPES, Input, cases, constant, data, ints, weights
 
-UNARY = """Abs Acos Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
-IsNaN LeakyRelu Mish Neg Not Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tan Tanh ThresholdedRelu
-Identity Dropout ms.Gelu ms.FastGelu ms.QuickGelu"""
-BINARY = """Add Sub Mul Div Min Max Mean Sum Pow PRelu Mod And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Less LessOrEqual
-Greater GreaterOrEqual"""
-REDUCTIONS = """ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum
-ReduceLogSumExp"""
+UNARY = """
+    Abs Acos Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf
+    IsNaN LeakyRelu Mish Neg Not Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tan Tanh
+    ThresholdedRelu Identity Dropout ms.Gelu ms.FastGelu ms.QuickGelu
+"""
+BINARY = """
+    Add Sub Mul Div Min Max Mean Sum Pow PRelu Mod And Or Xor BitwiseAnd BitwiseOr BitwiseXor Equal Less LessOrEqual
+    Greater GreaterOrEqual
+"""
+REDUCTIONS = """
+    ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum
+    ReduceLogSumExp
+"""
 BROADCASTS = {
     "same shape": ((512, 512), (512, 512)),
     "scalar": ((512, 512), ()),

@@ -40,7 +40,8 @@ def summary(rows: list[Row], results: list[Result], peers: list[str]) -> Iterato
         for peer in peers:
             if ratios := [ratio for result in counted if (ratio := result.speedup(peer))]:
                 mean, behind = statistics.geometric_mean(ratios), sum(ratio < 0.97 for ratio in ratios)
-                yield f"{len(ratios)} rows {title}, against {peer}: mean {mean:.2f}x, lowest {min(ratios):.2f}x, {behind} behind"
+                figures = f"mean {mean:.2f}x, lowest {min(ratios):.2f}x, {behind} behind"
+                yield f"{len(ratios)} rows {title}, against {peer}: {figures}"
     for row in rows:
         pair = [by_name.get(name) for name in (row.name, row.name.replace("/padded", "/full"))]
         times = [result.timings[OURS].median_ms for result in pair if result and OURS in result.timings]

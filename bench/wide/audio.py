@@ -5,8 +5,13 @@ from typing import Any
 
 from bench.wide.export import from_config, module_row
 
-SMALL = {"hidden_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 1024}
-FRONT_END = {"conv_dim": (192,) * 7}
+SMALL: dict[str, Any] = {
+    "hidden_size": 256,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "intermediate_size": 1024,
+}
+FRONT_END: dict[str, Any] = {"conv_dim": (192,) * 7}
 
 
 def states(model: Any, x: Any) -> Any:

@@ -15,7 +15,7 @@ SIZES = {
     "num_attention_heads": 6,
     "intermediate_size": 1024,
 }
-DECODER = {"num_key_value_heads": 2, "head_dim": 64, "use_cache": False, "pad_token_id": 0}
+DECODER: dict[str, Any] = {"num_key_value_heads": 2, "head_dim": 64, "use_cache": False, "pad_token_id": 0}
 LENGTHS = (192, 20, 30, 40, 50, 20, 12, 20)
 """Three quarters of such a batch are padding."""
 

@@ -37,9 +37,20 @@ def segmenter(name: str, size: int, opset: int, *, held_out: bool = False) -> Ro
     )
 
 
+def ssdlite() -> Any:
+    """Its own initial weights are so small that most scores tie, and rounding then picks other boxes."""
+    import torch
+
+    model = torchvision("ssdlite320_mobilenet_v3_large", weights_backbone=None, num_classes=21)()
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    return model
+
+
 def detect(model: Any, images: Any) -> Any:
-    """Random weights give many nearly equal scores, whose boxes rounding reorders. So only the scores are returned."""
-    return model(list(images))[0]["scores"]
+    found = model(list(images))[0]
+    return found["scores"], found["boxes"]
 
 
 def u_net(axes: int, width: int) -> Callable[[], Any]:
@@ -112,7 +123,7 @@ ROWS = [
     segmenter("lraspp_mobilenet_v3_large", 512, 13, held_out=True),
     module_row(
         "ssdlite",
-        torchvision("ssdlite320_mobilenet_v3_large", weights_backbone=None, num_classes=21),
+        ssdlite,
         (1, 3, 320, 320),
         17,
         forward=detect,

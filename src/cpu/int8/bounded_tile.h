@@ -229,52 +229,9 @@ const int8_t* multiply_bounded_tile(IntegerTile& tile) {
   return panel;
 }
 
-// One or two rows do not repay the bounds. Each code is split into halves of four bits, whose products can be summed in
-// 16 bits for a whole stretch.
-template <int kRows>
-const int8_t* multiply_by_halves(IntegerTile& tile) {
-  static_assert(kStretchBytes / 2 * 15 * 128 <= INT16_MAX);
-  const __m256i low_bits = _mm256_set1_epi8(15);
-  const int8_t* panel = tile.panel;
-  IntVec totals[kRows][2];
-  WHIMBREL_UNROLL
-  for (int i = 0; i < kRows * 2; ++i) totals[i / 2][i % 2] = tile.start[i % 2];
-  const auto add_stretch = [&](int64_t offset, int64_t steps) __attribute__((always_inline)) {
-    WHIMBREL_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      __m256i low[2] = {};
-      __m256i high[2] = {};
-      WHIMBREL_PRAGMA(GCC unroll 2)
-      for (int64_t step = 0; step < steps; ++step) {
-        const __m256i codes = _mm256_broadcastd_epi32(_mm_loadu_si32(tile.windows[r] + offset + 4 * step));
-        WHIMBREL_UNROLL
-        for (int v = 0; v < 2; ++v) {
-          const __m256i weights = as_m256(load_ints(panel + (2 * step + v) * sizeof(IntVec)));
-          low[v] = _mm256_add_epi16(low[v], _mm256_maddubs_epi16(codes & low_bits, weights));
-          high[v] = _mm256_add_epi16(high[v], _mm256_maddubs_epi16(_mm256_srli_epi16(codes, 4) & low_bits, weights));
-        }
-      }
-      WHIMBREL_UNROLL
-      for (int v = 0; v < 2; ++v) {
-        const __m256i sum = _mm256_add_epi32(_mm256_madd_epi16(low[v], _mm256_set1_epi16(1)),
-                                             _mm256_madd_epi16(high[v], _mm256_set1_epi16(16)));
-        totals[r][v] = wrapping_add(totals[r][v], reinterpret_cast<IntVec>(sum));
-      }
-    }
-    panel += 2 * steps * sizeof(IntVec);
-  };
-  for (const DepthRun& run : tile.runs) {
-    for (int64_t done = 0; done < run.length; done += kStretchBytes)
-      add_stretch(run.offset + done, divide_up(std::min(kStretchBytes, run.length - done), 4));
-  }
-  WHIMBREL_UNROLL
-  for (int i = 0; i < kRows * 2; ++i) tile.sums[i / 2][i % 2] = totals[i / 2][i % 2];
-  return panel;
-}
-
 inline TileFunction pick_bounded_tile(int64_t rows, int64_t vectors) {
   if (vectors == 1) return multiply_bounded_tile<kIntegerTileRows, 1>;
-  if (rows <= 2) return rows == 1 ? multiply_by_halves<1> : multiply_by_halves<2>;
+  if (rows <= 2) return rows == 1 ? multiply_bounded_tile<1, 2> : multiply_bounded_tile<2, 2>;
   return rows <= 4 ? multiply_bounded_tile<4, 2> : multiply_bounded_tile<kIntegerTileRows, 2>;
 }
 

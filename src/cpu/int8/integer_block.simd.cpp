@@ -36,9 +36,9 @@ class PanelSweep {
     columns_ = columns;
     vectors_ = divide_up(columns, kLanes);
     load_columns();
-    const int8_t* panel = weights_.panels(block_.group) + column * weights_.padded_depth();
+    const int8_t* panel = panels_ + column * padded_depth_;
     const int64_t window_offset = weights_.is_depthwise() ? column * activation_bytes(Dot::Words) : 0;
-    tile_.prefetcher.aim(reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * weights_.padded_depth());
+    tile_.prefetcher.aim(reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * padded_depth_);
     measure_panel(column, panel);
     const TileFunction whole = tile_of(kIntegerTileRows);
     for (int64_t row = 0; row < block_.rows; row += kIntegerTileRows) {
@@ -165,6 +165,8 @@ class PanelSweep {
   const bool zeros_by_row_;
   const bool needs_row_sums_;
   const bool deep_;
+  const int8_t* const panels_ = weights_.panels(block_.group);
+  const int64_t padded_depth_ = weights_.padded_depth();
   const int64_t stretches_ = weights_.stretch_count();
   const bool dot_products_ = has_dot_products();
 
