@@ -15,8 +15,9 @@ constexpr int64_t kMostTotals = 512;
 
 class SpanFolder {
  public:
-  SpanFolder(Reduction kind, ElementType from, ElementType to)
-      : cast_(from == to ? nullptr : cast_span(from, to)),
+  SpanFolder(Reduction kind, ElementType from, ElementType to, const Compute& compute)
+      : compute_(compute),
+        cast_(from == to ? nullptr : cast_span(from, to)),
         term_(term_of(kind, to)),
         combine_(binary_span(operation_of(kind), to)),
         in_size_(element_size(from)),
@@ -27,8 +28,10 @@ class SpanFolder {
     alignas(64) char buffer[kMostTotals * 8];
     const void* first = terms(in, columns, totals);
     if (first != totals) std::memcpy(totals, first, columns * size_);
-    for (int64_t row = 1; row < rows; ++row)
+    for (int64_t row = 1; row < rows; ++row) {
+      compute_.check_stop_at(row, columns);
       combine_(totals, terms(in + row * stride * in_size_, columns, buffer), totals, columns);
+    }
   }
 
   // The same for narrow rows without gaps. Several are taken as one, and their totals are then folded in halves.
@@ -67,6 +70,7 @@ class SpanFolder {
     return in;
   }
 
+  const Compute& compute_;
   CastSpan cast_;
   UnarySpan term_;
   BinarySpan combine_;
@@ -79,7 +83,7 @@ class SpanFolder {
 void reduce_any(Reduction kind, const Tensor& in, Tensor& out, int64_t outer, int64_t length, int64_t inner,
                 const Compute& compute) {
   if (outer * inner == 0) return;
-  const SpanFolder folder(kind, in.type(), out.type());
+  const SpanFolder folder(kind, in.type(), out.type(), compute);
   const int64_t strips = divide_up(inner, kMostTotals);
   const int64_t grain = rows_per_grain(length * std::min(inner, kMostTotals));
   compute.parallel_ranges(outer * strips, grain, [&](int64_t task, int64_t end, int) {

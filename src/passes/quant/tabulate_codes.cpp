@@ -9,6 +9,7 @@
 #include "passes/analysis/edges.h"
 #include "passes/analysis/evaluate.h"
 #include "passes/analysis/quantized_edges.h"
+#include "passes/match/epilogue.h"
 #include "passes/quant/passes.h"
 
 namespace whimbrel {

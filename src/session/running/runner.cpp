@@ -69,8 +69,18 @@ std::optional<std::vector<Value>> Runner::run_trimmed(const Inputs& inputs, cons
   if (!batch) return std::nullopt;
   RunOptions of_group = options;
   of_group.row_lengths.clear();
+  // Each group's events count from its own start, and are moved to follow those of the group before.
+  int64_t elapsed_ns = 0;
   const auto run_group = [&](const Inputs& part) {
-    return execute(signature.bind(part, names), of_group, stop, {names, {}});
+    const size_t logged = options.events != nullptr ? options.events->size() : 0;
+    std::vector<Value> results = execute(signature.bind(part, names), of_group, stop, {names, {}});
+    const int64_t start_ns = elapsed_ns;
+    for (NodeEvent& event :
+         options.events != nullptr ? std::span(*options.events).subspan(logged) : std::span<NodeEvent>()) {
+      event.start_ns += start_ns;
+      elapsed_ns = std::max(elapsed_ns, event.start_ns + event.duration_ns);
+    }
+    return results;
   };
   return batch->run(run_group, options_.limits, result_allocator_);
 }

@@ -85,3 +85,8 @@ def test_results_reach_the_callers_buffers():
     buffer = np.zeros((8, WIDTH), np.float32)
     session(proto).run_into({proto.graph.output[0].name: buffer}, feeds)
     assert_close([buffer], run_ort(proto, feeds))
+
+
+def test_the_groups_events_follow_each_other():
+    starts = [event.start_ns for event in events(encoder(first), padded(*LENGTHS, length=100))]
+    assert starts == sorted(starts)
