@@ -44,9 +44,10 @@ def summary(rows: list[Row], results: list[Result], peers: list[str]) -> Iterato
                 yield f"{len(ratios)} rows {title}, against {peer}: {figures}"
     for row in rows:
         pair = [by_name.get(name) for name in (row.name, row.name.replace("/padded", "/full"))]
-        times = [result.timings[OURS].median_ms for result in pair if result and OURS in result.timings]
-        if row.is_mostly_padding and len(times) == 2:
-            yield f"{row.name} takes {times[0] / times[1]:.2f} of a full batch's time"
+        # The reference does the same work on both, so ratios to it cancel the drift of the machine between the rows.
+        speedups = [speedup for result in pair if result and (speedup := result.speedup(REFERENCE))]
+        if row.is_mostly_padding and len(speedups) == 2:
+            yield f"{row.name} takes {speedups[1] / speedups[0]:.2f} of a full batch's time"
     for result in results:
         yield from (
             f"{name} failed on {result.row}: {why.strip().splitlines()[-1]}" for name, why in result.failures.items()
