@@ -67,6 +67,9 @@ void* operator new(size_t bytes, std::align_val_t alignment) { return or_throw(t
 void* operator new[](size_t bytes, std::align_val_t alignment) { return or_throw(take(bytes, alignment)); }
 void* operator new(size_t bytes, const std::nothrow_t&) noexcept { return take(bytes); }
 void* operator new[](size_t bytes, const std::nothrow_t&) noexcept { return take(bytes); }
+void* operator new(size_t bytes, std::align_val_t alignment, const std::nothrow_t&) noexcept {
+  return take(bytes, alignment);
+}
 void operator delete(void* data) noexcept { give_back(data); }
 void operator delete[](void* data) noexcept { give_back(data); }
 void operator delete(void* data, size_t) noexcept { give_back(data); }

@@ -19,7 +19,7 @@ std::vector<size_t> possible_masks(const std::vector<ValueInfo>& inputs) {
     const bool is_whole = input.element_type == ElementType::Bool || is_integer(input.element_type);
     if (is_whole || (is_floating(input.element_type) && is_named_so(index))) found.push_back(index);
   }
-  std::stable_partition(found.begin(), found.end(), is_named_so);
+  std::ranges::sort(found, {}, [&](size_t index) { return std::pair(!is_named_so(index), index); });
   found.resize(std::min(found.size(), kMostTried));
   return found;
 }
