@@ -89,6 +89,11 @@ class Job {
   void work(int seat) {
     (*task_)(seat + 1);
     if (open_threads_.load(std::memory_order_relaxed) != 0) open_threads_.store(0, std::memory_order_relaxed);
+    leave(seat);
+  }
+
+  // Gives a seat up. It is not offered again.
+  void leave(int seat) {
     std::atomic<int>& state = groups_[seat / kGroupSeats].state;
     if (state.fetch_sub(kOneWorker) == kOneWorker + kCallerSleeps) platform::wake_all(&state);
   }

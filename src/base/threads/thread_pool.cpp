@@ -148,16 +148,23 @@ class ThreadPool::Workers {
   }
 
   bool join_a_job(int index) {
-    const int callers = Load::unpack(load_.load()).callers;
+    const auto has_room = [&](int threads) {
+      return index + Load::unpack(load_.load()).callers < std::max(cores_, threads);
+    };
     int count = 0;
     while (count < kMostJobs && jobs_[count].load() != nullptr) ++count;
     // Each worker starts its search elsewhere, which spreads them over concurrent jobs.
     for (int turn = 0; turn < count; ++turn) {
       Job& job = *jobs_[(index + turn) % count].load();
       const int threads = job.open_threads();
-      if (threads == 0 || index + callers >= std::max(cores_, threads)) continue;
+      if (threads == 0 || !has_room(threads)) continue;
       const int seat = job.take_seat(threads, index);
       if (seat < 0) continue;
+      // The job may be a later one than was looked at. Its caller cannot leave now, so this count includes it.
+      if (!has_room(threads)) {
+        job.leave(seat);
+        continue;
+      }
       wake_some(threads);
       job.work(seat);
       return true;

@@ -76,8 +76,7 @@ TEST(ThreadPool, NoWorkerJoinsWhileTheCallersFillTheCores) {
     });
   }
   done.count_down();
-  // One that had counted the callers just before the last arrived may still have joined.
-  EXPECT_LT(joined, cores);
+  EXPECT_EQ(joined, 0);
 }
 
 TEST(ThreadPool, AJobCanPublishAnother) {
