@@ -1,5 +1,6 @@
 #include "exec/run.h"
 
+#include <algorithm>
 #include <chrono>
 #include <random>
 
@@ -7,6 +8,7 @@
 #include "base/mix.h"
 #include "exec/node_events.h"
 #include "ops/characters.h"
+#include "ops/left_padding.h"
 
 namespace whimbrel {
 namespace {
@@ -30,6 +32,12 @@ constexpr size_t kPrefetchDistance = 2;
   for (uint32_t i = action.first_operand; i < action.end_operand; ++i) {
     if (schedule.operands[i].slot < kNoValue) prefetch_lines(frame.find(schedule.operands[i].slot), sizeof(Value));
   }
+}
+
+bool may_skip(const LeftPadding* padding, const Plan& plan, const Step& step) {
+  return padding != nullptr && plan.owner_index < 0 && std::ranges::all_of(step.origins, [&](const auto& origin) {
+           return padding->free_nodes->contains(origin->index);
+         });
 }
 
 }  // namespace
@@ -108,7 +116,8 @@ void Run::run_step(const Plan& plan, const Step& step, const StepSlots& slots) {
                         .captures = slots.ports.subspan(reads - step.captures, step.captures),
                         .outputs = slots.ports.subspan(reads, step.outputs.size()),
                         .in_place = step.entry->in_place_inputs,
-                        .random_stream = step.random_stream};
+                        .random_stream = step.random_stream,
+                        .left_padding = may_skip(left_padding, plan, step) ? left_padding : nullptr};
   const auto label = [&] { return step.origins.front()->label(); };
   try {
     if (limits.max_steps != Limits::kNone && ++steps_ > limits.max_steps) {

@@ -12,6 +12,7 @@
 namespace whimbrel {
 
 class Operator;
+struct LeftPadding;
 
 // What all the nodes of one run share.
 class RunContext {
@@ -30,6 +31,7 @@ class RunContext {
   // From the options of the run or of its session.
   bool skip_padding = false;
   std::span<const int64_t> row_lengths;
+  const LeftPadding* left_padding = nullptr;
 };
 
 // An input or output of one execution.
@@ -54,6 +56,7 @@ class Call final : private Inference {
     // A bit for each input whose memory output 0 may take.
     uint32_t in_place = 0;
     uint64_t random_stream = 0;
+    const LeftPadding* left_padding = nullptr;
   };
 
   // `inferred` is working space, an element for each output.
@@ -104,6 +107,8 @@ class Call final : private Inference {
   const Limits& limits() const { return context_.limits; }
   // Different for each node and each of its executions, and fixed by the run's seed.
   uint64_t random_seed() const { return context_.next_seed(site_.random_stream); }
+  // Null unless the node's results at padded positions are free.
+  const LeftPadding* left_padding() const { return site_.left_padding; }
   // For the event log: a multiply-add counts as two.
   void count_flops(int64_t flops) { flops_ += flops; }
   // For the event log too: the node has no vector kernel, and goes an element at a time.

@@ -4,6 +4,7 @@
 #include "cpu/elementwise/binary.h"
 #include "ops/linear/fused_epilogue.h"
 #include "ops/linear/matrix_product.h"
+#include "ops/linear/real_rows.h"
 #include "ops/linear/specs.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
@@ -137,7 +138,6 @@ class MatMulGroup final : public Operator {
                                    .activation = member.activation};
       if (const cpu::PackedMatrix* packed = member.product.packed()) {
         products.push_back({packed, io.output<float>(i), packed->columns(), epilogue});
-        io.count_flops(2 * a.size() * packed->columns());
       } else {
         member.product.run(io, a, io.input(member.weights), io.output<float>(i), epilogue,
                            optional_floats(io, member.weights + 2));
@@ -145,7 +145,7 @@ class MatMulGroup final : public Operator {
     }
     if (products.empty()) return;
     const int64_t rows = element_count({a.shape().begin(), a.shape().end() - 1});
-    cpu::gemm(a.data<float>(), rows, a.shape().back(), {products.data(), products.size()}, io.compute());
+    multiply_real_rows(io, a.data<float>(), rows, {products.data(), products.size()});
   }
 
  private:

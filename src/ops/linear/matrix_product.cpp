@@ -5,6 +5,7 @@
 #include "cpu/move/transpose.h"
 #include "cpu/plain/plain.h"
 #include "ops/linear/fused_epilogue.h"
+#include "ops/linear/real_rows.h"
 #include "ops/shape_rules.h"
 
 namespace whimbrel {
@@ -115,8 +116,8 @@ void MatrixProduct::run_packed(Call& io, const Tensor& a, const cpu::PackedMatri
                    io.compute());
   }
   const float* values = (transposed.size() > 0 ? transposed : a).data<float>();
-  cpu::gemm(values, batches * left.rows, b.depth(), cpu::Product{&b, out, b.columns(), epilogue}, io.compute());
-  io.count_flops(2 * a.size() * b.columns());
+  const cpu::Product product{&b, out, b.columns(), epilogue};
+  multiply_real_rows(io, values, batches * left.rows, {&product, 1});
 }
 
 void MatrixProduct::run(Call& io, const Tensor& a, const Tensor& b, float* out, cpu::Epilogue epilogue,

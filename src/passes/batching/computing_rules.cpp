@@ -216,15 +216,15 @@ void reduce(Step& step) {
   step.set(std::move(flow));
 }
 
-// Padding comes last, so a forward scan has finished with the real positions when it gets there.
+// A scan that meets the padding last has finished with the real positions by then.
 void scan(Step& step) {
   const Ints given = step.list("axis", 1);
   const int axis = step.axis(given.empty() ? step.node().attribute<int64_t>("axis", 0) : given[0], step.rank(0));
   const Operand operand = step.data(0);
-  const bool is_reverse = step.node().attribute<int64_t>("reverse", 0) != 0;
+  const bool starts_in_padding = (step.node().attribute<int64_t>("reverse", 0) != 0) != step.walk().pads_left;
   for (const Part& part : operand.flow.parts_on(axis)) {
     if (part.role == Role::Rows || part.outer != 1 ||
-        (is_reverse && !(step.node().op == "CumSum" && part.padding.is(0))))
+        (starts_in_padding && !(step.node().op == "CumSum" && part.padding.is(0))))
       step.reads_across(part);
   }
   Flow flow = step.merge({operand});
@@ -245,9 +245,10 @@ void convolution(Step& step) {
     const bool is_length = axis >= 2 && step.rank(1) == rank && parts.size() == 1 && parts[0].role == Role::Length &&
                            image.shape[axis] == step.walk().sizes.of(Role::Length) &&
                            (std::ssize(strides) != rank - 2 || strides[axis - 2] == 1);
-    const bool looks_ahead = is_length && (is_same ? step.shape(1)[axis] != 1
+    const bool reaches_padding = is_length && (is_same || step.walk().pads_left
+                                                   ? step.shape(1)[axis] != 1
                                                    : std::ssize(pads) == 2 * (rank - 2) && pads[rank + axis - 4] != 0);
-    if (!is_length || (looks_ahead && !(node.op == "Conv" && parts[0].padding.is(0)))) image.axes[axis] = kAcross;
+    if (!is_length || (reaches_padding && !(node.op == "Conv" && parts[0].padding.is(0)))) image.axes[axis] = kAcross;
   }
   Flow flow = step.merge({image});
   for (Part& part : flow.parts) part.is_uniform &= part.axis == 0;

@@ -38,12 +38,16 @@ void index_into(Step& step, Operand& data, int axis, std::optional<Coordinate> c
   }
 
   if (parts.size() > 1 || extent != batch.of(Role::Length)) step.unknown("picks from rows and positions together");
-  if (constant.value_or(0) < 0 && !is_uniform) step.wrong("takes a position from the end, which is padding");
+  const bool is_from_end = constant.value_or(0) < 0;
+  if (is_from_end && step.walk().pads_left && constant > -0x1p31)
+    return step.needs_length(static_cast<int64_t>(-*constant));
+  if (is_from_end && !is_uniform) step.wrong("takes a position from the end, which is padding");
   if (coordinate && coordinate->is_position) {
     position_part(step, indices).padding = parts[0].padding;
     return;
   }
-  if (!coordinate || !coordinate->bound.is_number()) step.unknown("may pick a padded position");
+  if (!coordinate || !coordinate->bound.is_number() || step.walk().pads_left)
+    step.unknown("may pick a padded position");
   step.needs_length(coordinate->bound.number());
 }
 

@@ -165,7 +165,11 @@ void slice_parts(Step& step, Operand& operand, int axis, Dim start, Dim end, Dim
   if (start == 0 && stride == 1 && to_the_end) return;
   const Part part = operand.take(axis).front();
   const bool is_whole_axis = size == step.walk().sizes.of(part.role);
-  if (is_whole_axis && start.is_number() && end.is_number() && stride == 1) {
+  if (step.walk().pads_left) {
+    const bool takes_last = start.is_number() && start.number() < 0 && start.number() > INT32_MIN && to_the_end;
+    if (part.role == Role::Length && is_whole_axis && takes_last && stride == 1)
+      return step.needs_length(-start.number());
+  } else if (is_whole_axis && start.is_number() && end.is_number() && stride == 1) {
     if (part.role == Role::Length && start.number() >= 0 && end.number() >= 0 && !to_the_end)
       return step.needs_length(end.number());
     if (part.role == Role::Length && start.number() < 0 && !part.is_uniform)

@@ -66,7 +66,8 @@ class RowAnalysis {
         walk_{operators,
               Evaluator(limits),
               {graph.symbols()->fresh_positive("rows"), question.pads ? std::optional(length_) : std::nullopt},
-              verdict_} {}
+              verdict_,
+              question.pads_left} {}
 
   RowVerdict run() {
     try {
@@ -82,6 +83,7 @@ class RowAnalysis {
       return refusal(obstacle.is_certain ? Finding::Wrong : Finding::Unknown, obstacle);
     }
     verdict_.finding = Finding::Right;
+    if (question_.pads_left) find_free_nodes();
     for (size_t i = 0; i < graph_.inputs().size(); ++i) {
       if (walk_.masks[source_bit(i)]) verdict_.masks.push_back(static_cast<int>(i));
     }
@@ -220,6 +222,28 @@ class RowAnalysis {
     }
     std::vector<Flow> results = apply_rule(node);
     for (size_t i = 0; i < results.size(); ++i) record(node.output(i), std::move(results[i]));
+  }
+
+  bool is_free(const Edge* edge) {
+    if (edge == nullptr) return true;
+    const std::vector<Part>& parts = flow_of(edge).parts;
+    const auto positions_before = [&](const Part& part) {
+      return product(edge->facts.shape->begin(), edge->facts.shape->begin() + part.axis) * part.outer;
+    };
+    return parts.size() == 2 && parts[0].role == Role::Rows && positions_before(parts[0]) == 1 &&
+           positions_before(parts[1]) == walk_.sizes.rows && parts[1].padding.kind == Fill::Kind::Ordinary;
+  }
+
+  // A node of the file may have become several, which must all be free.
+  void find_free_nodes() {
+    std::unordered_map<int64_t, bool> by_index;
+    for (const Node& node : graph_.nodes()) {
+      by_index.try_emplace(node.origins.front()->index, true).first->second &=
+          std::ranges::all_of(node.outputs(), [&](const Edge* edge) { return is_free(edge); });
+    }
+    for (const auto [index, all_are_free] : by_index) {
+      if (all_are_free) verdict_.free_nodes.insert(index);
+    }
   }
 
   RowVerdict::Output layout_of(const Edge* edge) {

@@ -24,14 +24,15 @@ void attend(Step& step, std::vector<Operand> operands, const std::vector<Operand
     const Fill rest = mixed_fill(fills.first(first_mask));
     return mask != fills.end() && rest.is_finite() ? *mask : rest;
   });
-  const bool is_self_attention = flow.parts_on(kQueries).size() == 1 && flow.parts_on(kKeys).size() == 1;
+  const bool hides_padding =
+      is_causal && !step.walk().pads_left && flow.parts_on(kQueries).size() == 1 && flow.parts_on(kKeys).size() == 1;
   for (Part& part : flow.parts) {
     if (part.axis == kHeads || (part.axis > kHeads && (part.role == Role::Rows || part.outer != 1)))
       step.reads_across(part);
     if (part.axis == kKeys && part.padding.is_masked()) {
       step.rely_on(part.padding);
       step.walk().verdict.masks_differ_by_query |= step.node().find("left_window_size") != nullptr;
-    } else if (part.axis == kKeys && !(is_causal && is_self_attention && part.padding.is_finite())) {
+    } else if (part.axis == kKeys && !(hides_padding && part.padding.is_finite())) {
       step.reads_across(part);
     }
     part.padding = mixed_fill({&part.padding, 1});
@@ -82,7 +83,7 @@ void attend_with_key_mask(Step& step, const std::vector<Operand>& operands, int 
     masks.push_back(flags(step.data(mask, axes), penalty));
   } else if (step.has(mask)) {
     Operand& counts = masks.emplace_back(step.data(mask, {kBatch}));
-    if (counts.flow.counted && step.walk().sizes.length) {
+    if (counts.flow.counted && step.walk().sizes.length && !step.walk().pads_left) {
       counts.flow.parts.push_back({1, Role::Length, 1, counts.flow.counted->as(Fill::Kind::Exact, penalty)});
       counts.shape.push_back(step.walk().sizes.of(Role::Length));
       counts.axes.push_back(kKeys);
@@ -161,7 +162,8 @@ void recurrent_layer(Step& step) {
   for (const Part& part : steps) {
     if (part.role == Role::Rows || part.outer != 1) step.reads_across(part);
     if (step.has(4)) step.unknown("ends each row at a length that only a run can tell");
-    if (node.attribute("direction", std::string("forward")) != "forward") step.wrong("starts from the padding");
+    if (step.walk().pads_left || node.attribute("direction", std::string("forward")) != "forward")
+      step.wrong("starts from the padding");
   }
 
   Flow results;

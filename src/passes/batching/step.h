@@ -16,6 +16,7 @@ struct Walk {
   Evaluator evaluator;
   BatchSizes sizes;
   RowVerdict& verdict;
+  bool pads_left;
   // The inputs behind the masks that the proof relies on.
   std::bitset<64> masks = {};
 };

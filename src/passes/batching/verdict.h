@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct RowQuestion {
   std::vector<Input> inputs;
   // Without it, all requests of a batch have one length.
   bool pads = false;
+  // The padding comes before each row. A row alone would number its positions otherwise, so this asks only whether
+  // any result at a real position reads a padded one.
+  bool pads_left = false;
   bool per_row_quantization = false;
 };
 
@@ -57,6 +61,9 @@ struct RowVerdict {
   bool masks_differ_by_query = false;
   // The least by which any of those masks lowers a score.
   double least_penalty = HUGE_VAL;
+  // For padding on the left: the nodes, by their index in the file, whose results are [rows, length, ...] and may hold
+  // any ordinary numbers at padded positions.
+  std::set<int64_t> free_nodes = {};
 };
 
 }  // namespace whimbrel

@@ -135,10 +135,10 @@ std::shared_ptr<const Schedule> LoadedModel::schedule(const RunRequest& binding,
 
 PackedRows LoadedModel::packed_rows() const { return main_ ? main_->packed_rows : PackedRows::Never; }
 
-std::shared_ptr<const PaddingProof> LoadedModel::padding_proof(const StopSource* stop) {
-  return padding_proof_.get({}, stop, [&] {
+std::shared_ptr<const PaddingProof> LoadedModel::padding_proof(PaddingSide side, const StopSource* stop) {
+  return padding_proofs_.get(side, stop, [&] {
     return std::make_shared<const PaddingProof>(
-        prove_padding({*description_->outline, options_}, description_->signature.inputs()));
+        prove_padding({*description_->outline, options_}, description_->signature.inputs(), side));
   });
 }
 

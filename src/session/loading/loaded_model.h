@@ -55,7 +55,7 @@ class LoadedModel {
   // Whether the plan leaves out padding by itself.
   PackedRows packed_rows() const;
   // It is made when it is first asked for.
-  std::shared_ptr<const PaddingProof> padding_proof(const StopSource* stop);
+  std::shared_ptr<const PaddingProof> padding_proof(PaddingSide side, const StopSource* stop);
 
  private:
   struct Program;
@@ -76,7 +76,7 @@ class LoadedModel {
   GraphRequest main_request_;
   // For runs that feed a default or ask for a value between nodes.
   RecentCache<GraphRequest, Program> others_;
-  RecentCache<std::monostate, const PaddingProof> padding_proof_{1};
+  RecentCache<PaddingSide, const PaddingProof> padding_proofs_{2};
 };
 
 }  // namespace whimbrel

@@ -24,10 +24,12 @@ std::vector<size_t> possible_masks(const std::vector<ValueInfo>& inputs) {
   return found;
 }
 
-PaddingProof prove_padding(const detail::SessionOutline& outline, const std::vector<ValueInfo>& inputs) {
+PaddingProof prove_padding(const detail::SessionOutline& outline, const std::vector<ValueInfo>& inputs,
+                           PaddingSide side) {
   std::optional<RowVerdict> first_refusal;
   for (const size_t mask : possible_masks(inputs)) {
     RowQuestion question = padding_question(inputs);
+    question.pads_left = side == PaddingSide::Left;
     for (size_t index = 0; index < inputs.size(); ++index) {
       if (index != mask) question.inputs[index].pad_value.reset();
     }

@@ -43,7 +43,11 @@ std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const
       } else if (auto trimmed = run_trimmed(inputs, names, request, options, stop.if_possible())) {
         results = std::move(*trimmed);
       } else {
-        results = execute(request, options, stop.if_possible(), outputs);
+        const std::optional<LeftPadding> padding =
+            may_skip_padding(inputs)
+                ? find_left_padding(*model_, request, options.skip_padding || options_.skip_padding, stop.if_possible())
+                : std::nullopt;
+        results = execute(request, options, stop.if_possible(), outputs, padding ? &*padding : nullptr);
       }
       outputs.deliver(results);
     };
@@ -58,12 +62,16 @@ std::string Runner::describe_padding() const {
   return whimbrel::describe_padding(*model_);
 }
 
+// The proof is for the model's own defaults, so none may be fed.
+bool Runner::may_skip_padding(const Inputs& inputs) const {
+  return skips_padding_ && inputs.size() == model_->description()->signature.inputs().size();
+}
+
 std::optional<std::vector<Value>> Runner::run_trimmed(const Inputs& inputs, const Strings& names,
                                                       const RunRequest& request, const RunOptions& options,
                                                       const StopSource* stop) {
-  // The proof is for the model's own defaults, so none may be fed.
   const Signature& signature = model_->description()->signature;
-  if (!skips_padding_ || inputs.size() != signature.inputs().size()) return std::nullopt;
+  if (!may_skip_padding(inputs)) return std::nullopt;
   const auto batch =
       TrimmedBatch::plan(*model_, request, {options.skip_padding || options_.skip_padding, options.row_lengths}, stop);
   if (!batch) return std::nullopt;
@@ -86,7 +94,7 @@ std::optional<std::vector<Value>> Runner::run_trimmed(const Inputs& inputs, cons
 }
 
 std::vector<Value> Runner::execute(const RunRequest& request, const RunOptions& options, const StopSource* stop,
-                                   const BoundOutputs& outputs) {
+                                   const BoundOutputs& outputs, const LeftPadding* left_padding) {
   const Signature& signature = model_->description()->signature;
   const std::shared_ptr<const Schedule> schedule = model_->schedule(request, options_.inter_op_threads, stop);
 
@@ -107,6 +115,7 @@ std::vector<Value> Runner::execute(const RunRequest& request, const RunOptions& 
           options_.limits, result_allocator_, options, device_.get());
   run.skip_padding = options.skip_padding || options_.skip_padding;
   run.row_lengths = options.row_lengths;
+  run.left_padding = left_padding;
   return run.execute(*schedule, inputs, buffers);
 }
 

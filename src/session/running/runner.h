@@ -36,7 +36,8 @@ class Runner {
                                                 const RunOptions& options, const StopSource* stop);
 
   std::vector<Value> execute(const RunRequest& request, const RunOptions& options, const StopSource* stop,
-                             const BoundOutputs& outputs);
+                             const BoundOutputs& outputs, const LeftPadding* left_padding = nullptr);
+  bool may_skip_padding(const Inputs& inputs) const;
 
   std::vector<Value> delegate(const Inputs& inputs, Strings names, const RunRequest& request, const RunOptions& options,
                               const StopSource* stop) const;

@@ -5,7 +5,6 @@
 
 #include "base/memory/buffer.h"
 #include "base/rounding.h"
-#include "cpu/convert/convert.h"
 #include "ops/tensor/move.h"
 
 namespace whimbrel {
@@ -16,53 +15,6 @@ constexpr int64_t kPositionsPerRun = 32;
 constexpr double kMostWorkKept = 0.85;
 // Lengths are rounded up to so many steps, which bounds the search for groups.
 constexpr int64_t kLengthSteps = 256;
-
-// Each row's length up to its last position that is not 0. A row keeps its whole length if it starts with 0, as with
-// padding on the left, or if it has a 0 before its end and `must_be_solid`.
-std::vector<int64_t> unmasked_lengths(const Tensor& mask, bool must_be_solid) {
-  const int64_t length = mask.shape()[1];
-  std::vector<int64_t> lengths;
-  std::vector<uint8_t> flags(length);
-  for (int64_t row = 0; row < mask.shape()[0]; ++row) {
-    const char* start = static_cast<const char*>(mask.raw_data()) + row * length * element_size(mask.type());
-    cpu::convert_serially(start, mask.type(), flags.data(), ElementType::Bool, length);
-    int64_t own = length;
-    while (own > 0 && flags[own - 1] == 0) --own;
-    const bool has_gap = flags[0] == 0 || (must_be_solid && std::count(flags.begin(), flags.begin() + own, 0) > 0);
-    lengths.push_back(has_gap ? length : own);
-  }
-  return lengths;
-}
-
-bool is_plain_tensor(const Value* value) {
-  return value != nullptr && value->kind() == ValueKind::Tensor && value->tensor().size() > 0 &&
-         bit_width(value->tensor().type()) >= 8;
-}
-
-// It spares the proof a model that is never given padding.
-bool looks_padded(const RunRequest& request, const std::vector<ValueInfo>& inputs) {
-  const auto is_long_matrix = [](const Value* value) {
-    return value->tensor().rank() == 2 && value->tensor().size() > kPositionsPerRun / 4;
-  };
-  const std::span given = std::span(request.inputs).first(inputs.size());
-  if (!std::ranges::all_of(given, is_plain_tensor) || std::ranges::none_of(given, is_long_matrix)) return false;
-  return std::ranges::any_of(possible_masks(inputs), [&](size_t index) {
-    const Tensor& mask = given[index]->tensor();
-    return mask.rank() == 2 && !group_by_length(unmasked_lengths(mask, false), mask.shape()[1]).empty();
-  });
-}
-
-// Whether all inputs have the mask's rows and length, and the proof holds for that length.
-bool fits(const RunRequest& request, const PaddingProof& proof, const Shape& batch) {
-  for (size_t index = 0; index < proof.question.inputs.size(); ++index) {
-    const Shape& shape = request.inputs[index]->tensor().shape();
-    const auto is_length = [&](int axis) { return axis < std::ssize(shape) && shape[axis] == batch[1]; };
-    if (shape.empty() || shape[0] != batch[0] ||
-        !std::ranges::all_of(proof.question.inputs[index].length_axes, is_length))
-      return false;
-  }
-  return batch[1] >= proof.verdict.shortest && batch[1] <= proof.verdict.longest;
-}
 
 // Copies row `from` of `part` to row `to` of `whole`. Positions past the part's length repeat its last: a caller may
 // divide by a position's norm before it applies its mask, which zeros would not survive.
@@ -117,39 +69,18 @@ std::vector<RowGroup> group_by_length(std::span<const int64_t> lengths, int64_t 
   return groups;
 }
 
-std::optional<TrimmedBatch> TrimmedBatch::plan(LoadedModel& model, const RunRequest& request, Consent consent,
+std::optional<TrimmedBatch> TrimmedBatch::plan(LoadedModel& model, const RunRequest& request, PaddingConsent consent,
                                                const StopSource* stop) {
-  const Signature& signature = model.description()->signature;
   const bool has_consent = consent.skip_padding || !consent.row_lengths.empty();
   const PackedRows packed = model.packed_rows();
   if (packed == PackedRows::Always || (packed == PackedRows::WhenAsked && has_consent)) return std::nullopt;
-  if (!request.graph.exposed.empty() || !looks_padded(request, signature.inputs())) return std::nullopt;
-
-  std::shared_ptr<const PaddingProof> proof = model.padding_proof(stop);
-  if (!proof->mask) return std::nullopt;
-  const Tensor& mask = request.inputs[*proof->mask]->tensor();
-  if (mask.rank() != 2 || !fits(request, *proof, mask.shape())) return std::nullopt;
-  const int64_t length = mask.shape()[1];
-  const bool has_lengths =
-      std::ssize(consent.row_lengths) == mask.shape()[0] && std::ranges::max(consent.row_lengths) == length;
-  bool needs_consent = !proof->is_weightless();
-  for (const int output : request.outputs) {
-    const size_t length_axes = proof->verdict.outputs[output].length_axes.size();
-    if (length_axes > 1 || (length_axes > 0 && !proof->verdict.outputs[output].row_axis)) return std::nullopt;
-    needs_consent |= length_axes > 0;
-  }
-  if (needs_consent && !consent.skip_padding && !has_lengths) return std::nullopt;
-
-  const bool must_be_solid = proof->verdict.masks_differ_by_query;
-  std::vector<int64_t> lengths = unmasked_lengths(mask, must_be_solid);
-  for (size_t row = 0; row < lengths.size(); ++row) {
-    const int64_t least =
-        std::max(proof->verdict.shortest, needs_consent && !consent.skip_padding ? consent.row_lengths[row] : 0);
-    if (lengths[row] < least) lengths[row] = must_be_solid ? length : least;
-  }
-  std::vector<RowGroup> groups = group_by_length(lengths, length);
-  if (groups.empty()) return std::nullopt;
-  return TrimmedBatch(signature, request, std::move(proof), std::move(groups));
+  const auto has_groups = [](std::span<const int64_t> lengths, int64_t length) {
+    return !group_by_length(lengths, length).empty();
+  };
+  std::optional<PaddedBatch> batch = find_padding(model, request, PaddingSide::Right, consent, has_groups, stop);
+  if (!batch) return std::nullopt;
+  return TrimmedBatch(model.description()->signature, request, std::move(batch->proof),
+                      group_by_length(batch->lengths, batch->length));
 }
 
 Inputs TrimmedBatch::inputs_of(const RowGroup& group) const {
@@ -199,23 +130,6 @@ std::vector<Value> TrimmedBatch::run(FunctionRef<std::vector<Value>(const Inputs
     }
   }
   return results;
-}
-
-std::string describe_padding(LoadedModel& model) {
-  const std::shared_ptr<const PaddingProof> proof = model.padding_proof(nullptr);
-  const PackedRows packed = model.packed_rows();
-  if (!proof->mask && packed == PackedRows::Never) return "computed, because " + proof->verdict.reason;
-  if (proof->mask && !proof->is_weightless())
-    return fmt::format("skipped only with skip_padding, because the mask lowers a score by just {}",
-                       proof->verdict.least_penalty);
-  for (size_t i = 0; packed != PackedRows::Always && i < proof->verdict.outputs.size(); ++i) {
-    const std::string& name = model.description()->signature.outputs()[i].name;
-    const size_t length_axes = proof->verdict.outputs[i].length_axes.size();
-    if (length_axes > 1) return fmt::format("computed, because output '{}' has the length twice", name);
-    if (length_axes > 0)
-      return fmt::format("skipped only with skip_padding, because output '{}' has the padded positions", name);
-  }
-  return proof->mask || packed == PackedRows::Always ? "skipped" : "skipped only with skip_padding";
 }
 
 }  // namespace whimbrel

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "base/function_ref.h"
-#include "session/loading/loaded_model.h"
+#include "session/running/padded_batch.h"
 
 namespace whimbrel {
 
@@ -20,14 +20,8 @@ std::vector<RowGroup> group_by_length(std::span<const int64_t> lengths, int64_t 
 
 class TrimmedBatch {
  public:
-  // What the caller has said of the padding: RunOptions has the two.
-  struct Consent {
-    bool skip_padding;
-    std::span<const int64_t> row_lengths;
-  };
-
   // None unless the run gains by it, and no requested value changes. The request must outlive it.
-  static std::optional<TrimmedBatch> plan(LoadedModel& model, const RunRequest& request, Consent consent,
+  static std::optional<TrimmedBatch> plan(LoadedModel& model, const RunRequest& request, PaddingConsent consent,
                                           const StopSource* stop);
 
   // `run` gives the requested outputs for a group's inputs.
@@ -47,8 +41,5 @@ class TrimmedBatch {
   std::shared_ptr<const PaddingProof> proof_;
   std::vector<RowGroup> groups_;
 };
-
-// One sentence on what becomes of the padding in a run that asks for all outputs.
-std::string describe_padding(LoadedModel& model);
 
 }  // namespace whimbrel

@@ -6,6 +6,7 @@ import pytest
 import whimbrel
 from encoders import INPUTS, POOLINGS, UNMASKED_POOLINGS, WIDTH, column, first, masked_mean, padded
 from graphs import Formula, assert_close, events, normal, run, run_ort, session
+from quantized import weights
 
 LENGTHS = (100, 3, 9, 4, 55, 8, 50, 2)
 GROUPS = [(1, 100), (2, 55), (5, 9)]
@@ -44,7 +45,7 @@ def test_padding_that_is_read_is_computed_and_the_node_is_named(name):
     proto, feeds = encoder(POOLINGS[name]), padded(*LENGTHS, length=100)
     assert batches(proto, feeds, skip_padding=True) == WHOLE
     assert_close(run(proto, feeds, skip_padding=True), run_ort(proto, feeds))
-    assert session(proto).describe_padding().startswith("computed, because node 'v")
+    assert "computed, because node 'v" in session(proto).describe_padding()
 
 
 def test_a_mask_that_a_score_could_outweigh_needs_the_option():
@@ -90,3 +91,16 @@ def test_results_reach_the_callers_buffers():
 def test_the_groups_events_follow_each_other():
     starts = [event.start_ns for event in events(encoder(first), padded(*LENGTHS, length=100))]
     assert starts == sorted(starts)
+
+
+def test_a_quantized_model_skips_it_once_each_row_has_its_own_scale():
+    def head(f, x):
+        codes, scale, zero = f.DynamicQuantizeLinear(x, outputs=3)
+        sums = f.MatMulInteger(codes, weights(WIDTH, 5), zero)
+        return masked_mean(f, f.Mul(f.Cast(sums, to=1), f.Mul(scale, 0.01)))
+
+    proto, feeds = encoder(head), padded(*LENGTHS, length=100)
+    assert batches(proto, feeds) == WHOLE
+    assert batches(proto, feeds, per_row_quantization=True) == GROUPS
+    whole = run(proto, feeds, per_row_quantization=True, disabled_passes=["skip_padded_rows"])
+    assert_close(run(proto, feeds, per_row_quantization=True), whole, 1e-3)
