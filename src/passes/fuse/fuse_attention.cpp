@@ -41,6 +41,18 @@ bool has_same_batch(const Edge* weights, const Edge* values, const Ints& order) 
   return true;
 }
 
+// Whether `back` undoes the Reshape `apart`, and the bias has the shape of the scores in all but their first axis.
+bool restores_shape(const Node& back, const Node& apart, const Edge* bias) {
+  const std::optional<Dims>& scores = apart.input(0)->facts.shape;
+  return scores && back.input(1) != nullptr && apart.input(1) != nullptr && back.output()->facts.shape == scores &&
+         bias->rank() == std::ssize(*scores) &&
+         std::equal(scores->begin() + 1, scores->end(), bias->facts.shape->begin() + 1);
+}
+
+Edge* reshape_like(const Match& match, const Pattern& reshape, Edge* value) {
+  return match.emit("Reshape", {value, match.node(reshape)->input(1)}, match.node(reshape)->attributes);
+}
+
 void fuse_products(Graph& graph, const ReturnedWeights& returned) {
   const Operand q;
   const Operand k;
@@ -55,7 +67,10 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
   const Pattern scores = scale * op("MatMul", {q.whole, k.whole});
   const Pattern filled = op("Where", {keep, fill, scores});
   const Pattern selected = op("Where", {keep, scores, fill}) | filled | scores;
-  const Pattern softmax = op("Softmax", {(selected + mask) | (selected + mask + bias) | selected});
+  // Shifted windows, as in Swin, give the windows an axis of their own while they add each one's mask.
+  const Pattern apart = op("Reshape", {scores + bias});
+  const Pattern windowed = op("Reshape", {apart + mask});
+  const Pattern softmax = op("Softmax", {windowed | (selected + mask) | (selected + mask + bias) | selected});
   // PyTorch turns the rows that are masked throughout into zeros.
   const Pattern guarded = op("Where", {op("IsNaN", {softmax}), 0, softmax});
 
@@ -66,7 +81,13 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
       const Edge* value = match[operand->value];
       if (!is_float(value) || value->rank() != rank || !operand->order(match)) return nullptr;
     }
-    for (const Edge* extra : {match[mask], match[bias], match[keep], match[fill]}) {
+    const bool has_windows = match[windowed] != nullptr;
+    const Ints q_order = *q.order(match);
+    const int64_t first_axis = q_order.empty() ? 0 : q_order[0];
+    if (has_windows && (!restores_shape(*match.node(windowed), *match.node(apart), match[bias]) ||
+                        match[windowed]->facts.shape->front() != (*match[q.value]->facts.shape)[first_axis]))
+      return nullptr;
+    for (const Edge* extra : {has_windows ? nullptr : match[mask], match[bias], match[keep], match[fill]}) {
       if (extra != nullptr && (extra->rank() < 0 || extra->rank() > rank)) return nullptr;
     }
     const float factor = match.value(scale) * q.factor(match) * k.factor(match);
@@ -76,7 +97,15 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
         (match[guarded] != nullptr || !has_same_batch(weights->first, match[v.value], *v.order(match))))
       return nullptr;
     Edge* terms = match[mask];
-    if (match[bias] != nullptr) terms = match.emit("Add", {terms, match[bias]});
+    if (has_windows) {
+      Builder builder = match.builder();
+      Edge* windows = builder.add("Gather", {builder.add("Shape", {match[q.value]}), builder.ints({first_axis})});
+      Edge* repeats = builder.add("Concat", {windows, builder.ints(Ints(rank - 1, 1))}, {{"axis", 0}});
+      terms = reshape_like(match, apart, builder.add("Expand", {match[bias], repeats}));
+      terms = reshape_like(match, windowed, builder.add("Add", {terms, match[mask]}));
+    } else if (match[bias] != nullptr) {
+      terms = match.emit("Add", {terms, match[bias]});
+    }
     Edge* result =
         match.emit("whimbrel.Attention", {match[q.value], match[k.value], match[v.value], terms, match[keep]},
                    {{"q_order", *q.order(match)},

@@ -158,3 +158,15 @@ def test_a_position_bias_and_a_mask_are_added_once_and_attention_is_one_node():
 
     mask = np.where(normal(2, 1, 1, 70) > 0, LOWEST, 0).astype(np.float32)
     check(build, QKV | {"bias": normal(1, 4, 70, 70), "mask": mask}, "Add Attention")
+
+
+@pytest.mark.parametrize("images", [1, 3])
+def test_the_masks_of_shifted_windows_join_the_bias(images):
+    f = Formula(18)
+    scores = f.Add(f.MatMul("q", f.Transpose("k", perm=[0, 1, 3, 2])), normal(1, 2, 9, 9))
+    masks = np.where(normal(1, 4, 1, 9, 9) > 0, -100, 0).astype(np.float32)
+    masked = f.Reshape(f.Add(f.Reshape(scores, [-1, 4, 2, 9, 9]), masks), [-1, 2, 9, 9])
+    feeds = {name: normal(4 * images, 2, 9, 8, seed=seed) for seed, name in enumerate("qkv")}
+    proto = f.model(feeds, f.MatMul(f.Softmax(masked), "v"))
+    assert_matches_ort(proto, feeds)
+    assert operators_run(proto, feeds) == ["whimbrel.Attention"]
