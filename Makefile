@@ -14,7 +14,7 @@ TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 UNBUILT := $(wildcard examples/*/*.cpp) src/providers/vulkan/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench
+.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-precision bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -93,6 +93,10 @@ bench-operators: setup configure ## Time every operator beside ONNX Runtime's, a
 bench-wide: setup-bench configure ## Export many architectures with random weights, then check and time them; ARGS=--help lists options
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench.wide $(ARGS)
+
+bench-precision: setup-bench configure ## Time real models at a lower precision, and measure their error; ARGS=--help lists options
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) -m bench.precision $(ARGS)
 
 bench-scaling: setup-bench configure ## Measure what limits scaling to 64 threads, and race ONNX Runtime on this machine's cores
 	cmake --build build/release -j $(JOBS) --target python whimbrel_cli

@@ -23,7 +23,7 @@ class Engine:
     """Opens one of a row's models with that many threads."""
 
 
-def _with_inference_session(module_name: str, exact: bool = False) -> Engine:
+def _with_inference_session(module_name: str, exact: bool = False, precision: str = "fp32") -> Engine:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     module = importlib.import_module(module_name)
 
@@ -32,6 +32,7 @@ def _with_inference_session(module_name: str, exact: bool = False) -> Engine:
         options.intra_op_num_threads = threads
         if module_name == OURS:
             options.skip_padding = row.skips_padding
+            options.precision = precision
         if exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
         session = module.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
@@ -42,13 +43,15 @@ def _with_inference_session(module_name: str, exact: bool = False) -> Engine:
     return Engine(module.__version__ + level, load)
 
 
-def _openvino() -> Engine:
+def _openvino(keeps_floats: bool = True) -> Engine:
     # OpenVINO reports usage as it is imported, unless this module is missing.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     def load(path: Path, threads: int, row: Row) -> Run:
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        if keeps_floats:
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
         compiled = openvino.Core().compile_model(str(path), "CPU", settings)
         request = compiled.create_infer_request()
         names = [output.any_name for output in compiled.outputs]
@@ -66,4 +69,6 @@ ENGINES: dict[str, Callable[[], Engine]] = {
     REFERENCE: partial(_with_inference_session, REFERENCE),
     "openvino": _openvino,
     EXACT_REFERENCE: partial(_with_inference_session, REFERENCE, exact=True),
+    "openvino-default": partial(_openvino, keeps_floats=False),
+    **{f"{OURS}-{name}": partial(_with_inference_session, OURS, precision=name) for name in ("bf16", "int8")},
 }

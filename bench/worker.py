@@ -14,6 +14,7 @@ from typing import Any
 
 from bench import wide, zoo
 from bench.engines import ENGINES
+from bench.precision import cases
 from bench.process import memory_mib
 from bench.zoo.row import Arrays
 
@@ -29,7 +30,7 @@ def _serve(parent: Connection, engine_name: str, row_name: str, threads: int, fo
     if level:
         os.environ["WHIMBREL_CPU"] = level
     try:
-        row = next(row for row in (*zoo.ROWS, *wide.ROWS) if row.name == row_name)
+        row = next(row for row in (*zoo.ROWS, *wide.ROWS, *cases.ROWS) if row.name == row_name)
         engine, workload = ENGINES[engine_name](), row.prepare()
         start = time.perf_counter()
         sessions = [engine.load(model.path, threads, row) for model in row.models]

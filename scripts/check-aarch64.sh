@@ -32,7 +32,9 @@ unset WHIMBREL_CPU
 # QEMU 7 itself aborts when the child of a fork starts a thread.
 QEMU_CPU=cortex-a72 WHIMBREL_TEST_CPU=portable GTEST_FILTER='-*TheChildOfAFork*' \
   ctest --test-dir "$folder/build" -j "${JOBS:-$(nproc)}" --output-on-failure --no-tests=error
-# A CPU with dot products differs only in the integer kernels.
+# CPUs with extensions differ only in the kernels of narrow types.
 QEMU_CPU=neoverse-n1 WHIMBREL_TEST_CPU=portable+dot GTEST_FILTER='Variant.*:IntegerProduct.*:BlockProduct.*' \
+  ctest --test-dir "$folder/build" -R '^cpu$' --output-on-failure --no-tests=error
+QEMU_CPU=max WHIMBREL_TEST_CPU=portable+dot+bf16+i8mm GTEST_FILTER='Variant.*:IntegerProduct.*:Quantized*:Bfloat16.*' \
   ctest --test-dir "$folder/build" -R '^cpu$' --output-on-failure --no-tests=error
 "${PYTHON:-python3}" -m pytest tests/full/aarch64.py

@@ -29,10 +29,12 @@ enum class OptimizationLevel {
 
 enum class Precision {
   Float32,   ///< Nothing is rounded further than the model says. Half types compute in float32.
-  BFloat16,  ///< Products with constant float32 weights round both factors to bfloat16, and sum in float32.
+  BFloat16,  ///< Products with weights, convolutions and attention round both factors to bfloat16, and sum in float32.
+  Int8,  ///< Large products with weights, convolutions and embedding tables are quantized to 8 bits as they load and
+         ///< run.
 };
 
-/// "fp32" or "bf16".
+/// "fp32", "bf16" or "int8".
 WHIMBREL_API std::string_view to_string(Precision precision);
 /// The reverse. Throws InvalidArgument for any other name.
 WHIMBREL_API Precision parse_precision(std::string_view name);
@@ -68,7 +70,7 @@ struct SessionOptions {
   OptimizationLevel optimization = OptimizationLevel::All;
   /// Passes to leave out, from pass_names().
   std::vector<std::string> disabled_passes = {};
-  /// BFloat16 needs a CPU with AVX512-BF16, and is ProviderUnavailable on any other.
+  /// BFloat16 needs a CPU with AVX512-BF16 or Arm's BF16, and is ProviderUnavailable on any other.
   Precision precision = Precision::Float32;
   /// Turns off the transforms that enlarge weights to save arithmetic.
   bool low_memory = false;
@@ -119,6 +121,10 @@ struct SessionOptions {
   /// Each of these ends the load with Cancelled, as those of RunOptions end a run. The session keeps neither.
   std::stop_token stop_token = {};
   std::function<bool()> interrupted = nullptr;
+
+  /// Nodes that stay in float32 at any precision, with all that is fused with them. A node without a name is "#" and
+  /// its index. A name that the model lacks is InvalidArgument.
+  std::vector<std::string> float_nodes = {};
 };
 
 struct RunOptions {

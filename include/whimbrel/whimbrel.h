@@ -100,12 +100,14 @@ typedef struct whimbrel_session_options {
   int32_t skip_sha256;
   int32_t low_memory;
   int32_t strict_limits;
-  /* "fp32" or "bf16". */
+  /* "fp32", "bf16" or "int8". */
   const char* precision;
   /* The pins of the external data, each as "LOCATION=HEX", with a null after the last. */
   const char* const* expected_external_sha256;
   /* Ends the load with WHIMBREL_CANCELLED. */
   const whimbrel_stop* stop;
+  /* With a null after the last. */
+  const char* const* float_nodes;
 } whimbrel_session_options;
 
 typedef struct whimbrel_run_options {

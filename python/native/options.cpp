@@ -120,7 +120,8 @@ SessionOptions session_options_from_python(nb::handle options) {
       .compute_sha256 = flag(options, "compute_sha256"),
       .capture_placement = flag(options, "capture_placement"),
       .external_data_folder = text_from_python(options.attr("_external_data_folder")),
-      .flush_denormals = flag(options, "_flushes_denormals")};
+      .flush_denormals = flag(options, "_flushes_denormals"),
+      .float_nodes = texts_from_python(options.attr("float_nodes"))};
   if (const nb::object digest = options.attr("expected_sha256"); !digest.is_none()) {
     result.expected_sha256 = text_from_python(digest);
     // An unset variable in the caller's configuration must not turn the check off.

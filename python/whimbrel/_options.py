@@ -48,8 +48,10 @@ class SessionOptions(OrtSessionSettings):
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     disabled_passes: list[str] = field(default_factory=list)
     """Passes to leave out, from `pass_names()`."""
-    precision: Literal["fp32", "bf16"] = "fp32"
-    """With "bf16", products with constant matrices round both factors to bfloat16. It needs AVX512-BF16."""
+    precision: Literal["fp32", "bf16", "int8"] = "fp32"
+    """Of products and convolutions. "int8" needs no calibration, and "bf16" a CPU with such instructions."""
+    float_nodes: list[str] = field(default_factory=list)
+    """Nodes that stay in float32 at any precision, with all that is fused with them. One without a name is "#index"."""
     low_memory: bool = False
     """Turns off the transforms that enlarge weights to save arithmetic."""
     per_row_quantization: bool = False
@@ -87,6 +89,12 @@ class SessionOptions(OrtSessionSettings):
     compute_sha256: bool = True
     capture_placement: bool = False
     """Puts the nodes that each provider executed in the first run in the diagnostics."""
+
+    def __setstate__(self, state: tuple[dict[str, object] | None, dict[str, object]]) -> None:
+        """A pickle lacks the options that were added after it was made."""
+        SessionOptions.__init__(self)
+        for name, value in ((state[0] or {}) | state[1]).items():
+            setattr(self, name, value)
 
 
 @dataclass(slots=True, kw_only=True)

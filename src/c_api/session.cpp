@@ -45,6 +45,8 @@ SessionOptions read_options(const whimbrel_session_options* given) {
     if (sign == std::string::npos) reject("expected_external_sha256 holds '" + text + "', but takes LOCATION=HEX");
     settings.expected_external_sha256[text.substr(0, sign)] = text.substr(sign + 1);
   }
+  for (const char* const* name = options.float_nodes; name != nullptr && *name != nullptr; ++name)
+    settings.float_nodes.emplace_back(*name);
   if (options.stop != nullptr) settings.stop_token = options.stop->token;
   return settings;
 }

@@ -100,8 +100,10 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
       ->check(CLI::IsMember({"none", "basic", "all"}));
   add_list(command, "--disable-pass", "NAME", session.disabled_passes, "Leave out a pass");
   const auto set_precision = [&session](const std::string& name) { session.precision = parse_precision(name); };
-  command.add_option_function<std::string>("--precision", set_precision, "Of products with weights (default: fp32)")
-      ->check(CLI::IsMember({"fp32", "bf16"}));
+  command
+      .add_option_function<std::string>("--precision", set_precision, "Of products and convolutions (default: fp32)")
+      ->check(CLI::IsMember({"fp32", "bf16", "int8"}));
+  add_list(command, "--float-nodes", "NAME", session.float_nodes, "Keep a node in float32 at any precision");
   command.add_flag("--low-memory", session.low_memory, "Do not enlarge weights to save arithmetic");
   command.add_flag("--skip-padding", session.skip_padding, "Leave out the positions that a mask rules out");
   command.add_option("--seed", arguments.run.seed, "Makes random operators repeat")->check(at_least(0));

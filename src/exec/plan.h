@@ -37,6 +37,7 @@ struct Step {
   std::vector<std::pair<int, int>> cache_updates;
   uint64_t random_stream = 0;
   Denormals denormals = Denormals::KernelDecides;
+  Precision precision = Precision::Float32;
   Placement placement;
 };
 

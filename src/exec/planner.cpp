@@ -1,5 +1,6 @@
 #include "exec/planner.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/mix.h"
@@ -113,7 +114,20 @@ class Planner final : private Preparation {
   const Facts& facts(int index) const override { return node_->input(index)->facts; }
   const Compute& compute() const override { return options_.compute; }
   bool low_memory() const override { return options_.low_memory; }
-  bool allows_bfloat16() const override { return options_.allows_bfloat16; }
+
+  Precision precision() const override {
+    const auto is_named = [&](const auto& origin) {
+      return std::ranges::count(options_.float_nodes, origin->key()) > 0;
+    };
+    const bool shows_rounding = node_->find(kKeepsExact) != nullptr || node_->find(kKeepsDenormals) != nullptr;
+    return shows_rounding || std::ranges::any_of(node_->origins, is_named) ? Precision::Float32 : options_.precision;
+  }
+
+  void report_precision(Precision arithmetic, ElementType weights) override {
+    step_->precision = arithmetic;
+    if (options_.precisions != nullptr)
+      options_.precisions->push_back({node_->origins.front()->key(), arithmetic, weights});
+  }
 
   std::shared_ptr<const Subgraph> subgraph(std::string_view attribute) override {
     const GraphPtr* graph = node_->attribute<GraphPtr>(attribute);

@@ -4,6 +4,14 @@
 
 namespace whimbrel {
 
+struct NodePrecision {
+  // As Origin::key() gives it.
+  std::string node;
+  Precision arithmetic;
+  // Undefined for a node without weights.
+  ElementType weights;
+};
+
 struct PlanOptions {
   const Registry& operators;
   // The threads that pack the weights.
@@ -11,9 +19,12 @@ struct PlanOptions {
   bool low_memory = false;
   // Null for the CPU alone.
   Placer* placer = nullptr;
-  bool allows_bfloat16 = false;
+  Precision precision = Precision::Float32;
+  std::span<const std::string> float_nodes = {};
   bool flushes_denormals = false;
   const StopSource* stop = nullptr;
+  // If set, it gets an entry for each node whose precision could be lowered, in subgraphs too.
+  std::vector<NodePrecision>* precisions = nullptr;
 };
 
 // Takes the weights out of the graph as it packs them, so the graph is of no use afterwards.

@@ -117,7 +117,8 @@ void Run::run_step(const Plan& plan, const Step& step, const StepSlots& slots) {
                         .outputs = slots.ports.subspan(reads, step.outputs.size()),
                         .in_place = step.entry->in_place_inputs,
                         .random_stream = step.random_stream,
-                        .left_padding = may_skip(left_padding, plan, step) ? left_padding : nullptr};
+                        .left_padding = may_skip(left_padding, plan, step) ? left_padding : nullptr,
+                        .precision = step.precision};
   const auto label = [&] { return step.origins.front()->label(); };
   try {
     if (limits.max_steps != Limits::kNone && ++steps_ > limits.max_steps) {

@@ -8,6 +8,7 @@
 #include "ops/inference.h"
 #include "whimbrel/allocator.h"
 #include "whimbrel/limits.h"
+#include "whimbrel/options.h"
 
 namespace whimbrel {
 
@@ -57,6 +58,7 @@ class Call final : private Inference {
     uint32_t in_place = 0;
     uint64_t random_stream = 0;
     const LeftPadding* left_padding = nullptr;
+    Precision precision = Precision::Float32;
   };
 
   // `inferred` is working space, an element for each output.
@@ -107,6 +109,8 @@ class Call final : private Inference {
   const Limits& limits() const { return context_.limits; }
   // Different for each node and each of its executions, and fixed by the run's seed.
   uint64_t random_seed() const { return context_.next_seed(site_.random_stream); }
+  // What the operator reported when it was prepared.
+  Precision precision() const { return site_.precision; }
   // Null unless the node's results at padded positions are free.
   const LeftPadding* left_padding() const { return site_.left_padding; }
   // For the event log: a multiply-add counts as two.

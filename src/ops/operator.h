@@ -8,6 +8,7 @@
 #include "ops/attributes.h"
 #include "ops/call.h"
 #include "ops/inference.h"
+#include "whimbrel/options.h"
 
 namespace whimbrel {
 
@@ -26,8 +27,10 @@ class Preparation {
   virtual const Compute& compute() const = 0;
   // SessionOptions::low_memory.
   virtual bool low_memory() const = 0;
-  // SessionOptions::precision is BFloat16.
-  virtual bool allows_bfloat16() const { return false; }
+  // The lowest that this node may use: the session's, unless the node must stay in floats.
+  virtual Precision precision() const = 0;
+  // For the diagnostics: an operator that asks for precision() says what it computes in, and how it stores weights.
+  virtual void report_precision(Precision arithmetic, ElementType weights) = 0;
 
  protected:
   ~Preparation() = default;

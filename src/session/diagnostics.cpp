@@ -1,5 +1,6 @@
 // All the JSON that the library writes.
 #include "session/diagnostics.h"
+#include "base/element_type.h"
 
 #include <array>
 #include <nlohmann/json.hpp>
@@ -79,6 +80,19 @@ json describe(const DeviceReport& report) {
   return device;
 }
 
+// A node that stands for several products, as for Q, K and V, has an entry for each.
+json describe(const std::vector<NodePrecision>& nodes) {
+  json lists = json::object();
+  for (const NodePrecision& node : nodes) {
+    std::string kind(to_string(node.arithmetic));
+    if (node.arithmetic == Precision::Float32 && is_half(node.weights))
+      kind += fmt::format(" with {} weights", node.weights);
+    json& list = lists[kind];
+    if (list.empty() || list.back() != node.node) list.push_back(node.node);
+  }
+  return lists;
+}
+
 json describe_provider(const SessionOptions& options) {
   json settings = options.provider_options;
   settings["device_id"] = options.device_id;
@@ -129,6 +143,8 @@ std::string describe_session(const ModelDescription& model, const SessionOptions
                {"dedicated_run_threads", options.dedicated_run_threads},
                {"optimization_level", kLevels.at(static_cast<size_t>(options.optimization))},
                {"precision", to_string(options.precision)},
+               {"float_nodes", options.float_nodes},
+               {"nodes_by_precision", describe(model.precisions)},
                {"skip_padding", options.skip_padding},
                {"disabled_passes", options.disabled_passes},
                {"memory", memory},

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import whimbrel
-from graphs import model, node, session
+from graphs import Formula, model, node, normal, run, session
 from small_models import BUILD
 
 WITH_BF16 = {"LD_PRELOAD": str(BUILD / "tests/cpu/libwhimbrel.so")}
@@ -54,8 +54,9 @@ def check_sessions():
         check_layers(session(LAYERS, optimize), "fp32")
 
 
-def test_products_with_weights_round_both_factors_and_others_do_not():
-    result = call([sys.executable, __file__], WITH_BF16)
+@pytest.mark.parametrize("tiles", [{}, {"WHIMBREL_TEST_AMX": "1"}])
+def test_products_with_weights_convolutions_and_attention_are_rounded(tiles):
+    result = call([sys.executable, __file__], WITH_BF16 | tiles)
     assert (result.returncode, result.stderr) == (0, "")
 
 
@@ -70,8 +71,20 @@ def test_the_command_takes_it_and_says_why_a_cpu_level_cannot(tmp_path):
         assert call([*refused, "fp16"], {}).returncode in (1, 2)
 
 
+def check_image_and_attention():
+    f = Formula(23)
+    rows = f.Reshape(f.Conv("x", normal(16, 8, 2, 2) / 4), [1, 16, -1])
+    feeds = {"x": normal(1, 8, 5, 5)}
+    proto = f.model(feeds, f.Attention(rows, rows, rows, q_num_heads=2, kv_num_heads=2))
+    (exact,) = run(proto, feeds)
+    for kept, lowered in ([], ["v0_0", "v2_0"]), (["v0_0"], ["v2_0"]), (["v2_0"], ["v0_0"]):
+        rounded = session(proto, precision="bf16", float_nodes=kept)
+        assert rounded.diagnostics()["nodes_by_precision"]["bf16"] == lowered
+        assert 1e-4 < np.abs(rounded.run(None, feeds)[0] - exact).max() < 0.1
+
+
 def test_an_unknown_precision_or_another_provider_is_refused():
-    with pytest.raises(whimbrel.InvalidArgument, match="'fp16', but must be fp32 or bf16"):
+    with pytest.raises(whimbrel.InvalidArgument, match="'fp16', but must be fp32, bf16 or int8"):
         session(LAYERS, precision="fp16")
     with pytest.raises(whimbrel.ProviderUnavailable, match="has no precision bf16"):
         whimbrel.InferenceSession(LAYERS.SerializeToString(), whimbrel.SessionOptions(precision="bf16"), ["vulkan"])
@@ -79,3 +92,4 @@ def test_an_unknown_precision_or_another_provider_is_refused():
 
 if __name__ == "__main__":
     check_sessions()
+    check_image_and_attention()

@@ -4,13 +4,15 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from whimbrel._check.comparison import OURS, THEIRS, Comparison, Findings, timed
-from whimbrel._check.inputs import complete, read_inputs, read_shapes
+from whimbrel._check.comparison import OURS, THEIRS, Comparison, Findings, choose_feeds, timed
+from whimbrel._check.inputs import Feeds, complete, read_inputs, read_shapes
+from whimbrel._check.precisions import compare_precisions, describe_trades
 from whimbrel._errors import Error
 from whimbrel._options import SessionOptions
 from whimbrel._session import InferenceSession
@@ -55,16 +57,44 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--provider", default="CPUExecutionProvider", help="Whimbrel's provider; ONNX Runtime runs on the CPU")
     add("--tolerance", type=_amount, help="a share of each element's size (default: 1e-4 for float32)")
     add("--seconds", type=_amount, default=2, help="how long to time each engine (default: 2; 0 skips it)")
+    add("--precision", choices=["bf16", "int8", "all"], help="compare this with Whimbrel's own float32 instead")
+    add("--float-nodes", action="append", default=[], metavar="NAME", help="keep a node in float32 at any precision")
     add("--json", action="store_true", help="print JSON")
     return parser.parse_args(arguments)
+
+
+def _feed_maker(arguments: argparse.Namespace, session: InferenceSession) -> Callable[[int], Feeds]:
+    required = session.get_inputs()
+    given = read_inputs(arguments.input, required, session.get_overridable_initializers())
+    return partial(complete, given, read_shapes(arguments.shape, required), required)
+
+
+def _report_precisions(arguments: argparse.Namespace) -> str:
+    def load(precision: Any, float_nodes: Sequence[str]) -> InferenceSession:
+        options = SessionOptions(
+            intra_op_num_threads=arguments.threads,
+            precision=precision,
+            float_nodes=list(float_nodes),
+            compute_sha256=False,
+        )
+        return InferenceSession(arguments.model, options, [arguments.provider])
+
+    with load("fp32", []) as plain:
+        feeds = choose_feeds(_feed_maker(arguments, plain), plain)
+    precisions = ["bf16", "int8"] if arguments.precision == "all" else [arguments.precision]
+    trades = compare_precisions(load, precisions, arguments.float_nodes, feeds, arguments.seconds)
+    if arguments.json:
+        # JSON has no infinity.
+        text = json.dumps({name: asdict(trade) for name, trade in trades.items()})
+        return json.dumps(json.loads(text, parse_constant=lambda _: None))
+    advice = [] if arguments.input else ["", "The inputs are made up. Give real ones with --input to judge the error."]
+    return "\n".join(map(_printable, [*describe_trades(trades), *advice]))
 
 
 def _examine(arguments: argparse.Namespace) -> Findings:
     options = SessionOptions(intra_op_num_threads=arguments.threads)
     session, load_seconds = timed(lambda: InferenceSession(arguments.model, options, [arguments.provider]))
-    required = session.get_inputs()
-    given = read_inputs(arguments.input, required, session.get_overridable_initializers())
-    make_feeds = partial(complete, given, read_shapes(arguments.shape, required), required)
+    make_feeds = _feed_maker(arguments, session)
     return Comparison(arguments.model, session, load_seconds, arguments.tolerance).run(make_feeds, arguments.seconds)
 
 
@@ -133,6 +163,9 @@ def check(command_line: Sequence[str]) -> int:
     """Gives the exit status."""
     arguments = _parse(command_line)
     try:
+        if arguments.precision:
+            print(_report_precisions(arguments))
+            return 0
         findings = _examine(arguments)
     except Error as error:
         _complain(type(error).__name__, str(error))

@@ -50,7 +50,7 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.perf_counter() - start
 
 
-def _median_seconds(runs: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+def median_seconds(runs: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
     """The engines take turns, so that a change in the machine's load meets both."""
     samples: dict[str, list[float]] = {engine: [] for engine in runs}
     for _ in range(_ROUNDS):
@@ -71,6 +71,20 @@ def _runs_on(session: Any, feeds: Feeds) -> bool:
     return True
 
 
+def choose_feeds(make_feeds: Callable[[int], Feeds], ours: InferenceSession, reference: Any = None) -> Feeds:
+    """The reference chooses, so that inputs on which only Whimbrel fails are not passed over."""
+    for session in filter(None, [reference, ours]):
+        for feeds in map(make_feeds, _FREE_SIZES):
+            if _runs_on(session, feeds):
+                return feeds
+    feeds = make_feeds(_FREE_SIZES[0])
+    try:
+        ours.run(None, feeds)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{error}; give inputs that suit the model with --input or --shape") from error
+    return feeds
+
+
 def _describe(value: Any) -> str:
     return f"a sequence of {len(value)}" if isinstance(value, list) else f"{value.dtype}{list(value.shape)}"
 
@@ -86,7 +100,7 @@ class Comparison:
 
     def run(self, make_feeds: Callable[[int], Feeds], seconds: float) -> Findings:
         """`make_feeds` takes the size for free dimensions. A failure of Whimbrel's is raised."""
-        feeds = self._choose_feeds(make_feeds)
+        feeds = choose_feeds(make_feeds, self._ours, self._theirs)
         self._findings.inputs = {name: _describe(value) for name, value in feeds.items()}
         runs = {OURS: partial(self._ours.run, None, feeds)}
         ours = self._by_name(runs[OURS]())
@@ -100,7 +114,7 @@ class Comparison:
                 self._judge(feeds, ours, theirs)
         self._findings.batching = compare_batched(self._ours, feeds, self._tolerance_for)
         if seconds > 0:
-            self._findings.run_seconds = _median_seconds(runs, seconds)
+            self._findings.run_seconds = median_seconds(runs, seconds)
         return self._findings
 
     def _load_reference(self) -> Any:
@@ -114,19 +128,6 @@ class Comparison:
             self._findings.reason = f"ONNX Runtime cannot load it: {error}"
             return None
         return session
-
-    def _choose_feeds(self, make_feeds: Callable[[int], Feeds]) -> Feeds:
-        """The reference chooses, so that inputs on which only Whimbrel fails are not passed over."""
-        for session in filter(None, [self._theirs, self._ours]):
-            for feeds in map(make_feeds, _FREE_SIZES):
-                if _runs_on(session, feeds):
-                    return feeds
-        feeds = make_feeds(_FREE_SIZES[0])
-        try:
-            self._ours.run(None, feeds)
-        except InvalidArgument as error:
-            raise InvalidArgument(f"{error}; give inputs that suit the model with --input or --shape") from error
-        return feeds
 
     def _by_name(self, outputs: list[Any]) -> dict[str, Any]:
         return dict(zip(self._names, outputs, strict=True))

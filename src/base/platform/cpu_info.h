@@ -15,7 +15,7 @@ CpuLevel detected_cpu_level();
 // The same, capped by WHIMBREL_CPU. Throws InvalidArgument if that names no level.
 CpuLevel cpu_level();
 
-enum class CpuFeature { Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16, Neon, NeonDot };
+enum class CpuFeature { Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16, Amx, Neon, NeonDot, NeonI8mm, NeonBf16 };
 
 // A set of them: what a CPU has, or what a kernel needs.
 class CpuFeatures {
@@ -41,8 +41,13 @@ class CpuFeatures {
 // All that this CPU has.
 CpuFeatures detected_cpu_features();
 
-// The same, capped by WHIMBREL_CPU. Its values avx2 and portable mean that level without extensions.
+// The same, capped by WHIMBREL_CPU. Its values avx2 and portable mean that level without extensions, and avx512 leaves
+// out AMX.
 CpuFeatures cpu_features();
+
+// Asks the system, the first time, to let this process use AMX. On Linux that enlarges every signal frame, and is
+// refused if a thread's alternate signal stack is too small for those.
+bool request_amx();
 
 // Bytes of data cache: a core's own, and the shared last level.
 struct CacheSizes {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/activation/activation.h"
+#include "cpu/activation/epilogue.h"
 #include "cpu/simd/math.h"
 
 WHIMBREL_SIMD_BEGIN
@@ -46,6 +46,23 @@ WHIMBREL_INLINE SplitActivation split_activation(const Activation& activation) {
   if (activation.kind == ActivationKind::Relu) return {true, false, 0, kInfinity};
   if (activation.kind == ActivationKind::Clip) return {true, false, activation.alpha, activation.beta};
   return {false, activation.kind != ActivationKind::None, -kInfinity, kInfinity};
+}
+
+// Takes the sums of one panel's rows through an epilogue that starts where they do.
+template <size_t kVectors>
+void finish_rows(const Vec (*sums)[kVectors], int64_t rows, int64_t columns, const Epilogue& epilogue, float* out,
+                 int64_t out_stride) {
+  const SplitActivation split = split_activation(epilogue.activation);
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      Vec value = sums[r][column / kLanes];
+      if (epilogue.bias != nullptr) value += load_up_to(epilogue.bias + column, columns - column);
+      if (epilogue.residual != nullptr)
+        value += load_up_to(epilogue.residual + r * epilogue.residual_stride + column, columns - column);
+      store_up_to(out + r * out_stride + column, clamp(value, splat(split.low), splat(split.high)), columns - column);
+    }
+  }
+  if (split.deferred) activate_rows(epilogue.activation, out, out, rows, columns, out_stride);
 }
 
 WHIMBREL_SIMD_END

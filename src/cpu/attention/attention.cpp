@@ -8,8 +8,10 @@
 
 #include "base/threads/denormals.h"
 #include "cpu/attention/scores.h"
+#include "cpu/convert/convert.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
+#include "cpu/gemm/pairs.h"
 
 namespace whimbrel::cpu {
 namespace {
@@ -33,6 +35,9 @@ struct alignas(kAlignment) Workspace {
   float* scores;
   float* mask_row;
   float* weighted;
+  // For bfloat16: the rounded queries or weights, and the product's scratch.
+  float* left_pairs;
+  float* pair_scratch;
   int64_t packed_head;
   bool measured;
   float key_magnitude;  // Once measured; not finite if any key or value is not.
@@ -55,8 +60,9 @@ class AttentionRun {
         step_keys_(weights != nullptr ? p_.keys : kKeysPerStep),
         kernels_(score_kernels()),
         packs_(p_.queries > kUnpackedRowLimit || !has_unit_stride(p_.k) || !has_unit_stride(p_.v)),
-        block_rows_(std::min(p_.queries,
-                             round_up(divide_up(p_.queries, divide_up(p_.queries, kBlockRows)), float_tile().rows))),
+        rounds_(p_.allow_bfloat16 && packs_ && p_.key_depth % 2 == 0 && weights == nullptr),
+        block_rows_(std::min(p_.queries, round_up(divide_up(p_.queries, divide_up(p_.queries, kBlockRows)),
+                                                  rounds_ ? bfloat16_product_kernel().tile.rows : float_tile().rows))),
         blocks_(divide_up(p_.queries, block_rows_)),
         query_stride_(round_up(p_.key_depth, vector_lanes())),
         value_stride_(round_up(p_.value_depth, vector_lanes())),
@@ -73,7 +79,9 @@ class AttentionRun {
                              block_rows_ * query_stride_,
                              block_rows_ * score_stride_,
                              packs_ ? p_.keys + kLineFloats : 0,
-                             block_rows_ * value_stride_};
+                             block_rows_ * value_stride_,
+                             rounds_ ? block_rows_ * most_pairs() : 0,
+                             rounds_ ? pair_scratch_bytes(block_rows_, most_pairs()) / 4 : 0};
     int64_t floats = 0;
     for (const int64_t size : sizes) floats += round_up(size, kLineFloats);
     const auto memory = compute.scratch<float>(floats * compute.threads());
@@ -81,7 +89,7 @@ class AttentionRun {
     float* next = memory.data();
     const auto take = [&](int part) { return std::exchange(next, next + round_up(sizes[part], kLineFloats)); };
     for (Workspace& workspace : workspaces.span()) {
-      workspace = {take(0), take(1), take(2), take(3), take(4), take(5), -1, false, 0};
+      workspace = {take(0), take(1), take(2), take(3), take(4), take(5), take(6), take(7), -1, false, 0};
     }
     if (!packs_ && weights_ == nullptr && p_.keys > kKeySpanStep) return run_in_spans(workspaces.span(), compute);
 
@@ -95,8 +103,12 @@ class AttentionRun {
   }
 
  private:
-  int64_t packed_key_floats() const { return round_up(packed_floats(p_.key_depth, p_.keys), kLineFloats); }
-  int64_t packed_value_floats() const { return round_up(p_.keys * value_stride_, kLineFloats); }
+  // For bfloat16, a head's packed keys and values are each followed by their pairs.
+  int64_t key_floats() const { return round_up(packed_floats(p_.key_depth, p_.keys), 2 * kLineFloats); }
+  int64_t value_floats() const { return round_up(round_up(p_.keys, 2) * value_stride_, 2 * kLineFloats); }
+  int64_t packed_key_floats() const { return key_floats() + (rounds_ ? key_floats() / 2 : 0); }
+  int64_t packed_value_floats() const { return value_floats() + (rounds_ ? value_floats() / 2 : 0); }
+  int64_t most_pairs() const { return std::max(query_stride_, score_stride_) / 2; }
 
   // The tasks of so many keys that are worth a thread.
   int64_t grain(int64_t keys) const {
@@ -242,6 +254,33 @@ class AttentionRun {
                  .panels = packed_values,
                  .panel_depth = p_.key_length(batch),
                  .first_row = keys.begin});
+    if (!rounds_) return;
+    round_panels_to_pairs(packed_keys + keys.begin * p_.key_depth, p_.key_depth, keys.end - keys.begin,
+                          packed_keys + key_floats() + keys.begin * p_.key_depth / 2);
+    const int64_t length = p_.key_length(batch);
+    for (int64_t column = 0; column < value_stride_; column += panel_width()) {
+      const int64_t width = std::min(panel_width(), value_stride_ - column);
+      round_rows_to_pairs(packed_values + column * length + keys.begin * width, keys.end - keys.begin, width,
+                          packed_values + value_floats() + column * divide_up(length, 2) + keys.begin / 2 * width);
+    }
+  }
+
+  // Takes a product of floats whose first row is even, and whose panels are `pairs` once rounded.
+  void multiply(Block product, const float* pairs, const Workspace& workspace) const {
+    if (!rounds_) return multiply_block(product);
+    const int64_t depth = product.a.depth;
+    const int64_t stride = divide_up(depth, 2);
+    for (int64_t row = 0; row < product.rows && depth > 0; ++row) {
+      workspace.left_pairs[(row + 1) * stride - 1] = 0;
+      convert_serially(product.a.data + row * product.a.stride, ElementType::Float32,
+                       workspace.left_pairs + row * stride, ElementType::BFloat16, depth);
+    }
+    product.a = {.data = workspace.left_pairs, .stride = stride, .depth = stride};
+    product.panels = pairs;
+    product.panel_depth = divide_up(product.panel_depth, 2);
+    product.first_row /= 2;
+    product.scratch = workspace.pair_scratch;
+    multiply_pair_block(product);
   }
 
   // For each batch and head in turn: its keys, and then its values.
@@ -337,13 +376,14 @@ class AttentionRun {
     }
     const int64_t end =
         std::min(round_up(keys.end, panel_width()), round_up(p_.key_length(block.batch), vector_lanes()));
-    multiply_block({.a = {.data = workspace.queries, .stride = query_stride_, .depth = p_.key_depth},
-                    .rows = block.rows,
-                    .columns = end - keys.begin,
-                    .panels = workspace.keys + keys.begin * p_.key_depth,
-                    .panel_depth = p_.key_depth,
-                    .out = workspace.scores,
-                    .out_stride = score_stride_});
+    multiply({.a = {.data = workspace.queries, .stride = query_stride_, .depth = p_.key_depth},
+              .rows = block.rows,
+              .columns = end - keys.begin,
+              .panels = workspace.keys + keys.begin * p_.key_depth,
+              .panel_depth = p_.key_depth,
+              .out = workspace.scores,
+              .out_stride = score_stride_},
+             workspace.keys + (rounds_ ? key_floats() + keys.begin * p_.key_depth / 2 : 0), workspace);
   }
 
   void multiply_values(const QueryBlock& block, KeyRange keys, bool accumulate, const Workspace& workspace) const {
@@ -360,16 +400,16 @@ class AttentionRun {
                                 .out_stride = value_stride_,
                                 .accumulate = accumulate});
     }
-    multiply_block(
-        {.a = {.data = workspace.scores, .stride = score_stride_, .depth = keys.end - keys.begin},
-         .rows = block.rows,
-         .columns = value_stride_,
-         .panels = workspace.values,
-         .panel_depth = p_.key_length(block.batch),
-         .first_row = keys.begin,
-         .out = workspace.weighted,
-         .out_stride = value_stride_,
-         .epilogue = {.residual = accumulate ? workspace.weighted : nullptr, .residual_stride = value_stride_}});
+    multiply({.a = {.data = workspace.scores, .stride = score_stride_, .depth = keys.end - keys.begin},
+              .rows = block.rows,
+              .columns = value_stride_,
+              .panels = workspace.values,
+              .panel_depth = p_.key_length(block.batch),
+              .first_row = keys.begin,
+              .out = workspace.weighted,
+              .out_stride = value_stride_,
+              .epilogue = {.residual = accumulate ? workspace.weighted : nullptr, .residual_stride = value_stride_}},
+             workspace.values + (rounds_ ? value_floats() : 0), workspace);
   }
 
   const Attention& p_;
@@ -377,6 +417,7 @@ class AttentionRun {
   int64_t step_keys_;
   const ScoreKernels& kernels_;
   bool packs_;
+  bool rounds_;
   int64_t block_rows_;
   int64_t blocks_;
   int64_t query_stride_;

@@ -75,6 +75,9 @@ struct AttentionOf {
   bool zero_nan_rows = false;
   // One a head: a score that joins the softmax and has no value.
   const T* sinks = nullptr;
+  // The factors of both products may be rounded, where that is faster. It needs the features of
+  // bfloat16_product_kernel().
+  bool allow_bfloat16 = false;
 
   int64_t key_length(int64_t batch) const {
     return key_lengths != nullptr ? std::clamp<int64_t>(key_lengths[batch], 0, keys) : keys;

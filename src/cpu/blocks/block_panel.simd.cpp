@@ -211,18 +211,8 @@ void multiply_panel(const BlockRows& a, const Panel& panel, int64_t columns, flo
                                               : multiply_placed<2>;
       multiply(a.placed + row * panel.depth, a.sums + row * panel.depth / chunk_length(panel.block), panel, totals[0]);
     }
-    for (int64_t r = 0; r < rows; ++r) {
-      for (int64_t column = 0; column < columns; column += kLanes) {
-        Vec value = totals[r][column / kLanes];
-        if (epilogue.bias != nullptr) value += load_up_to(epilogue.bias + column, columns - column);
-        if (epilogue.residual != nullptr)
-          value += load_up_to(epilogue.residual + (row + r) * epilogue.residual_stride + column, columns - column);
-        store_up_to(out + (row + r) * out_stride + column, value, columns - column);
-      }
-    }
+    finish_rows(totals, rows, columns, epilogue.at(row, 0), out + row * out_stride, out_stride);
   }
-  if (epilogue.activation.kind != ActivationKind::None)
-    activate_rows(epilogue.activation, out, out, a.rows, columns, out_stride);
 }
 
 void widen_panel(const Panel& panel, int64_t columns, float* out) {

@@ -1,10 +1,13 @@
 #include "cpu/blocks/block_product.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/threads/denormals.h"
 #include "cpu/blocks/block_panel.h"
+#include "cpu/blocks/block_tiles.h"
 #include "cpu/convert/packed.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
@@ -35,6 +38,45 @@ uint32_t read_word(const BlockSource& source, int64_t k, int64_t column) {
   for (int64_t i = 0; i < count; ++i)
     word |= read_packed(source.codes, first + i * source.code_depth_stride, source.bits) << (i * source.bits);
   return word ^ tops;
+}
+
+// From this many on, so is unpacking it to bytes.
+constexpr int64_t kLeastTiledRows = 12;
+
+void multiply_in_tiles(const float* a, int64_t rows, const BlockWeights& weights, float* out, const Epilogue& epilogue,
+                       const Compute& compute) {
+  const BlockWeights::Panel first = weights.panel(0);
+  const bool saturates = best_integer_kernel().needs_bounds;
+  const bool sums_narrowly = saturates && first.bits == 4;
+  // 16 products of a 4-bit code and a byte fit 16 bits, and a lane has two such sums.
+  const int64_t longest_chunk = sums_narrowly ? 32 : 128;
+  const BlockTiling tiling{saturates && !sums_narrowly ? Dot::Words : best_dot(), sums_narrowly,
+                           std::gcd(std::gcd(first.block, first.depth), longest_chunk), first.depth};
+  const int64_t columns = weights.columns();
+  const int64_t width = integer_tile().columns;
+  const int64_t panel_bytes = round_up(width * tiling.unpacked_column_bytes(), kAlignment);
+  const Scratch<uint8_t> codes = compute.scratch<uint8_t>(rows * tiling.row_bytes());
+  const Scratch<float> scales = compute.scratch<float>(rows * tiling.chunks());
+  const Scratch<int8_t> unpacked = compute.scratch<int8_t>(compute.threads() * panel_bytes);
+  compute.parallel_ranges(rows, divide_up(8192, tiling.depth), [&](int64_t row, int64_t end, int /*worker*/) {
+    for (; row < end; ++row) {
+      round_tiled_row(tiling, a + row * weights.depth(), weights.depth(), &codes[row * tiling.row_bytes()],
+                      &scales[row * tiling.chunks()]);
+    }
+  });
+  // Each block of rows unpacks the weights again, so they count as too large to stay in cache.
+  const Blocking blocking(integer_tile(), rows, divide_up(columns, width), tiling.depth, tiling.row_bytes() / 4,
+                          compute.threads());
+  compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
+    const FlushDenormals flush;
+    const Blocking::Task task = blocking.task(index);
+    const TiledRows part{&codes[task.row * tiling.row_bytes()], &scales[task.row * tiling.chunks()], task.rows};
+    for (int64_t column = task.panel * width; column < (task.panel + task.panels) * width; column += width) {
+      multiply_tiled_panel(tiling, part, weights.panel(column / width), &unpacked[worker * panel_bytes],
+                           std::min(width, columns - column), out + task.row * columns + column, columns,
+                           epilogue.at(task.row, column));
+    }
+  });
 }
 
 }  // namespace
@@ -68,6 +110,16 @@ BlockWeights::BlockWeights(const BlockSource& source, const Compute& compute)
   pack_in_parallel(depth_, columns_, width, compute, [&](int64_t first, int64_t count) {
     for (int64_t column = first; column < first + count; ++column) pack_column(column);
   });
+  // The columns that pad the last panel have zero points of 0, and are never read out.
+  const auto centres = [&](float zero) {
+    return zero == std::floor(zero) && zero >= 0 && zero <= 128 && zero >= static_cast<float>((1 << bits_) - 128);
+  };
+  centres_to_bytes_ = bits_ >= 4;
+  for (int64_t column = 0; column < (has_zeros_ ? columns_ : 1); ++column) {
+    for (int64_t block = 0; block < (has_zeros_ ? divide_up(depth_, block_) : 1); ++block)
+      centres_to_bytes_ &=
+          centres(zeros_.data<float>()[(column - column % width) * blocks_ + block * width + column % width]);
+  }
 }
 
 BlockWeights::Panel BlockWeights::panel(int64_t index) const {
@@ -85,6 +137,8 @@ void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool 
                 const Epilogue& epilogue, const Compute& compute) {
   const int64_t columns = weights.columns();
   if (rows == 0 || columns == 0) return;
+  if (may_round && rows >= kLeastTiledRows && weights.depth() > 0 && weights.centres_to_bytes())
+    return multiply_in_tiles(a, rows, weights, out, epilogue, compute);
   const BlockWeights::Panel first = weights.panel(0);
   const int64_t depth = first.depth;
   const int64_t chunks = depth / chunk_length(first.block);

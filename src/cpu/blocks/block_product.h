@@ -51,6 +51,8 @@ class BlockWeights {
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
   Panel panel(int64_t index) const;
+  // Whether the codes have 4 or 8 bits, and each less its zero point is a signed byte.
+  bool centres_to_bytes() const { return centres_to_bytes_; }
 
  private:
   int64_t depth_;
@@ -63,10 +65,11 @@ class BlockWeights {
   Buffer words_;
   Buffer scales_;
   Buffer zeros_;
+  bool centres_to_bytes_ = false;
 };
 
 // out[rows, columns] = epilogue(a * weights), all dense. With `may_round`, activations may be rounded to 8 bits, with a
-// scale for each 16 or 32 of them. Results are the same bit for bit at every thread count.
+// scale for each 16 to 128 of them. Results are the same bit for bit at every thread count.
 void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool may_round, float* out,
                 const Epilogue& epilogue, const Compute& compute);
 

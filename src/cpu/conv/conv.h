@@ -29,6 +29,9 @@ struct ConvSpec {
   bool allow_winograd = true;
   int64_t expected_batch = 0;
   Spatial expected_output = {0, 0, 0};
+
+  // Both factors may be rounded, where that is faster. It needs the features of bfloat16_product_kernel().
+  bool allow_bfloat16 = false;
 };
 
 // What may change from run to run. The padding at the far end of an axis follows from the sizes.
@@ -55,6 +58,7 @@ class PackedConv {
 
   const ConvSpec& spec() const { return spec_; }
   int64_t bytes() const;
+  bool rounds_to_bfloat16() const;
   const char* method() const;  // For profiles: "pointwise", "direct", "depthwise", "winograd", ...
 
  private:

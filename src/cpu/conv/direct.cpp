@@ -10,8 +10,10 @@
 #include "base/threads/denormals.h"
 #include "cpu/conv/method.h"
 #include "cpu/conv/phase.h"
+#include "cpu/convert/convert.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
+#include "cpu/gemm/pairs.h"
 
 namespace whimbrel::cpu {
 namespace {
@@ -65,17 +67,36 @@ class Direct final : public ConvMethod {
     const std::span all(weights_.data<float>(), group_floats_ * spec.groups);
     skips_padding_ = !spec.transposed && (volume(spec.dilations) > 1 || spec.kernel[0] > 1) &&
                      std::ranges::all_of(all, [](float weight) { return std::isfinite(weight); });
+    if (suits_bfloat16(spec)) turn_to_pairs();
   }
 
-  void run(const ConvCall& call, Compute& compute) const override {
+  void run(const ConvCall& whole, Compute& compute) const override {
+    ConvCall call = whole;
+    Scratch<float> pairs;
+    if (has_pairs_) {
+      pairs = compute.scratch<float>(call.shape.batch * volume(call.shape.input) * spec_.in_channels);
+      convert(call.in, ElementType::Float32, pairs.data(), ElementType::BFloat16, 2 * std::ssize(pairs), compute);
+      call.in = pairs.data();
+    }
     if (spec_.transposed && run_bands(call, compute)) return;
     run_phases(call, compute);
   }
 
   int64_t bytes() const override { return static_cast<int64_t>(weights_.size()); }
   const char* name() const override { return volume(spec_.kernel) == 1 ? "pointwise" : "direct"; }
+  bool rounds_to_bfloat16() const override { return has_pairs_; }
 
  private:
+  // From here on it is a convolution of half as many input channels, each a pair.
+  void turn_to_pairs() {
+    Buffer pairs(weights_.size() / 2);
+    for (int64_t first = 0; first < group_floats_ * spec_.groups; first += group_floats_)
+      round_panels_to_pairs(weights_.data<float>() + first, depth_, group_out_, pairs.data<float>() + first / 2);
+    weights_ = std::move(pairs);
+    for (int64_t* size : {&spec_.in_channels, &group_in_, &depth_, &run_depth_, &group_floats_}) *size /= 2;
+    has_pairs_ = true;
+  }
+
   void pack_group(const Filters& filters, int64_t group) {
     const int64_t taps = volume(spec_.kernel);
     const int64_t first = group * group_out_ * depth_;
@@ -164,7 +185,8 @@ class Direct final : public ConvMethod {
     const int64_t first_tap = (phase.axis(0).first_tap * spec_.kernel[1] + phase.axis(1).first_tap) * spec_.kernel[2] +
                               phase.axis(2).first_tap;
     const int64_t group_panels = divide_up(group_out_, panel_width());
-    const Blocking blocking(float_tile(), rows, group_panels * spec_.groups, runs * run_depth_,
+    const Blocking blocking(has_pairs_ ? bfloat16_product_kernel().tile : float_tile(), rows,
+                            group_panels * spec_.groups, runs * run_depth_,
                             spec_.in_channels * std::min(runs, volume(spec_.strides) + 1), compute.threads());
 
     // Multiples of 8 rows keep the threads' tables in separate cache lines.
@@ -174,21 +196,25 @@ class Direct final : public ConvMethod {
     const auto borders = compute.scratch<float>(border_floats * compute.threads());
     const auto zeros = compute.scratch<float>(is_matrix ? 0 : std::max(run_depth_, spec_.in_channels));
     std::fill_n(zeros.data(), zeros.size(), 0.0F);
+    const int64_t scratch_bytes = has_pairs_ ? pair_scratch_bytes(blocking.most_rows(), runs * run_depth_) : 0;
+    const auto scratch = compute.scratch<std::byte>(scratch_bytes * compute.threads());
 
-    const Block whole{.a = {.data = call.in,
-                            .stride = spec_.in_channels,
-                            .taps = runs,
-                            .depth = run_depth_,
-                            .zeros = skips_padding_ ? zeros.data() : nullptr},
-                      .panels = weights_.data<float>(),
-                      .panel_depth = depth_,
-                      .first_row = runs > 0 ? tap_places_[first_tap] * group_in_ : 0,
-                      .out = call.out,
-                      .out_stride = spec_.out_channels,
-                      .epilogue = call.epilogue};
+    const Block shared{.a = {.data = call.in,
+                             .stride = spec_.in_channels,
+                             .taps = runs,
+                             .depth = run_depth_,
+                             .zeros = skips_padding_ ? zeros.data() : nullptr},
+                       .panels = weights_.data<float>(),
+                       .panel_depth = depth_,
+                       .first_row = runs > 0 ? tap_places_[first_tap] * group_in_ : 0,
+                       .out = call.out,
+                       .out_stride = spec_.out_channels,
+                       .epilogue = call.epilogue};
     compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
       const FlushDenormals flush;
       const Blocking::Task task = blocking.task(index);
+      Block whole = shared;
+      whole.scratch = scratch.data() + worker * scratch_bytes;
       if (is_matrix) return multiply_groups(sub_block(whole, task.row, task.rows, 0, 0), task, group_panels);
 
       const RowTable table{pointers.data() + worker * table_rows * runs, borders.data() + worker * border_floats,
@@ -223,7 +249,7 @@ class Direct final : public ConvMethod {
       part.panels = block.panels + group * group_floats_ + column * depth_;
       part.a.offset = group * group_in_;
       part.a.data += part.a.offset;
-      (narrow_ ? multiply_narrow : multiply_block)(part);
+      (has_pairs_ ? multiply_pair_block : narrow_ ? multiply_narrow : multiply_block)(part);
       panel += divide_up(columns, width);
     }
   }
@@ -285,6 +311,7 @@ class Direct final : public ConvMethod {
   Buffer weights_;
   // Many taps of a dilated or 3-D convolution may lie in the padding.
   bool skips_padding_ = false;
+  bool has_pairs_ = false;
 };
 
 }  // namespace

@@ -23,6 +23,7 @@ class ConvMethod {
   virtual void run(const ConvCall& call, Compute& compute) const = 0;
   virtual int64_t bytes() const = 0;
   virtual const char* name() const = 0;
+  virtual bool rounds_to_bfloat16() const { return false; }
 };
 
 // The weights as `PackedConv` gets them.
@@ -41,6 +42,12 @@ struct Filters {
 };
 
 constexpr int64_t volume(const Spatial& sizes) { return sizes[0] * sizes[1] * sizes[2]; }
+
+// Whether the direct method would compute in bfloat16. It needs pairs of channels, and enough to repay the rounding.
+constexpr bool suits_bfloat16(const ConvSpec& spec) {
+  const int64_t inputs = spec.in_channels / spec.groups;
+  return spec.allow_bfloat16 && inputs % 2 == 0 && inputs >= 8 && spec.out_channels / spec.groups >= 8;
+}
 
 // Each of the first two gives null for a convolution that it cannot do, or not do better than the last.
 std::unique_ptr<ConvMethod> make_depthwise(const ConvSpec& spec, const Filters& filters);

@@ -179,4 +179,16 @@ void convert_serially(const void* source, ElementType from, void* target, Elemen
   clear_padding(target, count, bit_width(to));
 }
 
+bool narrow_exactly(const float* floats, uint16_t* halves, ElementType type, int64_t count) {
+  constexpr int64_t kPiece = 1024;
+  float values[kPiece];
+  for (int64_t done = 0; done < count; done += kPiece) {
+    const int64_t length = std::min(kPiece, count - done);
+    convert_serially(floats + done, ElementType::Float32, halves + done, type, length);
+    convert_serially(halves + done, type, values, ElementType::Float32, length);
+    if (std::memcmp(values, floats + done, length * sizeof(float)) != 0) return false;
+  }
+  return true;
+}
+
 }  // namespace whimbrel::cpu

@@ -2,29 +2,15 @@
 
 #include "base/vectorize.h"
 #include "cpu/convert/number_types.h"
+#include "cpu/simd/halves.h"
 #include "cpu/simd/simd.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {
 
-using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
 using Bytes = int8_t __attribute__((vector_size(kLanes)));
 
 WHIMBREL_INLINE UintVec bits_of(Vec v) { return reinterpret_cast<UintVec>(v); }
-
-WHIMBREL_INLINE Vec from_float16(Halves h) {
-#if defined(WHIMBREL_SIMD_AVX512)
-  return _mm512_maskz_cvtph_ps(0xFFFF, reinterpret_cast<__m256i>(h));
-#elif defined(WHIMBREL_SIMD_AVX2)
-  return _mm256_cvtph_ps(reinterpret_cast<__m128i>(h));
-#else
-  const IntVec code = __builtin_convertvector(h, IntVec);
-  const IntVec magnitude = code & 0x7FFF;
-  const IntVec normal = (magnitude << 13) + (magnitude >= 0x7C00 ? splat_int(224 << 23) : splat_int(112 << 23));
-  const Vec value = magnitude < 0x400 ? to_float(magnitude) * 0x1p-24F : as_float(normal);
-  return as_float(as_int(value) | ((code > 0x7FFF) & INT32_MIN));
-#endif
-}
 
 WHIMBREL_INLINE Halves to_float16(Vec x) {
 #if defined(WHIMBREL_SIMD_AVX512)

@@ -82,13 +82,16 @@ struct Block {
 
   // For one or two rows, where a vector has kStripColumns lanes: `panels` points at so many columns of a full panel.
   bool is_strip = false;
+
+  // Working memory, for the products that say so.
+  void* scratch = nullptr;
 };
 
 // The order in which a result is summed depends on `a.taps` and `a.depth` alone.
 void multiply_block(const Block& block);
 
-// The same for factors that hold two bfloat16 numbers in the place of each float. Only for AVX512-BF16.
-void multiply_pair_block(const Block& block);
+// The same, bit for bit, for panels of float16 or bfloat16. The scratch holds depth_limit() rows of a panel as floats.
+void multiply_half_block(const Block& block, ElementType type);
 
 // The same for a column or two, where a panel would be mostly padding: it runs its vectors along the depth instead.
 // Here `panels` holds each column in turn, as `panel_depth` floats.

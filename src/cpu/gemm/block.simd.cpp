@@ -7,6 +7,8 @@
 
 #include "cpu/activation/activate.h"
 #include "cpu/gemm/bfloat16_dot.h"
+#include "cpu/gemm/blocking.h"
+#include "cpu/simd/halves.h"
 #include "cpu/simd/prefetch.h"
 
 WHIMBREL_SIMD_BEGIN
@@ -19,11 +21,38 @@ constexpr int64_t kLineBytes = 64;
 constexpr int kUnroll = 4;
 constexpr int kStreams = kLanes == 16 ? 6 : 4;  // Enough for three tiles, or one, to cover a panel.
 
+// What the factors hold in the place of a float.
+enum class Form {
+  Floats,
+  Pairs,    // Two bfloat16 numbers, in both.
+  Float16,  // Two weights. The left factor is floats.
+  BFloat16,
+};
+
+template <Form kForm>
+constexpr int64_t kWeightsInFloat = kForm == Form::Float16 || kForm == Form::BFloat16 ? 2 : 1;
+
+// Of the weights from number `index` on, which is even.
+template <Form kForm>
+WHIMBREL_INLINE const float* weights_at(const float* b, int64_t index) {
+  return b + (kWeightsInFloat<kForm> == 2 ? index >> 1 : index);
+}
+
+template <Form kForm>
+WHIMBREL_INLINE Vec load_weights(const float* b, int64_t index) {
+  const float* from = weights_at<kForm>(b, index);
+  return kForm == Form::Float16 ? load_float16(from) : kForm == Form::BFloat16 ? load_bfloat16(from) : load(from);
+}
+
 // A run of tiles down one panel. Bias, residual and output start at the panel's first column.
 struct Sweep {
   LeftRows a;
   const float* b;
   int64_t panel_stride;
+  // A tile of more than kFewRows rows leaves its 16-bit weights here as floats, for the tiles below it. Where there are
+  // none, the step is 0.
+  float* widened;
+  int64_t widened_step;
   int64_t last_lanes;  // The columns in the last vector.
   const float* bias;
   const float* residual;
@@ -37,14 +66,17 @@ struct Sweep {
   Prefetcher<kStreams> prefetcher;
 };
 
-// More vectors than a panel has continue in the panels that follow. With `kPairs`, what passes for a float of either
-// factor is two bfloat16 numbers.
-template <bool kPairs, int kRows, int kVectors>
+// More vectors than a panel has continue in the panels that follow.
+template <Form kForm, int kRows, int kVectors>
 WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* const (&a)[kRows], int64_t k,
-                                   const float* b, int64_t panel_stride) {
+                                   const float* b, int64_t panel_stride, float* widened) {
+  constexpr bool kPairs = kForm == Form::Pairs;
   Vec weights[kVectors];
   WHIMBREL_UNROLL
-  for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v / kTileVectors * panel_stride + v % kTileVectors * kLanes);
+  for (int v = 0; v < kVectors; ++v) {
+    weights[v] = load_weights<kForm>(b + v / kTileVectors * panel_stride, v % kTileVectors * kLanes);
+    if constexpr (kWeightsInFloat<kForm> == 2 && kRows > kFewRows) store(widened + v * kLanes, weights[v]);
+  }
   WHIMBREL_UNROLL
   for (int r = 0; r < kRows; ++r) {
     const Vec value = kPairs ? splat_pair(a[r] + k) : splat(a[r][k]);
@@ -60,17 +92,23 @@ WHIMBREL_INLINE void multiply_step(Vec (&sums)[kRows][kVectors], const float* co
 }
 
 // The same on NEON, where a vector of each row holds its values for four steps.
-template <int kLane, int kRows, int kVectors>
+template <Form kForm, int kLane, int kRows, int kVectors>
 WHIMBREL_INLINE void multiply_lanes(Vec (&sums)[kRows][kVectors], const Vec (&values)[kRows], const float* b,
                                     int64_t panel_stride) {
   WHIMBREL_UNROLL
   for (int v = 0; v < kVectors; ++v) {
     const Vec weights = load(b + v / kTileVectors * panel_stride + v % kTileVectors * kLanes);
     WHIMBREL_UNROLL
-    for (int r = 0; r < kRows; ++r) accumulate_lane<kLane>(sums[r][v], values[r], weights);
+    for (int r = 0; r < kRows; ++r) {
+      if constexpr (kForm == Form::Pairs) {
+        accumulate_pair_lane<kLane>(sums[r][v], values[r], weights);
+      } else {
+        accumulate_lane<kLane>(sums[r][v], values[r], weights);
+      }
+    }
   }
   if constexpr (kLane + 1 < kUnroll)
-    multiply_lanes<kLane + 1>(sums, values, b + std::min(kVectors, kTileVectors) * kLanes, panel_stride);
+    multiply_lanes<kForm, kLane + 1>(sums, values, b + std::min(kVectors, kTileVectors) * kLanes, panel_stride);
 }
 
 // Adds the residual, clamps and stores. Called with the constant kLanes, it compiles without the partial-vector checks.
@@ -123,9 +161,15 @@ WHIMBREL_INLINE bool are_all(const float* const* pointers, const float* address)
   return same;
 }
 
-// kStep is the width of the panel.
-template <bool kPairs, int kRows, int kVectors, int64_t kStep = std::min(kVectors, kTileVectors) * kLanes>
+// kWidth is that of the panel.
+template <Form kForm, int kRows, int kVectors, int64_t kWidth = std::min(kVectors, kTileVectors) * kLanes>
 void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
+  constexpr int64_t kStep = kWidth / kWeightsInFloat<kForm>;
+  constexpr bool kByLanes = kNeon && kWeightsInFloat<kForm> == 1;
+  const int64_t widened_step = kWeightsInFloat<kForm> == 2 ? s.widened_step : 0;
+  // Only a widening sweep uses it, and the others have no scratch to point into.
+  float unused[kUnroll * kWidth];
+  float* widened = kWeightsInFloat<kForm> == 2 ? s.widened : unused;
   const int64_t depth = s.a.depth;
   const int64_t panel_stride = s.panel_stride;
   Prefetcher<kStreams> prefetcher = s.prefetcher;
@@ -160,18 +204,20 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
         for (int r = 1; r < kRows; ++r) a[r] = a[r - 1] + s.a.stride;
       }
       int64_t k = 0;
-      for (; k < (depth & -kUnroll); k += kUnroll, b += kUnroll * kStep) {
-        if constexpr (kStep == kVectors * kLanes) prefetcher.fetch();
+      for (; k < (depth & -kUnroll); k += kUnroll, b += kUnroll * kStep, widened += kUnroll * widened_step) {
+        if constexpr (kWidth == kVectors * kLanes) prefetcher.fetch();
         WHIMBREL_UNROLL
-        for (int u = 0; u < kUnroll && !kNeon; ++u) multiply_step<kPairs>(sums, a, k + u, b + u * kStep, panel_stride);
-        if constexpr (kNeon) {
+        for (int u = 0; u < kUnroll && !kByLanes; ++u)
+          multiply_step<kForm>(sums, a, k + u, b + u * kStep, panel_stride, widened + u * kWidth);
+        if constexpr (kByLanes) {
           Vec values[kRows];
           WHIMBREL_UNROLL
           for (int r = 0; r < kRows; ++r) values[r] = load(a[r] + k);
-          multiply_lanes<0>(sums, values, b, panel_stride);
+          multiply_lanes<kForm, 0>(sums, values, b, panel_stride);
         }
       }
-      for (; k < depth; ++k, b += kStep) multiply_step<kPairs>(sums, a, k, b, panel_stride);
+      for (; k < depth; ++k, b += kStep, widened += widened_step)
+        multiply_step<kForm>(sums, a, k, b, panel_stride, widened);
     }
     if (s.last_lanes == kLanes) {
       finish_tile(s, row, kLanes, sums);
@@ -188,31 +234,62 @@ void sweep_tiles(Sweep& s, int64_t row, int64_t tiles) {
 
 using SweepFunction = void (*)(Sweep&, int64_t, int64_t);
 
-template <bool kPairs, int... kIndex>
+template <Form kForm, int... kIndex>
 constexpr std::array<SweepFunction, sizeof...(kIndex)> make_sweeps(std::integer_sequence<int, kIndex...> /*all*/) {
-  return {&sweep_tiles<kPairs, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  return {&sweep_tiles<kForm, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
 }
 
-template <bool kPairs>
-constexpr auto kSweeps = make_sweeps<kPairs>(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+template <Form kForm>
+constexpr auto kSweeps = make_sweeps<kForm>(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
 
 // One or two rows take several panels at once: that gives the multiply-add units eight independent sums, and memory
 // several streams.
-template <bool kPairs>
+template <Form kForm>
 std::pair<SweepFunction, int64_t> sweep_of_few_rows(int64_t rows, int64_t columns) {
-  if (rows == 1 && columns >= 4 * kPanelWidth) return {sweep_tiles<kPairs, 1, 4 * kTileVectors>, 4 * kPanelWidth};
+  if (rows == 1 && columns >= 4 * kPanelWidth) return {sweep_tiles<kForm, 1, 4 * kTileVectors>, 4 * kPanelWidth};
   if (rows > 2 || columns < 2 * kPanelWidth) return {};
-  return {rows == 1 ? sweep_tiles<kPairs, 1, 2 * kTileVectors> : sweep_tiles<kPairs, 2, 2 * kTileVectors>,
+  return {rows == 1 ? sweep_tiles<kForm, 1, 2 * kTileVectors> : sweep_tiles<kForm, 2, 2 * kTileVectors>,
           2 * kPanelWidth};
 }
 
+// By their rows, less one.
+template <Form kForm>
+constexpr std::array<SweepFunction, kTileRows> kWideningSweeps{
+    sweep_tiles<kForm, 1, kTileVectors>, sweep_tiles<kForm, 2, kTileVectors>, sweep_tiles<kForm, 3, kTileVectors>,
+    sweep_tiles<kForm, 4, kTileVectors>, sweep_tiles<kForm, 5, kTileVectors>, sweep_tiles<kForm, 6, kTileVectors>};
+
+// Takes all rows down one panel, in tiles of nearly equal height: a last one of a row or two would leave the units
+// waiting on each other.
+template <Form kForm>
+void sweep_panel(Sweep& s, int64_t rows, int64_t vectors) {
+  constexpr bool kWidens = kWeightsInFloat<kForm> == 2;
+  int64_t tiles = divide_up(rows, kTileRows);
+  const int64_t height = rows / tiles;
+  int64_t taller = rows % tiles;
+  int64_t row = 0;
+  if constexpr (kWidens) {
+    if (vectors == kTileVectors) {
+      s.widened_step = tiles > 1 ? kPanelWidth : 0;
+      row = height + (taller > 0 ? 1 : 0);
+      kWideningSweeps<kForm>[row - 1](s, 0, 1);
+      taller -= row - height;
+      if (--tiles == 0) return;
+    } else {
+      for (int64_t i = 0; i < s.a.depth * vectors * kLanes; i += kLanes)
+        store(s.widened + i, load_weights<kForm>(s.b, i));
+    }
+    s.b = s.widened;
+  }
+  const SweepFunction* sweeps =
+      kSweeps < kWidens ? Form::Floats : kForm >.data() + (height - 1) * kTileVectors + vectors - 1;
+  if (taller > 0) sweeps[kTileVectors](s, row, taller);
+  sweeps[0](s, row + taller * (height + 1), tiles - taller);
+}
+
 // One pass over all the panels, for the rows of b from `first_row` on that `a` covers.
-template <bool kPairs>
+template <Form kForm>
 void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, const Epilogue& epilogue, bool last_pass) {
-  // Tiles of nearly equal height: a last one of a row or two would leave the units waiting on each other.
-  const int64_t tiles = divide_up(block.rows, kTileRows);
-  const int64_t height = block.rows / tiles;
-  const int64_t taller = block.rows % tiles;
+  constexpr int64_t kWeightBytes = sizeof(float) / kWeightsInFloat<kForm>;
   const int64_t depth = a.taps * a.depth;
   const auto panel_at = [&](int64_t column, int64_t row) {
     const int64_t left = block.columns - column;
@@ -222,34 +299,35 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
 
   Sweep s{};
   s.a = a;
-  s.panel_stride = kPanelWidth * block.panel_depth;
+  s.panel_stride = kPanelWidth * block.panel_depth / kWeightsInFloat<kForm>;
+  s.widened = static_cast<float*>(block.scratch);
   s.residual_stride = epilogue.residual_stride;
   s.out_stride = block.out_stride;
 
   s.split = split_activation(epilogue.activation);
   s.activation = &epilogue.activation;
-  const int64_t rounds = tiles * a.taps * (a.depth / kUnroll);
+  const int64_t rounds = divide_up(block.rows, kTileRows) * a.taps * (a.depth / kUnroll);
   if (block.upcoming != nullptr) {
     s.prefetcher = {block.upcoming_floats * 4, divide_up(block.columns, kPanelWidth) * rounds};
     s.prefetcher.aim(reinterpret_cast<uintptr_t>(block.upcoming));
   } else {
-    s.prefetcher = {depth * kPanelWidth * 4, rounds};
+    s.prefetcher = {depth * kPanelWidth * kWeightBytes, rounds};
   }
   for (int64_t column = 0; column < block.columns;) {
     const int64_t left = block.columns - column;
-    s.b = block.panels + panel_at(column, first_row);
+    s.b = weights_at<kForm>(block.panels, panel_at(column, first_row));
     s.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
     s.residual = epilogue.residual != nullptr ? epilogue.residual + column : nullptr;
     s.out = block.out + column;
-    if constexpr (!kPairs && kLanes == kStripColumns) {
+    if constexpr (kForm != Form::Pairs && kLanes == kStripColumns) {
       if (block.is_strip) {
-        s.b = block.panels + first_row * kPanelWidth;
+        s.b = weights_at<kForm>(block.panels, first_row * kPanelWidth);
         s.last_lanes = kLanes;
-        return (block.rows == 1 ? sweep_tiles<false, 1, 1, kPanelWidth> : sweep_tiles<false, 2, 1, kPanelWidth>)(s, 0,
+        return (block.rows == 1 ? sweep_tiles<kForm, 1, 1, kPanelWidth> : sweep_tiles<kForm, 2, 1, kPanelWidth>)(s, 0,
                                                                                                                  1);
       }
     }
-    if (const auto [sweep, taken] = sweep_of_few_rows<kPairs>(block.rows, left); sweep != nullptr) {
+    if (const auto [sweep, taken] = sweep_of_few_rows<kForm>(block.rows, left); sweep != nullptr) {
       s.last_lanes = kLanes;
       sweep(s, 0, 1);
       column += taken;
@@ -265,20 +343,18 @@ void multiply_pass(const Block& block, const LeftRows& a, int64_t first_row, con
                          : last_pass            ? panel_at(column, block.first_row)
                                                 : panel_at(0, first_row + depth);
     if (block.upcoming == nullptr)
-      s.prefetcher.aim(reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * 4));
-    const SweepFunction* sweeps = kSweeps<kPairs>.data() + (height - 1) * kTileVectors + vectors - 1;
-    if (taller > 0) sweeps[kTileVectors](s, 0, taller);
-    sweeps[0](s, taller * (height + 1), tiles - taller);
+      s.prefetcher.aim(reinterpret_cast<uintptr_t>(block.panels) + static_cast<uintptr_t>(next * kWeightBytes));
+    sweep_panel<kForm>(s, block.rows, vectors);
   }
 }
 
-template <bool kPairs>
+template <Form kForm>
 void multiply_in_passes(const Block& block) {
   if (block.rows == 0 || block.columns == 0) return;
   const LeftRows& whole = block.a;
   const int64_t limit = depth_limit();
   if (whole.taps * whole.depth <= limit)
-    return multiply_pass<kPairs>(block, whole, block.first_row, block.epilogue, true);
+    return multiply_pass<kForm>(block, whole, block.first_row, block.epilogue, true);
 
   // A deep product goes in passes of whole taps, or of equal parts of one tap. Later passes add to the output.
   const int64_t taps_step = divide_up(whole.taps, divide_up(whole.taps, std::max<int64_t>(limit / whole.depth, 1)));
@@ -297,7 +373,7 @@ void multiply_in_passes(const Block& block) {
       }
       const bool last = tap + a.taps == whole.taps && k + a.depth == whole.depth;
       epilogue.activation = last ? block.epilogue.activation : Activation{};
-      multiply_pass<kPairs>(block, a, block.first_row + tap * whole.depth + k, epilogue, last);
+      multiply_pass<kForm>(block, a, block.first_row + tap * whole.depth + k, epilogue, last);
       epilogue = {.residual = block.out, .residual_stride = block.out_stride};
     }
   }
@@ -305,11 +381,15 @@ void multiply_in_passes(const Block& block) {
 
 }  // namespace
 
-void multiply_block(const Block& block) { multiply_in_passes<false>(block); }
+void multiply_block(const Block& block) { multiply_in_passes<Form::Floats>(block); }
 
-void multiply_pair_block([[maybe_unused]] const Block& block) {
-#if defined(WHIMBREL_SIMD_AVX512) || defined(WHIMBREL_SIMD_WIDE)
-  multiply_in_passes<true>(block);
+void multiply_half_block(const Block& block, ElementType type) {
+  type == ElementType::Float16 ? multiply_in_passes<Form::Float16>(block) : multiply_in_passes<Form::BFloat16>(block);
+}
+
+void multiply_pairs_on_vectors([[maybe_unused]] const Block& block) {
+#if defined(WHIMBREL_SIMD_AVX512) || defined(WHIMBREL_SIMD_WIDE) || defined(WHIMBREL_SIMD_NEON)
+  multiply_in_passes<Form::Pairs>(block);
 #else
   std::abort();  // The table of kernels does not offer it with this variant.
 #endif
@@ -324,9 +404,9 @@ WHIMBREL_SIMD_DECLARE(multiply_block, decltype(multiply_block))
 
 void multiply_block(const Block& block) { WHIMBREL_SIMD_PICK(multiply_block)(block); }
 
-WHIMBREL_SIMD_DECLARE(multiply_pair_block, decltype(multiply_pair_block))
+WHIMBREL_SIMD_DECLARE(multiply_half_block, decltype(multiply_half_block))
 
-void multiply_pair_block(const Block& block) { WHIMBREL_SIMD_PICK(multiply_pair_block)(block); }
+void multiply_half_block(const Block& block, ElementType type) { WHIMBREL_SIMD_PICK(multiply_half_block)(block, type); }
 
 }  // namespace whimbrel::cpu
 #endif

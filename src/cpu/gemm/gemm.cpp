@@ -1,8 +1,11 @@
 #include "cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
+#include "base/element_type.h"
+#include "base/fail.h"
 #include "base/threads/denormals.h"
 #include "cpu/convert/convert.h"
 #include "cpu/gemm/blocking.h"
@@ -66,14 +69,39 @@ void pack_in_parallel(int64_t depth, int64_t columns, int64_t panel_columns, con
                           [&](int64_t begin, int64_t end, int /*worker*/) { pack(begin, end - begin); });
 }
 
-PackedMatrix::PackedMatrix(const Weights& weights, const Compute& compute, const ProductKernel& kernel)
-    : kernel_(&kernel),
-      depth_(weights.depth),
-      columns_(weights.columns),
-      panels_(round_up(columns_, kernel.tile.column_multiple) * kernel.column_bytes(depth_)) {
+PackedMatrix::PackedMatrix(const Weights& weights, const Compute& compute, const ProductKernel& kernel) {
+  if (!pack(weights, compute, kernel)) fail(ErrorCode::Internal, "the weights are not exact in {}", kernel.weight_type);
+}
+
+PackedMatrix PackedMatrix::in_fewest_bytes(const Weights& weights, const Compute& compute) {
+  // A smaller matrix stays in cache.
+  constexpr int64_t kLeastWeights = 1 << 15;
+  // A few weights tell most matrices at once.
+  constexpr int64_t kSampleSide = 16;
+  Weights sample = weights.column_range(0, std::min(kSampleSide, weights.columns));
+  sample.depth = std::min(kSampleSide, weights.depth);
+  PackedMatrix packed;
+  for (const ElementType type : {ElementType::BFloat16, ElementType::Float16}) {
+    const ProductKernel* kernel = find_product_kernel(type, ElementType::Float32);
+    if (kernel == nullptr || weights.depth * weights.columns < kLeastWeights) continue;
+    if (packed.pack(sample, compute, *kernel) && packed.pack(weights, compute, *kernel)) return packed;
+  }
+  packed.pack(weights, compute, float_product_kernel());
+  return packed;
+}
+
+bool PackedMatrix::pack(const Weights& weights, const Compute& compute, const ProductKernel& kernel) {
+  kernel_ = &kernel;
+  depth_ = weights.depth;
+  columns_ = weights.columns;
+  panels_ = Buffer();
+  panels_ = Buffer(round_up(columns_, kernel.tile.column_multiple) * kernel.column_bytes(depth_));
+  std::atomic<bool> fits = true;
   pack_in_parallel(depth_, columns_, kernel.tile.columns, compute, [&](int64_t first, int64_t count) {
-    kernel.pack(weights.column_range(first, count), panels_.data() + first * kernel.column_bytes(depth_));
+    if (fits && !kernel.pack(weights.column_range(first, count), panels_.data() + first * kernel.column_bytes(depth_)))
+      fits = false;
   });
+  return fits;
 }
 
 void gemm(const float* a, int64_t rows, int64_t a_stride, const Product& product, Compute& compute) {
@@ -93,10 +121,14 @@ void gemm(const float* a, int64_t rows, int64_t a_stride, std::span<const Produc
 
   const int64_t depth = products.front().b->depth();
   const Activations left(kernel, a, rows, a_stride, depth, compute);
-  const int64_t column_words = kernel.column_bytes(depth) / 4;
-  const Blocking blocking(tile, rows, panels, column_words, depth * bit_width(kernel.activation_type) / 32,
-                          compute.threads());
-  compute.parallel_for(blocking.tasks(), [&](int64_t index, int /*worker*/) {
+  // Weights that are widened count as what they become.
+  const int64_t words = depth * bit_width(kernel.activation_type) / 32;
+  const Blocking blocking(tile, rows, panels, words, words, compute.threads());
+  const int64_t scratch_bytes =
+      kernel.scratch_bytes != nullptr ? round_up(kernel.scratch_bytes(blocking.most_rows(), depth), kAlignment) : 0;
+  const Scratch<std::byte> scratch =
+      scratch_bytes > 0 ? compute.scratch<std::byte>(scratch_bytes * compute.threads()) : Scratch<std::byte>();
+  compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
     const FlushDenormals flush;
     const Blocking::Task task = blocking.task(index);
     int64_t first = task.panel * tile.columns;  // Counted from the product at hand.
@@ -116,7 +148,8 @@ void gemm(const float* a, int64_t rows, int64_t a_stride, std::span<const Produc
                        .is_in_strips = in_strips,
                        .out = product.out + task.row * product.out_stride + begin,
                        .out_stride = product.out_stride,
-                       .epilogue = product.epilogue.at(task.row, begin)});
+                       .epilogue = product.epilogue.at(task.row, begin),
+                       .scratch = scratch.data() + worker * scratch_bytes});
     }
   });
 }

@@ -19,6 +19,9 @@ class PackedMatrix {
   explicit PackedMatrix(const Weights& weights, const Compute& compute = Compute::single(),
                         const ProductKernel& kernel = float_product_kernel());
 
+  // For float32 arithmetic. A large matrix whose weights are all exact in float16 or bfloat16 is stored so.
+  static PackedMatrix in_fewest_bytes(const Weights& weights, const Compute& compute);
+
   const ProductKernel& kernel() const { return *kernel_; }
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
@@ -26,6 +29,9 @@ class PackedMatrix {
   const void* panels() const { return panels_.data(); }
 
  private:
+  // False if the kernel refuses a weight.
+  bool pack(const Weights& weights, const Compute& compute, const ProductKernel& kernel);
+
   const ProductKernel* kernel_ = nullptr;
   int64_t depth_ = 0;
   int64_t columns_ = 0;

@@ -61,6 +61,8 @@ struct MatrixBlock {
   float* out;
   int64_t out_stride;
   Epilogue epilogue;
+  // ProductKernel::scratch_bytes() for this thread.
+  void* scratch;
 };
 
 struct ProductKernel {
@@ -73,10 +75,13 @@ struct ProductKernel {
   // If not 0, a product of one or two rows may cut its panels into strips this wide, to have work for more threads.
   int64_t strip_columns = 0;
 
-  // Writes the panels of those columns, which take column_bytes() each.
-  void (*pack)(const Weights& weights, void* panels);
+  // Writes the panels of those columns, which take column_bytes() each. A kernel that must not round the weights
+  // returns false if its type cannot hold one of them.
+  bool (*pack)(const Weights& weights, void* panels);
   // The order in which it sums a result must not depend on how the product is cut into blocks.
   void (*multiply)(const MatrixBlock& block);
+  // The working memory for a block of so many rows. Null for none.
+  int64_t (*scratch_bytes)(int64_t rows, int64_t depth) = nullptr;
 
   int64_t column_bytes(int64_t depth) const { return round_up(depth, depth_multiple) * bit_width(weight_type) / 8; }
 };

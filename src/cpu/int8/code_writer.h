@@ -4,6 +4,27 @@
 
 WHIMBREL_SIMD_BEGIN
 
+// Follows the bits of the largest magnitudes, by which a NaN is larger than any number.
+WHIMBREL_INLINE IntVec larger_magnitudes(IntVec largest, Vec values) {
+  const IntVec magnitudes = as_int(abs(values));
+  return magnitudes > largest ? magnitudes : largest;
+}
+
+// For codes from -127 to 127, from what larger_magnitudes() found.
+struct SymmetricScale {
+  WHIMBREL_INLINE explicit SymmetricScale(IntVec largest) {
+    // Below it, the inverse would overflow.
+    constexpr float kLeastTop = 1e-35F;
+    const float top = fold_lanes(as_float(largest), [](Vec a, Vec b) { return as_int(a) > as_int(b) ? a : b; })[0];
+    scale = top / 127 + 0 * top;
+    inverse = top > kLeastTop ? 127 / top : 0;
+  }
+
+  // NaN unless all values are finite.
+  float scale;
+  float inverse;
+};
+
 // Stores values that are in units of codes and lack the zero point: bounded, rounded and narrowed. The bounds must lie
 // within the format. NaN gives the lower.
 class CodeWriter {

@@ -26,11 +26,16 @@ struct Range {
 // Leaves NaN out.
 Range find_range(const float* values, int64_t count);
 
+// The same, but an end is NaN if a value is.
+Range find_range_or_nan(const float* values, int64_t count);
+
 // The unsigned format that spans a range, as DynamicQuantizeLinear defines it. An infinite range is InvalidArgument.
 CodeFormat format_of_range(Range range);
 
 // Saturates. NaN becomes the lowest code.
 void quantize(const float* values, void* codes, int64_t count, CodeFormat format);
+// Writes signed codes from -127 to 127, and returns their scale. That is NaN unless all values are finite.
+float quantize_symmetrically(const float* values, void* codes, int64_t count);
 void dequantize(const void* codes, float* values, int64_t count, CodeFormat format);
 
 // out = quantize(clamp(dequantize(a) + dequantize(b))), or the same with their product. `out` may be `a` or `b`.

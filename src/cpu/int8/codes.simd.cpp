@@ -92,6 +92,20 @@ Range range_span(const float* values, int64_t count) {
   return {reduce_min(lowest), reduce_max(highest)};
 }
 
+// As integers, the bits of positive floats are in order when signed, and those of negative ones when unsigned.
+Range range_or_nan_span(const float* values, int64_t count) {
+  IntVec positive{};
+  UintVec negative = UintVec{} + 0x80000000U;
+  for_vectors(
+      count, [&](int64_t i, int64_t available) __attribute__((always_inline)) {
+        const IntVec bits = as_int(load_up_to(values + i, available));
+        positive = bits > positive ? bits : positive;
+        negative = reinterpret_cast<UintVec>(bits) > negative ? reinterpret_cast<UintVec>(bits) : negative;
+      });
+  const auto furthest = [](Vec a, Vec b) { return as_int(a) > as_int(b) ? a : b; };
+  return {fold_lanes(reinterpret_cast<Vec>(negative), furthest)[0], fold_lanes(as_float(positive), furthest)[0]};
+}
+
 void quantize_span(const float* values, void* codes, int64_t count, CodeFormat format) {
   encode_all(codes, count, format, [=](int64_t i, int64_t available) { return load_up_to(values + i, available); });
 }
@@ -195,6 +209,7 @@ WHIMBREL_SIMD_END
 namespace whimbrel::cpu {
 
 WHIMBREL_SIMD_DECLARE(range_span, decltype(find_range))
+WHIMBREL_SIMD_DECLARE(range_or_nan_span, decltype(find_range_or_nan))
 WHIMBREL_SIMD_DECLARE(quantize_span, decltype(quantize))
 WHIMBREL_SIMD_DECLARE(dequantize_span, decltype(dequantize))
 WHIMBREL_SIMD_DECLARE(combine_span, decltype(combine_codes))
@@ -202,6 +217,10 @@ WHIMBREL_SIMD_DECLARE(look_up_span, decltype(look_up_codes))
 WHIMBREL_SIMD_DECLARE(stage_span, decltype(stage_activations))
 
 Range find_range(const float* values, int64_t count) { return WHIMBREL_SIMD_PICK(range_span)(values, count); }
+
+Range find_range_or_nan(const float* values, int64_t count) {
+  return WHIMBREL_SIMD_PICK(range_or_nan_span)(values, count);
+}
 
 CodeFormat format_of_range(Range range) {
   const float scale = (range.high - range.low) / 255;
@@ -215,6 +234,13 @@ CodeFormat format_of_range(Range range) {
 
 void quantize(const float* values, void* codes, int64_t count, CodeFormat format) {
   WHIMBREL_SIMD_PICK(quantize_span)(values, codes, count, format);
+}
+
+float quantize_symmetrically(const float* values, void* codes, int64_t count) {
+  const Range range = find_range_or_nan(values, count);
+  const float scale = std::max(-range.low, range.high) / 127 + 0 * (range.low + range.high);
+  quantize(values, codes, count, {.scale = std::isnormal(scale) ? scale : 1, .is_signed = true});
+  return scale;
 }
 
 void dequantize(const void* codes, float* values, int64_t count, CodeFormat format) {

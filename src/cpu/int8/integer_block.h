@@ -31,6 +31,8 @@ struct IntegerBlock {
   int64_t column;  // Within the group.
   int64_t columns;
   bool has_weight_zeros;
+  // Null, or amx_scratch_bytes() to have it run on AMX.
+  void* amx_scratch;
 };
 
 void multiply_integer_block(const IntegerBlock& block);

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "cpu/gemm/amx_product.h"
 #include "cpu/int8/bounded_tile.h"
+#include "cpu/int8/i8mm_tile.h"
 #include "cpu/int8/integer_finish.h"
 
 WHIMBREL_SIMD_BEGIN
@@ -32,10 +34,7 @@ class PanelSweep {
   }
 
   void sweep(int64_t column, int64_t columns) {
-    finisher_.begin_panel(block_.group * weights_.group_columns() + column, columns);
-    columns_ = columns;
-    vectors_ = divide_up(columns, kLanes);
-    load_columns();
+    begin_panel(column, columns);
     const int8_t* panel = panels_ + column * padded_depth_;
     const int64_t window_offset = weights_.is_depthwise() ? column * activation_bytes(Dot::Words) : 0;
     tile_.prefetcher.aim(reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * padded_depth_);
@@ -60,7 +59,50 @@ class PanelSweep {
     }
   }
 
+#if defined(WHIMBREL_SIMD_HAS_AMX)
+  void sweep_all_on_amx() {
+    using Product = AmxProduct<TileDot::Bytes>;
+    Product product(block_.amx_scratch, block_.rows, padded_depth_ / 4);
+    for (int64_t row = 0; row < block_.rows; ++row) {
+      int64_t word = 0;
+      for (const DepthRun& run : block_.runs) {
+        product.set_left(row, word, block_.windows[row] + run.offset, divide_up(run.length, 4));
+        word += divide_up(run.length, 4);
+      }
+    }
+    Product::Sums sums;
+    for (int64_t done = 0; done < block_.columns; done += kIntegerPanel) {
+      begin_panel(block_.column + done, std::min(kIntegerPanel, block_.columns - done));
+      const int8_t* panel = panels_ + (block_.column + done) * padded_depth_;
+      product.begin_panel(panel, vectors_, reinterpret_cast<uintptr_t>(panel) + kIntegerPanel * padded_depth_);
+      for (int64_t first = 0; first < block_.rows; first += Product::kRows) {
+        const int64_t count = std::min(Product::kRows, block_.rows - first);
+        finisher_.prefetch(block_.row + first, count);
+        product.multiply(first, sums);
+        for (int64_t r = 0; r < count; r += kIntegerTileRows)
+          finish_sums(sums + r, first + r, std::min(kIntegerTileRows, count - r));
+      }
+    }
+  }
+#endif
+
  private:
+  void begin_panel(int64_t column, int64_t columns) {
+    finisher_.begin_panel(block_.group * weights_.group_columns() + column, columns);
+    columns_ = columns;
+    vectors_ = divide_up(columns, kLanes);
+    load_columns();
+  }
+
+  // For sums that did not begin at the tile's `start`.
+  void finish_sums(const IntVec (*sums)[kIntegerVectors], int64_t row, int64_t rows) {
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t v = 0; v < vectors_; ++v) tile_.sums[r][v] = wrapping_add(sums[r][v], tile_.start[v]);
+    }
+    if (needs_row_sums_ || zeros_by_row_) correct(row, rows);
+    finisher_.finish(tile_.sums, block_.row + row, rows);
+  }
+
 #if defined(WHIMBREL_SIMD_AVX2)
   void measure_block() {
     if (stretches_ == 0) return;
@@ -85,7 +127,14 @@ class PanelSweep {
 #else
   void measure_block() {}
   void measure_panel(int64_t /*column*/, const int8_t* /*panel*/) {}
-  TileFunction tile_of(int64_t rows) const { return pick_tile(weights_, dot_products_, rows, vectors_); }
+  TileFunction tile_of(int64_t rows) const {
+#if defined(WHIMBREL_SIMD_NEON)
+    if (weights_.dot() == Dot::Bytes && rows > 2 && vectors_ == kIntegerVectors &&
+        active_features().has_all({CpuFeature::NeonI8mm}))
+      return multiply_i8mm_tile;
+#endif
+    return pick_tile(weights_, dot_products_, rows, vectors_);
+  }
 #endif
 
   int32_t zero_in_tile(int64_t row) const {
@@ -178,6 +227,9 @@ class PanelSweep {
 
 void integer_block(const IntegerBlock& block) {
   PanelSweep sweep(block);
+#if defined(WHIMBREL_SIMD_HAS_AMX)
+  if (block.amx_scratch != nullptr) return sweep.sweep_all_on_amx();
+#endif
   for (int64_t done = 0; done < block.columns; done += kIntegerPanel)
     sweep.sweep(block.column + done, std::min(kIntegerPanel, block.columns - done));
 }

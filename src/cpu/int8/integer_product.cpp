@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/threads/denormals.h"
+#include "cpu/gemm/amx_sizes.h"
 #include "cpu/gemm/blocking.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/int8/integer_block.h"
@@ -149,11 +150,15 @@ void integer_conv(const IntegerWeights& weights, const ConvShape& shape, const I
   const int64_t most_rows =
       std::min(kMostBlockRows, kMostBlockStretches / std::max<int64_t>(weights.stretch_count(), 1) * kIntegerTileRows);
 
+  const bool uses_amx = weights.suits_amx() && rows > kIntegerTileRows;
+
   // Blocking counts in floats.
-  const Blocking blocking(integer_tile(), rows, divide_up(columns, integer_tile().columns),
+  const Blocking blocking(uses_amx ? kAmxTile : integer_tile(), rows, divide_up(columns, integer_tile().columns),
                           std::max<int64_t>(weights.depth() / 4, 8), channels * activation_bytes(weights.dot()) / 4,
                           compute.threads());
-  compute.parallel_for(weights.groups() * blocking.tasks(), [&](int64_t index, int) {
+  const int64_t amx_bytes = amx_scratch_bytes(std::min(most_rows, blocking.most_rows()), weights.padded_depth() / 4);
+  const auto amx_scratch = uses_amx ? compute.scratch<std::byte>(amx_bytes * compute.threads()) : Scratch<std::byte>();
+  compute.parallel_for(weights.groups() * blocking.tasks(), [&](int64_t index, int worker) {
     const FlushDenormals flush;
     const int64_t group = index % weights.groups();
     const Blocking::Task task = blocking.task(index / weights.groups());
@@ -171,7 +176,8 @@ void integer_conv(const IntegerWeights& weights, const ConvShape& shape, const I
                               group,
                               column,
                               std::min(task.panels * integer_tile().columns, columns - column),
-                              zeros});
+                              zeros,
+                              uses_amx ? amx_scratch.data() + worker * amx_bytes : nullptr});
     }
   });
 }

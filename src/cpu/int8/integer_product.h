@@ -68,6 +68,8 @@ class IntegerWeights {
 
   const ConvSpec& spec() const { return spec_; }
   Dot dot() const { return dot_; }
+  // Whether products of many rows run on AMX.
+  bool suits_amx() const { return suits_amx_; }
   // A depthwise convolution is packed as one group whose columns are the channels, with one weight for each tap.
   bool is_depthwise() const { return depthwise_; }
   int64_t groups() const { return depthwise_ ? 1 : spec_.groups; }
@@ -101,6 +103,7 @@ class IntegerWeights {
   int64_t runs_;
   int64_t run_length_;
   int32_t shift_;
+  bool suits_amx_ = false;
   Buffer panels_;
   std::vector<int32_t> column_sums_;
   std::vector<Stretch> stretches_;

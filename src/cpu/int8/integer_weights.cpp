@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "cpu/gemm/amx_sizes.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/int8/integer_block.h"
 #include "cpu/int8/integer_winograd.h"
@@ -68,6 +69,9 @@ IntegerWeights::IntegerWeights(const ConvSpec& spec, const IntegerSource& source
     fail(ErrorCode::LimitExceeded, "an integer product of depth {} could overflow int32; the most is {}", depth(),
          kDeepest);
   }
+  // A tile that is over half padding is no faster than vectors.
+  suits_amx_ = dot_ == Dot::Bytes && depth() >= 2 * kAmxSide && depth() <= kSafeDepth &&
+               group_columns() >= kAmxSide / 2 && can_use_amx();
   pack(source, compute);
   if (dot_ != Dot::Bytes || !best_integer_kernel().needs_bounds || bound_stretches()) return;
   dot_ = Dot::Words;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/int8/codes.h"
-#include "cpu/simd/simd.h"
+#include "cpu/simd/halves.h"
 
 #if WHIMBREL_SIMD_ONCE && defined(__SSE2__)
 #include <emmintrin.h>
@@ -31,22 +31,6 @@ WHIMBREL_INLINE IntVec load_bytes_up_to(const uint8_t* from, int64_t available) 
   uint8_t bytes[kLanes] = {};
   std::memcpy(bytes, from, static_cast<size_t>(available));
   return load_bytes(bytes);
-}
-
-// Zero-extends kLanes 16-bit numbers.
-WHIMBREL_INLINE IntVec load_words(const void* from) {
-#if defined(WHIMBREL_SIMD_AVX512)
-  return reinterpret_cast<IntVec>(
-      _mm512_maskz_cvtepu16_epi32(0xFFFF, _mm256_loadu_si256(static_cast<const __m256i*>(from))));
-#elif defined(WHIMBREL_SIMD_AVX2)
-  return reinterpret_cast<IntVec>(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
-#elif defined(WHIMBREL_SIMD_NEON)
-  return reinterpret_cast<IntVec>(vmovl_u16(vreinterpret_u16_u8(vld1_u8(static_cast<const uint8_t*>(from)))));
-#else
-  uint16_t __attribute__((vector_size(2 * kLanes))) words;
-  std::memcpy(&words, from, sizeof words);
-  return __builtin_convertvector(words, IntVec);
-#endif
 }
 
 // Sign-extends 2 * kLanes bytes to 16 bits each.

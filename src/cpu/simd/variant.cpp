@@ -18,7 +18,7 @@ std::atomic<Variant>& active() {
   return once([] { return std::atomic<Variant>(variant_of(cpu_level())); });
 }
 
-std::atomic<bool> is_extended{true};
+std::atomic<Extensions> allowed_extensions{Extensions::All};
 
 }  // namespace
 
@@ -45,19 +45,28 @@ CpuFeatures active_features() {
   using enum CpuFeature;
   // By Variant.
   constexpr CpuFeatures kPlain[] = {{Neon}, {Avx2}, {Avx2, Avx512}, {Avx2, Avx512}};
-  constexpr CpuFeatures kExtended[] = {
-      {Neon, NeonDot}, {Avx2, AvxVnni}, {Avx2, Avx512, Avx512Vnni, Avx512Bf16}, {Avx2, Avx512, Avx512Vnni, Avx512Bf16}};
+  constexpr CpuFeatures kExtended[] = {{Neon, NeonDot, NeonBf16},
+                                       {Avx2, AvxVnni},
+                                       {Avx2, Avx512, Avx512Vnni, Avx512Bf16},
+                                       {Avx2, Avx512, Avx512Vnni, Avx512Bf16}};
   const Variant variant = active_variant();
-  const CpuFeatures usable = (is_extended ? kExtended : kPlain)[static_cast<int>(variant)];
+  const Extensions extensions = allowed_extensions;
+  CpuFeatures usable = (extensions == Extensions::None ? kPlain : kExtended)[static_cast<int>(variant)];
+  usable.add_if(Amx, extensions == Extensions::All && usable.has_all({Avx512}));
+  usable.add_if(NeonI8mm, extensions == Extensions::All && usable.has_all({Neon}));
   return variant == Variant::Wide ? usable : cpu_features().only(usable);
 }
 
-ScopedVariant::ScopedVariant(Variant variant, bool extended)
-    : previous_(active().exchange(variant)), was_extended_(is_extended.exchange(extended)) {}
+bool can_use_amx() {
+  return active_features().has_all({CpuFeature::Amx}) && (active_variant() == Variant::Wide || request_amx());
+}
+
+ScopedVariant::ScopedVariant(Variant variant, Extensions extensions)
+    : previous_(active().exchange(variant)), previous_extensions_(allowed_extensions.exchange(extensions)) {}
 
 ScopedVariant::~ScopedVariant() {
   active().store(previous_);
-  is_extended.store(was_extended_);
+  allowed_extensions.store(previous_extensions_);
 }
 
 }  // namespace whimbrel::cpu

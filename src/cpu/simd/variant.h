@@ -21,7 +21,7 @@ std::vector<Variant> available_variants();
 const char* variant_name(Variant variant);
 
 // The features that kernels may use with the active variant: its own instructions, and this CPU's extensions of them.
-// `Wide` imitates AVX-512 with VNNI and BF16.
+// `Wide` imitates AVX-512 with VNNI, BF16 and AMX.
 CpuFeatures active_features();
 
 // Whether those include a dot product of bytes.
@@ -29,18 +29,25 @@ inline bool has_dot_products() {
   return active_features().has_any({CpuFeature::AvxVnni, CpuFeature::Avx512Vnni, CpuFeature::NeonDot});
 }
 
-// For tests and benchmarks: switches the whole process to one of `available_variants()`, with its extensions or
-// without. Weights must be packed and used under the same one, and no kernel may be running when it changes.
+// Whether they include AMX, and the system lets the process use it. It asks for that, so call it only for work that
+// the tiles would then do.
+bool can_use_amx();
+
+// Which extensions of a variant's instructions may be used. `Vectors` leaves out those for matrices: AMX and i8mm.
+enum class Extensions : uint8_t { None, Vectors, All };
+
+// For tests and benchmarks: switches the whole process to one of `available_variants()`. Weights must be packed and
+// used under the same one, and no kernel may be running when it changes.
 class ScopedVariant {
  public:
-  explicit ScopedVariant(Variant variant, bool extended = true);
+  explicit ScopedVariant(Variant variant, Extensions extensions = Extensions::All);
   ~ScopedVariant();
   ScopedVariant(const ScopedVariant&) = delete;
   ScopedVariant& operator=(const ScopedVariant&) = delete;
 
  private:
   Variant previous_;
-  bool was_extended_;
+  Extensions previous_extensions_;
 };
 
 #if defined(__aarch64__)

@@ -35,7 +35,12 @@ Constant::~Constant() {
   if (image_) image_->release(bytes_of(tensor_));
 }
 
-const void* Constant::unaligned_data() const { return image_ ? image_->stage(bytes_of(tensor_)) : tensor_.raw_data(); }
+const void* Constant::unaligned_part(size_t offset, size_t bytes) const {
+  const std::span part = bytes_of(tensor_).subspan(offset, bytes);
+  return image_ ? image_->stage(part) : part.data();
+}
+
+bool Constant::stays_mapped() const { return image_ && image_->stays_mapped() && is_aligned(tensor_); }
 
 std::shared_ptr<const void> Constant::find_derived(const std::string& key) const {
   const auto lock = platform::lock_leaf(this);
@@ -54,7 +59,7 @@ void Constant::add_derived(const std::string& key, const std::shared_ptr<const v
 const Tensor& Constant::tensor() {
   if (has_no_data_) fail(ErrorCode::UnsupportedOperator, "the tensor's elements have not been read");
   if (!image_) return tensor_;
-  if (image_->stays_mapped() && is_aligned(tensor_)) {
+  if (stays_mapped()) {
     tensor_ = Tensor::view(type(), shape(), unaligned_data(), image_);
   } else {
     Tensor copy = allocate_tensor(type(), shape(), page_allocator());

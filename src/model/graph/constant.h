@@ -41,7 +41,11 @@ class Constant {
 
   // The elements for a packer that reads them once. They may have any alignment. Unless the file stays mapped or has
   // been copied, they are good only until this is called on another constant.
-  const void* unaligned_data() const;
+  const void* unaligned_data() const { return unaligned_part(0, tensor_.byte_size()); }
+  // The same for some of its bytes, which spares a packer that goes through them in order a copy of the whole.
+  const void* unaligned_part(size_t offset, size_t bytes) const;
+  // Whether tensor() would take no memory of the process's own.
+  bool stays_mapped() const;
 
   // A form of this constant, such as a packing, that `make` builds once for all nodes that ask with the same key.
   template <class T, class Make>

@@ -60,6 +60,8 @@ struct Origin {
 
   // Such as "node 'encoder/Add_3' (Add)".
   std::string label() const;
+  // How options name it: its name, or without one "#" and its index.
+  std::string key() const { return name.empty() ? "#" + std::to_string(index) : name; }
 };
 
 class Node {

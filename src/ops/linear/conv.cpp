@@ -4,6 +4,7 @@
 #include "cpu/plain/plain.h"
 #include "model/graph/graph.h"
 #include "ops/linear/conv_geometry.h"
+#include "ops/linear/fused_epilogue.h"
 #include "ops/linear/packed_conv.h"
 #include "ops/linear/specs.h"
 #include "ops/registry.h"
@@ -41,7 +42,9 @@ class Conv final : public OperatorWithSpec<ConvolutionSpec> {
     cpu::ConvSpec spec = spec_.geometry.spec(weights->shape());
     spec.allow_winograd = !load.low_memory() && !is_exact_;
     expect_sizes(spec, load.facts(0), weights->shape());
-    packed_ = pack_conv(load, 1, spec, FusedEpilogue::kScale);
+    spec.allow_bfloat16 = load.precision() == Precision::BFloat16;
+    quantized_ = quantize_conv(load, 1, spec, FusedEpilogue::kScale);
+    if (!quantized_) packed_ = pack_conv(load, 1, spec, FusedEpilogue::kScale);
   }
 
   void run(Call& io) const override {
@@ -60,10 +63,9 @@ class Conv final : public OperatorWithSpec<ConvolutionSpec> {
 
     epilogue_.run(io, spec_.channels_last ? channels_last(output) : output,
                   [&](float* out, const cpu::Epilogue& epilogue) {
+                    if (quantized_) return convolve(io, *quantized_, sizes, output, out, epilogue);
                     // Empty weights may have any number of groups, which only the output's limits bound.
-                    const cpu::PackedConv conv = packed_ ? *packed_ : pack_for_one_run(io);
-                    if (spec_.channels_last) return conv.run(sizes, io.input<float>(0), out, epilogue, io.compute());
-                    run_channels_first(io, conv, sizes, output, out, epilogue);
+                    convolve(io, packed_ ? *packed_ : pack_for_one_run(io), sizes, output, out, epilogue);
                   });
   }
 
@@ -95,8 +97,10 @@ class Conv final : public OperatorWithSpec<ConvolutionSpec> {
     return {spec, io.input(1).raw_data(), optional_floats(io, FusedEpilogue::kScale).data(), io.compute()};
   }
 
-  static void run_channels_first(Call& io, const cpu::PackedConv& conv, const cpu::ConvShape& sizes,
-                                 const Shape& output, float* out, cpu::Epilogue epilogue) {
+  template <class Kernel>
+  void convolve(Call& io, const Kernel& conv, const cpu::ConvShape& sizes, const Shape& output, float* out,
+                cpu::Epilogue epilogue) const {
+    if (spec_.channels_last) return conv.run(sizes, io.input<float>(0), out, epilogue, io.compute());
     const auto turn = [&](const float* source, float* target, const Shape& shape) {
       cpu::transpose(source, target, shape, {0, 2, 1}, sizeof(float), io.compute());
     };
@@ -112,6 +116,7 @@ class Conv final : public OperatorWithSpec<ConvolutionSpec> {
   FusedEpilogue epilogue_;
   bool is_exact_;
   std::shared_ptr<const cpu::PackedConv> packed_;
+  std::shared_ptr<const cpu::QuantizedConv> quantized_;
 };
 
 }  // namespace

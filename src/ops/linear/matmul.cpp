@@ -125,19 +125,24 @@ class MatMulGroup final : public Operator {
   }
 
   void prepare(Preparation& load) override {
-    for (Member& member : members_)
-      member.product.prepare(load, member.weights, optional_floats(load, member.weights + 2));
+    std::vector<WeightInput> inputs;
+    for (const Member& member : members_) {
+      const auto input = member.product.weight_input(load, member.weights, optional_floats(load, member.weights + 2));
+      if (!input) return;
+      inputs.push_back(*input);
+    }
+    packed_ = pack_weights(load, inputs);
   }
 
   void run(Call& io) const override {
     const Tensor& a = io.input(0);
-    detail::InlineVector<cpu::Product> products;
+    detail::InlineVector<WeightProduct> products;
     for (int i = 0; i < io.outputs(); ++i) {
       const Member& member = members_[i];
       const cpu::Epilogue epilogue{.bias = optional_floats(io, member.weights + 1).data(),
                                    .activation = member.activation};
-      if (const cpu::PackedMatrix* packed = member.product.packed()) {
-        products.push_back({packed, io.output<float>(i), packed->columns(), epilogue});
+      if (!packed_.empty()) {
+        products.push_back({packed_[i].get(), io.output<float>(i), epilogue});
       } else {
         member.product.run(io, a, io.input(member.weights), io.output<float>(i), epilogue,
                            optional_floats(io, member.weights + 2));
@@ -155,6 +160,7 @@ class MatMulGroup final : public Operator {
     int weights;
   };
   std::vector<Member> members_;
+  std::vector<std::shared_ptr<const PackedWeights>> packed_;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "ops/linear/matrix_product.h"
 
-#include <bit>
-
 #include "cpu/move/transpose.h"
 #include "cpu/plain/plain.h"
 #include "ops/linear/fused_epilogue.h"
@@ -87,25 +85,20 @@ MatrixProduct::Geometry MatrixProduct::geometry(const Shape& a, const Shape& b) 
           Operand(right, transpose_b_, batch.size())};
 }
 
-cpu::Weights MatrixProduct::weights_of(const void* data, const Shape& shape, std::span<const float> scales) const {
-  const Factor factor(shape, transpose_b_, false);
-  const Operand strides(factor, transpose_b_, 0);
-  return {{data, strides.row_stride, strides.column_stride}, factor.rows, factor.columns, alpha_, scales.data()};
+std::optional<WeightInput> MatrixProduct::weight_input(const Preparation& load, int b_index,
+                                                       std::span<const float> scales) const {
+  const Constant* weights = load.constant(b_index);
+  if (weights == nullptr || weights->type() != ElementType::Float32 || weights->shape().size() != 2)
+    return std::nullopt;
+  return WeightInput{b_index, transpose_b_, alpha_, scales};
 }
 
 void MatrixProduct::prepare(Preparation& load, int b_index, std::span<const float> scales) {
-  Constant* weights = load.constant(b_index);
-  if (weights == nullptr || weights->type() != ElementType::Float32 || weights->shape().size() != 2) return;
-  const cpu::ProductKernel& kernel =
-      load.allows_bfloat16() ? cpu::bfloat16_product_kernel() : cpu::float_product_kernel();
-  const Ints form{static_cast<int64_t>(kernel.weight_type), transpose_b_, std::bit_cast<int32_t>(alpha_)};
-  packed_ = weights->derived<cpu::PackedMatrix>(packing_key("matrix", form, scales), [&] {
-    return cpu::PackedMatrix(weights_of(weights->unaligned_data(), weights->shape(), scales), load.compute(), kernel);
-  });
-  load.release(b_index);
+  if (const std::optional<WeightInput> input = weight_input(load, b_index, scales))
+    packed_ = pack_weights(load, {&*input, 1})[0];
 }
 
-void MatrixProduct::run_packed(Call& io, const Tensor& a, const cpu::PackedMatrix& b, float* out,
+void MatrixProduct::run_packed(Call& io, const Tensor& a, const PackedWeights& b, float* out,
                                const cpu::Epilogue& epilogue) const {
   const Factor left(a.shape(), transpose_a_, true);
   const int64_t batches = element_count(left.batch);
@@ -116,7 +109,7 @@ void MatrixProduct::run_packed(Call& io, const Tensor& a, const cpu::PackedMatri
                    io.compute());
   }
   const float* values = (transposed.size() > 0 ? transposed : a).data<float>();
-  const cpu::Product product{&b, out, b.columns(), epilogue};
+  const WeightProduct product{&b, out, epilogue};
   multiply_real_rows(io, values, batches * left.rows, {&product, 1});
 }
 
@@ -124,9 +117,10 @@ void MatrixProduct::run(Call& io, const Tensor& a, const Tensor& b, float* out, 
                         std::span<const float> scales) const {
   epilogue.residual_stride = Factor(b.shape(), transpose_b_, false).columns;
   if (packed_) return run_packed(io, a, *packed_, out, epilogue);
-  if (!scales.empty())
-    return run_packed(io, a, cpu::PackedMatrix(weights_of(b.raw_data(), b.shape(), scales), io.compute()), out,
-                      epilogue);
+  if (!scales.empty()) {
+    const cpu::Weights weights = WeightInput{1, transpose_b_, alpha_, scales}.over(b.raw_data(), b.shape());
+    return run_packed(io, a, PackedWeights(cpu::PackedMatrix(weights, io.compute())), out, epilogue);
+  }
 
   Geometry sizes = geometry(a.shape(), b.shape());
   io.count_flops(sizes.flops());

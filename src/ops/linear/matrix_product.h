@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
-#include "cpu/gemm/gemm.h"
-#include "ops/operator.h"
+#include "ops/linear/packed_weights.h"
 
 namespace whimbrel {
 
@@ -20,8 +20,8 @@ class MatrixProduct {
 
   // Packs input `b_index` if it is a constant float32 matrix, with a scale for each column where those are given.
   void prepare(Preparation& load, int b_index, std::span<const float> scales = {});
-  // Null unless prepare() has packed the right factor.
-  const cpu::PackedMatrix* packed() const { return packed_.get(); }
+  // What prepare() would pack, for a node that packs several matrices together.
+  std::optional<WeightInput> weight_input(const Preparation& load, int b_index, std::span<const float> scales) const;
 
   // For float32. `scales` are those that prepare() was, or would have been, given. The residual is dense.
   void run(Call& io, const Tensor& a, const Tensor& b, float* out, cpu::Epilogue epilogue,
@@ -33,14 +33,12 @@ class MatrixProduct {
  private:
   struct Geometry;
   Geometry geometry(const Shape& a, const Shape& b) const;
-  cpu::Weights weights_of(const void* data, const Shape& shape, std::span<const float> scales) const;
-  void run_packed(Call& io, const Tensor& a, const cpu::PackedMatrix& b, float* out,
-                  const cpu::Epilogue& epilogue) const;
+  void run_packed(Call& io, const Tensor& a, const PackedWeights& b, float* out, const cpu::Epilogue& epilogue) const;
 
   bool transpose_a_ = false;
   bool transpose_b_ = false;
   float alpha_ = 1;
-  std::shared_ptr<const cpu::PackedMatrix> packed_;
+  std::shared_ptr<const PackedWeights> packed_;
 };
 
 }  // namespace whimbrel

@@ -39,31 +39,25 @@ class RealRows {
   Shape offsets_{0};
 };
 
-void multiply_all_rows(Call& io, const float* a, int64_t rows, std::span<const cpu::Product> products) {
-  const int64_t depth = products.front().b->depth();
-  cpu::gemm(a, rows, depth, products, io.compute());
-  for (const cpu::Product& product : products) io.count_flops(2 * rows * depth * product.b->columns());
-}
-
 }  // namespace
 
-void multiply_real_rows(Call& io, const float* a, int64_t rows, std::span<const cpu::Product> products) {
+void multiply_real_rows(Call& io, const float* a, int64_t rows, std::span<const WeightProduct> products) {
   const LeftPadding* padding = io.left_padding();
   if (padding == nullptr || rows != std::ssize(padding->lengths) * padding->length)
-    return multiply_all_rows(io, a, rows, products);
+    return multiply_rows(io, a, rows, products);
 
   const RealRows real(*padding, io.compute());
   const int64_t depth = products.front().b->depth();
   const Scratch<float> left = io.compute().scratch<float>(real.count() * depth);
   real.gather(a, left.data(), depth);
-  std::vector<cpu::Product> shorter(products.begin(), products.end());
+  std::vector<WeightProduct> shorter(products.begin(), products.end());
   std::vector<Scratch<float>> results;
-  for (cpu::Product& product : shorter) {
+  for (WeightProduct& product : shorter) {
     product.out = results.emplace_back(io.compute().scratch<float>(real.count() * product.b->columns())).data();
     if (product.epilogue.residual != nullptr)
       real.gather(std::exchange(product.epilogue.residual, product.out), product.out, product.b->columns());
   }
-  multiply_all_rows(io, left.data(), real.count(), shorter);
+  multiply_rows(io, left.data(), real.count(), shorter);
   for (size_t i = 0; i < products.size(); ++i) real.spread(shorter[i].out, products[i].out, products[i].b->columns());
 }
 

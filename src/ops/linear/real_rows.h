@@ -2,14 +2,13 @@
 
 #include <span>
 
-#include "cpu/gemm/gemm.h"
-#include "ops/call.h"
+#include "ops/linear/packed_weights.h"
 
 namespace whimbrel {
 
-// cpu::gemm() on dense matrices, which also counts its arithmetic. Where the node may skip a batch's padding on the
+// The same as multiply_rows(), but where the node may skip a batch's padding on the
 // left, it multiplies only the real rows. A padded row then repeats the first real one, since a later node may divide
 // by its norm.
-void multiply_real_rows(Call& io, const float* a, int64_t rows, std::span<const cpu::Product> products);
+void multiply_real_rows(Call& io, const float* a, int64_t rows, std::span<const WeightProduct> products);
 
 }  // namespace whimbrel

@@ -30,8 +30,11 @@ class SeparableConv final : public Operator {
   }
 
   void prepare(Preparation& load) override {
-    for (int i = 0; i < stages_; ++i)
-      packed_[i] = pack_conv(load, weights(i), spec(i, load.constant(weights(i))->shape()), weights(i) + 2);
+    for (int i = 0; i < stages_; ++i) {
+      cpu::ConvSpec stage = spec(i, load.constant(weights(i))->shape());
+      stage.allow_bfloat16 = load.precision() == Precision::BFloat16;
+      packed_[i] = pack_conv(load, weights(i), stage, weights(i) + 2);
+    }
   }
 
   void run(Call& io) const override {

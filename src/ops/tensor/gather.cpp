@@ -7,6 +7,7 @@
 #include "ops/shape_rules.h"
 #include "ops/tensor/as_type.h"
 #include "ops/tensor/move.h"
+#include "ops/tensor/narrow_table.h"
 #include "ops/tensor/specs.h"
 
 namespace whimbrel {
@@ -27,12 +28,22 @@ class Gather final : public OperatorWithSpec<AxisSpec> {
     io.set_shape(0, std::move(shape));
   }
 
+  void prepare(Preparation& load) override {
+    if (spec_.axis == 0) table_ = NarrowTable::make(load, 0);
+  }
+
   void run(Call& io) const override {
     const Tensor& data = io.input(0);
     const Tensor indices = index_input(io, 1);
     const auto* index = indices.data<int64_t>();
     const int64_t count = indices.size();
     const AxisSplit split = split_at(data.shape(), attribute_axis(spec_.axis, data.rank()));
+    if (table_) {
+      auto* out = io.output<float>(0);
+      return io.compute().parallel_ranges(count, cpu::rows_per_grain(split.inner), [&](int64_t i, int64_t end, int) {
+        for (; i < end; ++i) table_->read_row(checked_index(index[i], split.length), out + i * split.inner);
+      });
+    }
     const Mover mover(data, io.output(0));
     io.compute().parallel_ranges(split.outer * count, mover.grain(split.inner), [&](int64_t begin, int64_t end, int) {
       int64_t table = begin / count * split.length;
@@ -44,6 +55,9 @@ class Gather final : public OperatorWithSpec<AxisSpec> {
       }
     });
   }
+
+ private:
+  std::shared_ptr<const NarrowTable> table_;
 };
 
 // Called with the position among the gathered values or the updates, the position in the data, and an element count.

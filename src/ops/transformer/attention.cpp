@@ -63,6 +63,8 @@ class Attention final : public Operator {
     expect_broadcasts_to(mask, scores, "the mask");
   }
 
+  void prepare(Preparation& load) override { prepare_attention(load); }
+
   void run(Call& io) const override {
     if (io.input(2).type() != io.input(0).type()) {
       fail(ErrorCode::UnsupportedOperator, "queries of type {} cannot attend to values of type {}", io.input(0).type(),

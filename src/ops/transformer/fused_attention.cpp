@@ -6,6 +6,7 @@
 #include "cpu/attention/attention.h"
 #include "ops/registry.h"
 #include "ops/shape_rules.h"
+#include "ops/transformer/heads.h"
 #include "ops/transformer/row_ranges.h"
 
 namespace whimbrel {
@@ -78,6 +79,8 @@ class FusedAttention final : public OperatorWithSpec<AttentionSpec> {
     io.set_shape(1, scores);
   }
 
+  void prepare(Preparation& load) override { prepare_attention(load); }
+
   void run(Call& io) const override {
     const auto view = [&](int index) {
       return head_view(io.input<float>(index), io.input(index).shape(), spec_.orders[index]);
@@ -86,6 +89,7 @@ class FusedAttention final : public OperatorWithSpec<AttentionSpec> {
     while (result.size() < kRank) result.insert(result.begin(), 1);
 
     cpu::Attention problem = spec_.settings;
+    problem.allow_bfloat16 = io.precision() == Precision::BFloat16;
     problem.batches = result[0];
     problem.heads = result[1];
     problem.kv_heads = result[1] / spec_.repeats;

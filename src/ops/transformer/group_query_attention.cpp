@@ -97,6 +97,8 @@ class GroupQueryAttention final : public Operator {
     expect_broadcasts_to(bias, {q[0], heads_, q[2], std::max(total, bias[3].number())}, "attention_bias");
   }
 
+  void prepare(Preparation& load) override { prepare_attention(load); }
+
   void run(Call& io) const override {
     auto [q, k, v] = split(io);
     const int64_t total = io.input_ints(kTotal)[0];

@@ -84,12 +84,19 @@ cpu::AttentionOf<T> attention_problem(Call& io, const Heads<T>& q, const Heads<T
           .scale = scale != 0 ? scale : 1 / std::sqrt(static_cast<T>(std::max<int64_t>(q.shape[3], 1)))};
 }
 
+void prepare_attention(Preparation& load) {
+  load.report_precision(load.precision() == Precision::BFloat16 ? Precision::BFloat16 : Precision::Float32,
+                        ElementType::Undefined);
+}
+
 template <class T>
 void attend(Call& io, const cpu::AttentionOf<T>& problem, cpu::ScoreStage stage) {
   io.count_flops(2 * problem.batches * problem.heads * problem.queries * problem.keys *
                  (problem.key_depth + problem.value_depth));
   if constexpr (std::is_same_v<T, float>) {
-    if (!io.has_output(3)) return cpu::attention(problem, io.compute());
+    cpu::Attention rounded = problem;
+    rounded.allow_bfloat16 = io.precision() == Precision::BFloat16;
+    if (!io.has_output(3)) return cpu::attention(rounded, io.compute());
   }
   io.mark_generic();
   cpu::plain_attention(problem, stage, io.has_output(3) ? io.output<T>(3) : nullptr, io.compute());

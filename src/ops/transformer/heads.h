@@ -56,6 +56,9 @@ cpu::HeadView<const T> broadcast_view(const Tensor& tensor) {
 template <class T>
 cpu::AttentionOf<T> attention_problem(Call& io, const Heads<T>& q, const Heads<T>& k, const Heads<T>& v, float scale);
 
+// Reports the node's precision, which attend() follows.
+void prepare_attention(Preparation& load);
+
 // Runs it, and gives output 3, where that exists, the scores of `stage`.
 template <class T>
 void attend(Call& io, const cpu::AttentionOf<T>& problem, cpu::ScoreStage stage);

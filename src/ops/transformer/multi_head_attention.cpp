@@ -124,6 +124,8 @@ class PackedAttention final : public Operator {
     attention_.check_masks(io, {qkv[0], heads, qkv[1], keys[2]});
   }
 
+  void prepare(Preparation& load) override { prepare_attention(load); }
+
   void run(Call& io) const override {
     const Tensor& qkv = io.input(0);
     const Shape width = to_shape(widths(qkv.shape()[2]));
@@ -183,6 +185,8 @@ class MultiHeadAttention final : public Operator {
     io.set_shape(3, scores);
     attention_.check_masks(io, scores);
   }
+
+  void prepare(Preparation& load) override { prepare_attention(load); }
 
   void run(Call& io) const override {
     const auto heads = [&](int index) { return Heads<float>(io.input(index), attention_.heads()); };

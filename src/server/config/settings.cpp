@@ -30,6 +30,7 @@ std::string Setting::form() const {
   if (const auto* whole = std::get_if<int64_t*>(&target)) return fmt::format("[{}]", **whole);
   if (const auto* real = std::get_if<double*>(&target)) return fmt::format("[{}]", **real);
   if (std::holds_alternative<std::map<std::string, std::string>*>(target)) return "NAME=TEXT";
+  if (std::holds_alternative<std::vector<std::string>*>(target)) return "NAME";
   const auto* string = std::get_if<std::string*>(&target);
   return string == nullptr ? "NAME=NUMBER" : (*string)->empty() ? "TEXT" : fmt::format("[{}]", **string);
 }
@@ -57,6 +58,8 @@ void Setting::set_from_flag(const std::string& text) const {
     const size_t equals = text.rfind('=');
     if (equals == std::string::npos) reject("{} needs NAME=TEXT, not '{}'", key, text);
     (**texts)[text.substr(0, equals)] = text.substr(equals + 1);
+  } else if (const auto* names = std::get_if<std::vector<std::string>*>(&target)) {
+    (*names)->push_back(text);
   } else {
     set_number(number_in(text, key));
   }
@@ -69,7 +72,8 @@ std::vector<Setting> settings_of(ModelSettings& model) {
       {"sha256", &model.sha256, "Refuse a model with another digest"},
       {"external_sha256", &model.external_sha256, "The same for a file of external data, by its location"},
       {"strict", &model.strict, "Use the limits for untrusted files"},
-      {"precision", &model.precision, "Of products with weights: fp32 or bf16"},
+      {"precision", &model.precision, "Of products and convolutions: fp32, bf16 or int8"},
+      {"float_nodes", &model.float_nodes, "Keep a node in float32 at any precision"},
       {"skip_padding", &model.skip_padding, "Leave out the positions that an attention mask rules out"},
       {"per_row_quantization", &model.per_row_quantization, "Keep a quantized model's rows independent in a batch"},
       {"keep_versions", &model.keep_versions, "How many of the newest versions are served", 1, 1024},

@@ -12,7 +12,7 @@ namespace whimbrel::server {
 struct Setting {
   std::string_view key;
   std::variant<bool*, int64_t*, double*, std::string*, std::map<std::string, double>*,
-               std::map<std::string, std::string>*>
+               std::map<std::string, std::string>*, std::vector<std::string>*>
       target;
   std::string_view help;
   double least = 0;

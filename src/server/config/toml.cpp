@@ -45,6 +45,10 @@ void assign(const Setting& setting, const toml::node& value) {
   } else if (const auto* texts = std::get_if<std::map<std::string, std::string>*>(&setting.target)) {
     for (const auto& [name, text] : table_in(value, setting.key))
       (**texts)[std::string(name.str())] = string_in(text, setting.key);
+  } else if (const auto* names = std::get_if<std::vector<std::string>*>(&setting.target)) {
+    if (!value.is_array()) reject("{} must be a list of strings", setting.key);
+    (*names)->clear();
+    for (const toml::node& name : *value.as_array()) (*names)->push_back(string_in(name, setting.key));
   } else {
     setting.set_number(number_in(value, setting.key));
   }

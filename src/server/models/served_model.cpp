@@ -23,7 +23,8 @@ SessionOptions session_options(const ModelSettings& settings, int threads) {
           .limits = settings.strict ? Limits::strict() : Limits(),
           .expected_sha256 = settings.sha256,
           .expected_external_sha256 = settings.external_sha256,
-          .compute_sha256 = false};
+          .compute_sha256 = false,
+          .float_nodes = settings.float_nodes};
 }
 
 Session load(const ModelSource& source, const std::stop_token& stop) {

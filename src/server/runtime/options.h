@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace whimbrel::server {
 
@@ -17,6 +18,7 @@ struct ModelSettings {
   std::map<std::string, std::string> external_sha256;
   bool strict = false;
   std::string precision = "fp32";
+  std::vector<std::string> float_nodes;
   bool per_row_quantization = false;
   bool skip_padding = false;
   int64_t keep_versions = 1;

@@ -1,10 +1,10 @@
 #include "session/loading/loaded_model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/memory/arena.h"
 #include "base/threads/thread_pool.h"
-#include "exec/planner.h"
 #include "exec/stop_request.h"
 #include "model/onnx/outline.h"
 #include "passes/optimize.h"
@@ -15,6 +15,16 @@ namespace {
 // Each further plan has its own packed weights; a schedule is small.
 constexpr size_t kExtraPlans = 2;
 constexpr size_t kSchedulesPerPlan = 32;
+
+void expect_nodes(Graph& graph, const Strings& names) {
+  if (names.empty()) return;
+  std::set<std::string> missing(names.begin(), names.end());
+  for_each_graph(graph, [&](const Graph& part) {
+    for (const Node& node : part.nodes()) missing.erase(node.origins.front()->key());
+  });
+  if (!missing.empty())
+    fail(ErrorCode::InvalidArgument, "float_nodes has '{}', which is no node of the model", *missing.begin());
+}
 
 }  // namespace
 
@@ -59,7 +69,7 @@ SessionOptions LoadedModel::options_for_sharing(SessionOptions options) const {
 bool LoadedModel::suits(const SessionOptions& options) const {
   const auto shaping = [](const SessionOptions& o) {
     return std::tie(o.provider, o.device_id, o.provider_options, o.optimization, o.disabled_passes, o.low_memory,
-                    o.precision, o.per_row_quantization, o.flush_denormals, o.limits);
+                    o.precision, o.float_nodes, o.per_row_quantization, o.flush_denormals, o.limits);
   };
   // A delegate is the whole of a session, so one that has failed is not passed on to the session that replaces it.
   if (delegate_ && (delegate_->faulted() || options.capture_placement)) return false;
@@ -72,7 +82,10 @@ void LoadedModel::compile_main(Model model, ModelDescription& description, const
   const std::unique_ptr<Graph> graph = runs ? build_graph(model, main_request_, options_.limits) : nullptr;
   // Each weight now goes as soon as the graph is done with it.
   description.outline = std::make_shared<const Model>(outline_of(std::move(model)));
-  if (runs) main_ = compile(*graph, stop);
+  if (!runs) return;
+  expect_nodes(*graph, options_.float_nodes);
+  description.precisions.clear();
+  main_ = compile(*graph, stop, &description.precisions);
 }
 
 // Call it after the model's files are closed, so that their read buffers are not counted as weights.
@@ -104,7 +117,8 @@ void LoadedModel::load_into_delegate(bool is_first_load) {
   delegate_->load({bytes.model.data(), bytes.model.size()}, {bytes.external_data.data(), bytes.external_data.size()});
 }
 
-std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Graph& graph, const StopSource* stop) const {
+std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Graph& graph, const StopSource* stop,
+                                                           std::vector<NodePrecision>* precisions) const {
   operators_.claim_nodes(graph);
   optimize(graph, {operators_.registry(), options_.limits, options_.optimization, passes_left_out(options_), false,
                    options_.per_row_quantization, stop});
@@ -115,8 +129,9 @@ std::shared_ptr<LoadedModel::Program> LoadedModel::compile(Graph& graph, const S
   const Compute compute(options_.intra_op_threads, std::make_shared<Arena>(), nullptr,
                         options_.private_thread_pool ? &pool.emplace() : nullptr);
   const std::unique_ptr<Placer> placer = find_provider(options_.provider).make_placer(options_);
-  program->plan = make_plan(graph, {operators_.registry(), compute, options_.low_memory, placer.get(),
-                                    options_.precision == Precision::BFloat16, options_.flush_denormals, stop});
+  program->plan =
+      make_plan(graph, {operators_.registry(), compute, options_.low_memory, placer.get(), options_.precision,
+                        options_.float_nodes, options_.flush_denormals, stop, precisions});
   return program;
 }
 

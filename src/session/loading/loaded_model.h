@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/memory/memory_budget.h"
+#include "exec/planner.h"
 #include "exec/schedule.h"
 #include "passes/rows/passes.h"
 #include "providers/registry/registry.h"
@@ -29,6 +30,7 @@ struct ModelDescription {
   int64_t weight_bytes = 0;
   IoTrace trace = {};
   std::shared_ptr<const Model> outline = nullptr;
+  std::vector<NodePrecision> precisions = {};
 };
 
 // A model's plans and weights, which several sessions may share. Any threads may call it at once.
@@ -63,7 +65,8 @@ class LoadedModel {
   void load_into_delegate(bool is_first_load);
   void compile_main(Model model, ModelDescription& description, const StopSource* stop);
   void count_weights(ModelDescription& description, int64_t held_before);
-  std::shared_ptr<Program> compile(Graph& graph, const StopSource* stop) const;
+  std::shared_ptr<Program> compile(Graph& graph, const StopSource* stop,
+                                   std::vector<NodePrecision>* precisions = nullptr) const;
 
   const SessionOptions options_;
   const SessionOperators operators_;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 
 #include "cpu/convert/packed.h"
@@ -10,15 +11,16 @@
 namespace whimbrel::cpu {
 namespace {
 
-void check_block_product(int64_t rows, int bits, int64_t block, bool may_round) {
-  const int64_t depth = 200;
+void check_block_product(int64_t rows, int bits, int64_t block, bool may_round, bool has_whole_zeros = false) {
+  const int64_t depth = block == 64 ? 256 : 200;
   const int64_t columns = 77;
   const int64_t blocks = (depth + block - 1) / block;
   std::vector<uint8_t> codes(depth * columns);
   std::mt19937 random(1);
   for (uint8_t& byte : codes) byte = rows % 2 == 0 ? 255 * (random() % 2) : random();
   const std::vector<float> scales = random_floats(blocks * columns, 2);
-  const std::vector<float> zeros = random_floats(blocks * columns, 3);
+  std::vector<float> zeros = random_floats(blocks * columns, 3);
+  for (float& zero : zeros) zero = !has_whole_zeros ? zero : bits == 8 ? 128 : std::floor(8 + 8 * zero);
   const GuardedFloats a(random_floats(rows * depth, 4));
   EpilogueCase epilogue(static_cast<int>(rows + bits), rows, columns, columns);
   std::vector<double> expected;
@@ -53,6 +55,39 @@ TEST(BlockProduct, EqualsTheDequantizedProduct) {
       for (const int bits : {2, 4, 8}) check_block_product(rows, bits, block, false);
       check_block_product(rows, 4, block, true);
     }
+  }
+}
+
+TEST(BlockProduct, TilesOfManyRowsEqualItWithinTheirRounding) {
+  for (const int64_t rows : {12, 17}) {
+    for (const int64_t block : {16, 32, 64, 128}) {
+      for (const int bits : {4, 8}) check_block_product(rows, bits, block, true, true);
+    }
+  }
+  check_block_product(13, 8, 32, true);
+}
+
+// Every sum is as large as it can be, and every activation is a whole code, so nothing is rounded.
+TEST(BlockProduct, TilesDoNotSaturate) {
+  constexpr int64_t kRows = 12;
+  constexpr int64_t kDepth = 128;
+  std::vector<float> a(kRows * kDepth, 127);
+  std::fill_n(a.begin(), kDepth, -127);
+  const float scale = 1;
+  for (const auto& [bits, zero, code] : {std::tuple{4, 0, 15}, {4, 15, 0}, {8, 128, 0}, {8, 128, 255}}) {
+    const std::vector<uint8_t> codes(kDepth, code == 0 ? 0 : 255);
+    const BlockSource source{.depth = kDepth,
+                             .columns = 1,
+                             .bits = bits,
+                             .block = kDepth,
+                             .codes = codes.data(),
+                             .scales = &scale,
+                             .zero = static_cast<float>(zero)};
+    std::vector<double> expected(kRows, 127.0 * kDepth * (code - zero));
+    expected[0] = -expected[0];
+    check_kernel(std::vector<float>(kRows), expected, 0, [&](float* out, Compute& compute) {
+      block_gemm(a.data(), kRows, BlockWeights(source), true, out, {}, compute);
+    });
   }
 }
 

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "cpu/attention/attention.h"
+#include "cpu/conv/conv.h"
 #include "kernel_check.h"
 #include "whimbrel/error.h"
 
@@ -18,15 +20,20 @@ float rounded(float value) {
   return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
 }
 
-// Calls the body for each variant that has the product, at two thread counts.
+// Calls the body for each kernel that has the product, at two thread counts.
 template <class Body>
 void for_each_kernel(const Body& body) {
   for (const Variant variant : tested_variants()) {
-    const ScopedVariant scope(variant);
-    SCOPED_TRACE(variant_name(variant));
-    for (const int threads : {1, 3}) {
-      Compute compute(threads);
-      if (active_features().has_all({CpuFeature::Avx512Bf16})) body(compute);
+    for (const Extensions extensions : {Extensions::Vectors, Extensions::All}) {
+      const ScopedVariant scope(variant, extensions);
+      SCOPED_TRACE(testing::Message() << variant_name(variant) << (can_use_amx() ? " with AMX" : ""));
+      if (!active_features().has_any({CpuFeature::Avx512Bf16, CpuFeature::NeonBf16}) ||
+          (extensions == Extensions::All && !can_use_amx()))
+        continue;
+      for (const int threads : {1, 3}) {
+        Compute compute(threads);
+        body(compute);
+      }
     }
   }
 }
@@ -71,6 +78,7 @@ TEST(Bfloat16, MatchesANaiveProductOfRoundedFactors) {
   }
   check_product(7, 20, 2301, 1);
   check_product(100, 70, 80, 2);
+  for (const int64_t rows : {16, 17, 32, 33, 49}) check_product(rows, 112, 64, ++index);
 }
 
 TEST(Bfloat16, SumsBitForBitAsTheInstructionIsDefined) {
@@ -89,6 +97,8 @@ TEST(Bfloat16, SumsBitForBitAsTheInstructionIsDefined) {
       expected[j] = std::fma(rounded(a[k ^ 1]), rounded(b[(k ^ 1) * kColumns + j]), expected[j]);
   }
   for_each_kernel([&](Compute& compute) {
+    // AMX and Arm define other roundings.
+    if (can_use_amx() || !active_features().has_all({CpuFeature::Avx512Bf16})) return;
     std::vector<float> out(kColumns);
     multiply(a.data(), 1, {{b.data(), kColumns}, kDepth, kColumns}, out.data(), {}, compute);
     EXPECT_EQ(out, expected);
@@ -109,9 +119,85 @@ TEST(Bfloat16, AnInfinityOrNaNStaysInItsOwnRow) {
   });
 }
 
+std::vector<float> rounded(std::vector<float> values) {
+  for (float& value : values) value = rounded(value);
+  return values;
+}
+
+void expect_near(const std::vector<float>& actual, const std::vector<float>& expected, double tolerance) {
+  for (size_t i = 0; i < expected.size(); ++i) ASSERT_NEAR(actual[i], expected[i], tolerance) << i;
+}
+
+// The float kernels have their own tests, and are the reference here.
+TEST(Bfloat16, AConvolutionRoundsBothFactors) {
+  const ConvSpec specs[] = {{10, 70},
+                            {10, 20, 1, {1, 3, 3}},
+                            {40, 17, 1, {1, 3, 3}, {1, 2, 2}},
+                            {32, 16, 2, {1, 3, 2}, {1, 1, 1}, {1, 2, 3}},
+                            {12, 9, 1, {1, 3, 3}, {1, 2, 2}, {1, 1, 1}, true}};
+  for (ConvSpec spec : specs) {
+    spec.allow_winograd = false;
+    const ConvShape shape{2,
+                          {1, 9, 8},
+                          spec.kernel[1] == 1 ? Spatial{1, 9, 8} : Spatial{1, 5, 7},
+                          {0, spec.kernel[1] / 2, spec.kernel[2] / 2}};
+    const std::vector<float> in = random_floats(2 * 9 * 8 * spec.in_channels, 1);
+    const std::vector<float> weights =
+        random_floats(spec.out_channels * spec.in_channels * spec.kernel[1] * spec.kernel[2], 2);
+    const EpilogueCase finish(1, 2 * shape.output[1] * shape.output[2], spec.out_channels, spec.out_channels);
+    for_each_kernel([&](Compute& compute) {
+      const auto convolve = [&](bool rounds, const std::vector<float>& image, const std::vector<float>& filters) {
+        spec.allow_bfloat16 = rounds;
+        const PackedConv conv(spec, filters.data());
+        EXPECT_EQ(conv.rounds_to_bfloat16(), rounds);
+        const GuardedFloats out(finish.initial());
+        conv.run(shape, GuardedFloats(image).data(), out.data(), finish.epilogue(out.data()), compute);
+        return out.values();
+      };
+      expect_near(convolve(true, in, weights), convolve(false, rounded(in), rounded(weights)), 3e-5);
+    });
+  }
+}
+
+TEST(Bfloat16, AttentionRoundsItsQueriesKeysAndValues) {
+  for (const auto& [keys, heads, is_causal] : {std::tuple{7, 8, false}, {67, 8, true}, {643, 1, false}}) {
+    constexpr int64_t kQueries = 53;
+    constexpr int64_t kKeyDepth = 22;
+    constexpr int64_t kValueDepth = 70;
+    const std::vector<float> q = random_floats(heads * kQueries * kKeyDepth, 1);
+    const std::vector<float> k = random_floats(int64_t{heads} * keys * kKeyDepth, 2);
+    const std::vector<float> v = random_floats(int64_t{heads} * keys * kValueDepth, 3);
+    const Attention shape{.batches = 1,
+                          .heads = heads,
+                          .kv_heads = heads,
+                          .queries = kQueries,
+                          .keys = keys,
+                          .key_depth = kKeyDepth,
+                          .value_depth = kValueDepth,
+                          .scale = 4,
+                          .causal = is_causal};
+    for_each_kernel([&](Compute& compute) {
+      const auto attend = [&](bool rounds, const std::vector<float>& queries, const std::vector<float>& own_keys) {
+        std::vector<float> out(shape.heads * kQueries * kValueDepth);
+        Attention problem = shape;
+        problem.q = {queries.data(), 0, kQueries * kKeyDepth, kKeyDepth, 1};
+        problem.k = {own_keys.data(), 0, shape.keys * kKeyDepth, kKeyDepth, 1};
+        problem.v = {v.data(), 0, shape.keys * kValueDepth, kValueDepth, 1};
+        problem.out = {out.data(), 0, kQueries * kValueDepth, kValueDepth, 1};
+        problem.allow_bfloat16 = rounds;
+        attention(problem, compute);
+        return out;
+      };
+      // The weights and the values are each within 2^-8 of their own.
+      expect_near(attend(true, q, k), attend(false, rounded(q), rounded(k)), 0x1p-7);
+      EXPECT_EQ(attend(true, q, k), attend(true, rounded(q), rounded(k)));
+    });
+  }
+}
+
 TEST(Bfloat16, IsRefusedWithoutTheInstruction) {
   for (const Variant variant : tested_variants()) {
-    const ScopedVariant scope(variant, false);
+    const ScopedVariant scope(variant, Extensions::None);
     EXPECT_THROW(bfloat16_product_kernel(), Error);
   }
 }

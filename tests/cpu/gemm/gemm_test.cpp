@@ -111,7 +111,7 @@ TEST(Gemm, OneRowHasATaskForEachCacheLineOfItsOutput) {
 // A kernel that shares no size with the real ones: doubles for weights, in panels of 10 columns, 3 deep at a time.
 constexpr int64_t kOddPanel = 10;
 
-void pack_doubles(const Weights& weights, void* panels) {
+bool pack_doubles(const Weights& weights, void* panels) {
   const auto* source = static_cast<const float*>(weights.source.data);
   const int64_t depth = round_up(weights.depth, 3);
   for (int64_t i = 0; i < round_up(weights.columns, kOddPanel) * depth; ++i) {
@@ -120,6 +120,7 @@ void pack_doubles(const Weights& weights, void* panels) {
     const bool is_padding = k >= weights.depth || column >= weights.columns;
     static_cast<double*>(panels)[i] = is_padding ? 0 : source[k * weights.source.row_stride + column];
   }
+  return true;
 }
 
 void multiply_doubles(const MatrixBlock& block) {

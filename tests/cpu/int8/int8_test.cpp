@@ -18,12 +18,15 @@ namespace {
 template <class Body>
 void for_each_kernel(const Body& body) {
   for (const Variant variant : tested_variants()) {
-    for (const bool extended : {false, true}) {
-      const ScopedVariant scope(variant, extended);
+    for (const Extensions extensions : {Extensions::None, Extensions::Vectors, Extensions::All}) {
+      const ScopedVariant scope(variant, extensions);
+      const bool extended = extensions != Extensions::None;
+      if (extensions == Extensions::All && !active_features().has_any({CpuFeature::Amx, CpuFeature::NeonI8mm}))
+        continue;
       for (const Dot dot : {Dot::Words, Dot::Bytes}) {
         if (extended ? !has_dot_products() || dot != best_dot() : dot > best_dot()) continue;
-        SCOPED_TRACE(testing::Message() << variant_name(variant) << (extended ? " with" : " without")
-                                        << " dot products, step " << static_cast<int>(dot));
+        SCOPED_TRACE(testing::Message() << variant_name(variant) << ", extensions " << static_cast<int>(extensions)
+                                        << ", step " << static_cast<int>(dot));
         for (const int threads : {1, 3}) body(dot, Compute(threads));
       }
     }

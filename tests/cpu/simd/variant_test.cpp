@@ -16,7 +16,8 @@ TEST(Variant, TheTestsRunOnWhatTheyAreMeantTo) {
     return;
   }
   EXPECT_EQ(wanted, std::string(variant_name(active_variant())) + (has_dot_products() ? "+dot" : "") +
-                        (active_features().has_all({CpuFeature::Avx512Bf16}) ? "+bf16" : ""));
+                        (active_features().has_any({CpuFeature::Avx512Bf16, CpuFeature::NeonBf16}) ? "+bf16" : "") +
+                        (active_features().has_all({CpuFeature::NeonI8mm}) ? "+i8mm" : ""));
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+"""What `precision` gains and loses, on models with their published weights."""
