@@ -35,7 +35,7 @@ WHIMBREL_INLINE Vec total_of(IntVec sums) {
 }
 
 // Each lane's codes from number 4 * `quad` on, as four bytes.
-WHIMBREL_INLINE UintVec read_quad(const BlockWeights::Panel& panel, int64_t quad, int64_t column) {
+WHIMBREL_INLINE UintVec read_quad(BlockWeights::Panel panel, int64_t quad, int64_t column) {
   if (panel.bits == 8) return reinterpret_cast<UintVec>(load_ints(panel.words + quad * kIntegerPanel + column));
   const uint32_t* words = panel.words + (quad >> 1) * kIntegerPanel + column;
   UintVec codes = reinterpret_cast<UintVec>(load_ints(words)) >> (quad & 1) * 16 & 0xFFFF;
@@ -45,19 +45,25 @@ WHIMBREL_INLINE UintVec read_quad(const BlockWeights::Panel& panel, int64_t quad
 
 // Writes the weights, and after them for each chunk the sums to start from, which cancel kTiledZero.
 template <TileStep kStep>
-void unpack_panel(const BlockTiling& tiling, const BlockWeights::Panel& panel, int8_t* bytes) {
+void unpack_panel(BlockTiling tiling, BlockWeights::Panel panel, int8_t* bytes) {
   using Bytes = uint8_t __attribute__((vector_size(sizeof(IntVec))));
   using Words = uint16_t __attribute__((vector_size(sizeof(IntVec))));
   constexpr uint8_t kZeros[4] = {kTiledZero, kTiledZero, kTiledZero, kTiledZero};
   int8_t* starts = bytes + tiling.depth * kIntegerPanel;
-  for (int64_t k = 0; k < tiling.depth; k += tiling.chunk, starts += 4 * kIntegerPanel) {
+  for (int64_t k = 0, in_block = 0; k < tiling.depth; k += tiling.chunk, starts += 4 * kIntegerPanel) {
     IntVec zeros[kIntegerVectors];
     for (int v = 0; v < kIntegerVectors; ++v)
-      zeros[v] = wrapping_multiply(truncate_to_int(load(panel.zeros + k / panel.block * panel.zero_step + v * kLanes)),
-                                   splat_int(0x01010101));
+      zeros[v] = wrapping_multiply(truncate_to_int(load(panel.zeros + v * kLanes)), splat_int(0x01010101));
+    in_block += tiling.chunk;
+    if (in_block == panel.block) {
+      in_block = 0;
+      panel.zeros += panel.zero_step;
+    }
     IntVec sums[1][kIntegerVectors] = {};
-    for (int64_t quad = k / 4; quad < (k + tiling.chunk) / 4; ++quad, bytes += 4 * kIntegerPanel) {
-      __builtin_prefetch(panel.words + (quad * panel.bits / 8 + 32) * kIntegerPanel);
+    for (int64_t quad = k >> 2; quad < (k + tiling.chunk) >> 2; ++quad, bytes += 4 * kIntegerPanel) {
+      WHIMBREL_UNROLL
+      for (int64_t column = 0; column < kIntegerPanel; column += 16)
+        __builtin_prefetch(panel.words + ((quad * panel.bits >> 3) + 32) * kIntegerPanel + column);
       WHIMBREL_UNROLL
       for (int64_t v = 0; v < kIntegerVectors; ++v) {
         const auto centred = reinterpret_cast<IntVec>(reinterpret_cast<Bytes>(read_quad(panel, quad, v * kLanes)) -
@@ -81,8 +87,9 @@ void unpack_panel(const BlockTiling& tiling, const BlockWeights::Panel& panel, i
 }
 
 template <TileStep kStep>
-void multiply_tiled_rows(const BlockTiling& tiling, const TiledRows& a, int64_t row, const BlockWeights::Panel& panel,
-                         const int8_t* weights, Vec (&totals)[kTiledRows][kIntegerVectors]) {
+[[gnu::noinline]] void multiply_tiled_rows(const BlockTiling& tiling, const TiledRows& a, int64_t row,
+                                           const BlockWeights::Panel& panel, const int8_t* weights,
+                                           Vec (&totals)[kTiledRows][kIntegerVectors]) {
   constexpr int64_t kStepBytes = (kStep == TileStep::Words ? 2 : 4) * kIntegerPanel;
   const int64_t chunks = tiling.chunks();
   const int64_t chunk_bytes = tiling.chunk * activation_bytes(tiling.dot);
@@ -113,9 +120,11 @@ void multiply_tiled_rows(const BlockTiling& tiling, const TiledRows& a, int64_t 
     for (int r = 0; r < kTiledRows; ++r) {
       const Vec row_scale = splat(row_scales[r][chunk]);
       WHIMBREL_UNROLL
-      for (int v = 0; v < kIntegerVectors; ++v)
-        store(reinterpret_cast<float*>(&totals[r][v]),
-              fma(total_of<kStep>(sums[r][v]) * load(scales + v * kLanes), row_scale, totals[r][v]));
+      for (int v = 0; v < kIntegerVectors; ++v) {
+        totals[r][v] = fma(total_of<kStep>(sums[r][v]) * load(scales + v * kLanes), row_scale, totals[r][v]);
+        // No register is free for the totals, and GCC would keep a second copy of them on the stack.
+        asm volatile("" : "+m"(totals[r][v]));
+      }
     }
     if (--left > 0) continue;
     left = in_block;
