@@ -14,7 +14,7 @@ TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 UNBUILT := $(wildcard examples/*/*.cpp) src/providers/vulkan/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-precision bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench
+.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-precision bench-generation bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench setup-generation
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -24,7 +24,7 @@ setup: ## Install what is missing: Debian packages, and a Python environment in 
 	@scripts/install-python.sh "$(VENV)" test
 	@scripts/install-onnxruntime-headers.sh "$(ONNXRUNTIME)"
 
-setup-demo setup-bench: setup-%:
+setup-demo setup-bench setup-generation: setup-%:
 	@scripts/install-packages.sh build
 	@scripts/install-python.sh "$(VENV)" $*
 
@@ -47,11 +47,11 @@ test: build ## Run the C++ and Python tests
 	@scripts/install-python.sh "$(SERVER_VENV)" server
 	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
-test-full: test test-sanitized test-server test-install test-windows test-aarch64 fuzz setup-bench ## Also sanitize and fuzz, and check installing, Windows, AArch64, the zoo's outputs at every CPU level, and real speech
+test-full: test test-sanitized test-server test-install test-windows test-aarch64 fuzz setup-generation ## Also sanitize and fuzz, and check installing, Windows, AArch64, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-avx512.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
-	$(PYTHON) -m pytest -rs $(addprefix tests/full/,batched_embedder.py real_models.py large_model.py vulkan.py)
+	$(PYTHON) -m pytest -rs $(addprefix tests/full/,batched_embedder.py built_decoders.py real_models.py large_model.py vulkan.py)
 
 test-sanitized: setup ## Run the kernels, operators and passes under AddressSanitizer and UndefinedBehaviorSanitizer
 	PYTHON="$(PYTHON)" JOBS=$(JOBS) scripts/check-sanitized.sh $(ARGS)
@@ -75,7 +75,7 @@ test-server: build ## Run KServe's client, perf_analyzer and the examples for Ra
 test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
 	cmake --build build/release -j $(JOBS) --target python
 	@scripts/install-python.sh "$(CLIENTS_VENV)" clients
-	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings tests/clients/drop_in.py $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings $(addprefix tests/clients/,drop_in.py optimum_decoders.py) $(ARGS)
 
 fuzz: build ## Run libFuzzer on the parsers and on changed models, SECONDS_EACH (default 1200) each; ARGS name targets
 	@scripts/install-packages.sh fuzz
@@ -97,6 +97,10 @@ bench-wide: setup-bench configure ## Export many architectures with random weigh
 bench-precision: setup-bench configure ## Time real models at a lower precision, and measure their error; ARGS=--help lists options
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench.precision $(ARGS)
+
+bench-generation: setup-generation configure ## Race ONNX Runtime, llama.cpp and CTranslate2 at generating; ARGS=--help lists options
+	cmake --build build/release -j $(JOBS) --target python
+	@$(WITH_WHIMBREL) -m bench.generation $(ARGS)
 
 bench-scaling: setup-bench configure ## Measure what limits scaling to 64 threads, and race ONNX Runtime on this machine's cores
 	cmake --build build/release -j $(JOBS) --target python whimbrel_cli

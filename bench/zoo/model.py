@@ -22,10 +22,11 @@ def cache_folder() -> Path:
 class Model:
     name: str
     source: Source
+    file: str = "model.onnx"
 
     @property
     def path(self) -> Path:
-        return cache_folder() / self.name / "model.onnx"
+        return cache_folder() / self.name / self.file
 
     def fetch(self) -> Path:
         """Makes the file unless the cache has it. Its folder appears whole or not at all."""

@@ -95,4 +95,29 @@ AxisSplit split_at(const Shape& shape, int axis) {
   return split;
 }
 
+Dims concatenated_shape(int count, FunctionRef<Dims(int)> shape_of, int axis) {
+  // As in ONNX Runtime, an input that adds nothing to the axis may have any other sizes.
+  std::optional<Dims> certain;
+  std::optional<Dims> possible;
+  Dim total = 0;
+  for (int i = 0; i < count; ++i) {
+    const Dims next = shape_of(i);
+    total = total + next[axis];
+    if (next[axis] == 0) continue;
+    const bool is_certain = zero_implies(next[axis], 1);
+    std::optional<Dims>& known = is_certain ? certain : possible;
+    if (!known) known = next;
+    for (int j = 0; j < std::ssize(next); ++j) {
+      Dim& size = (*known)[j];
+      if (j != axis)
+        size = is_certain        ? unify(size, next[j], "the sizes beside the joined axis")
+               : size == next[j] ? size
+                                 : Dim::unknown();
+    }
+  }
+  Dims shape = certain ? *certain : possible ? *possible : shape_of(0);
+  shape[axis] = total;
+  return shape;
+}
+
 }  // namespace whimbrel

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/function_ref.h"
 #include "ops/inference.h"
 
 // Pieces that many shape rules share.
@@ -40,5 +41,8 @@ struct AxisSplit {
   int64_t inner;
 };
 AxisSplit split_at(const Shape& shape, int axis);
+
+// Of so many values of one rank, joined along an axis.
+Dims concatenated_shape(int count, FunctionRef<Dims(int)> shape_of, int axis);
 
 }  // namespace whimbrel

@@ -46,6 +46,7 @@ constexpr std::array kPasses{
     Pass{"group_matmuls", OptimizationLevel::All, group_matmuls},
     Pass{"skip_unread_rows", OptimizationLevel::All, skip_unread_rows},
     Pass{"skip_padded_rows", OptimizationLevel::All, skip_padded_rows},
+    Pass{"fuse_caches", OptimizationLevel::All, fuse_caches},
     Pass{"fuse_conv", OptimizationLevel::All, fuse_conv},
     Pass{"choose_layout", OptimizationLevel::All, choose_layout},
     Pass{"merge_transposes", OptimizationLevel::All, merge_transposes},

@@ -1,12 +1,11 @@
 #include "cpu/attention/attention.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "base/threads/denormals.h"
+#include "cpu/attention/decoding.h"
 #include "cpu/attention/scores.h"
 #include "cpu/convert/convert.h"
 #include "cpu/gemm/block.h"
@@ -20,11 +19,6 @@ namespace {
 constexpr int64_t kBlockRows = 48;
 constexpr int64_t kKeysPerStep = 512;
 constexpr int64_t kLineFloats = 16;
-
-// When decoding, a head's keys are split into at most kMostKeySpans spans, each a multiple of kKeySpanStep keys. The
-// split depends on the number of keys alone, so results do not depend on the number of threads.
-constexpr int64_t kKeySpanStep = 128;
-constexpr int64_t kMostKeySpans = 64;
 
 // One thread's memory.
 struct alignas(kAlignment) Workspace {
@@ -43,15 +37,6 @@ struct alignas(kAlignment) Workspace {
   float key_magnitude;  // Once measured; not finite if any key or value is not.
 };
 
-// The running softmax of a few queries over one span of keys. The weighted values lie elsewhere.
-struct alignas(kAlignment) SpanResult {
-  float largest[kUnpackedRowLimit];
-  float sums[kUnpackedRowLimit];
-  bool started;
-};
-
-bool has_unit_stride(const HeadView<const float>& view) { return view.row_stride == 1 || view.column_stride == 1; }
-
 class AttentionRun {
  public:
   AttentionRun(const Attention& problem, float* weights)
@@ -59,8 +44,7 @@ class AttentionRun {
         weights_(weights),
         step_keys_(weights != nullptr ? p_.keys : kKeysPerStep),
         kernels_(score_kernels()),
-        packs_(p_.queries > kUnpackedRowLimit || !has_unit_stride(p_.k) || !has_unit_stride(p_.v)),
-        rounds_(p_.allow_bfloat16 && packs_ && p_.key_depth % 2 == 0 && weights == nullptr),
+        rounds_(p_.allow_bfloat16 && p_.key_depth % 2 == 0 && weights == nullptr),
         block_rows_(std::min(p_.queries, round_up(divide_up(p_.queries, divide_up(p_.queries, kBlockRows)),
                                                   rounds_ ? bfloat16_product_kernel().tile.rows : float_tile().rows))),
         blocks_(divide_up(p_.queries, block_rows_)),
@@ -72,13 +56,13 @@ class AttentionRun {
   void run(Compute& compute) const {
     // With many heads for each thread, a thread packs a head when it comes to it, and uses it while it is in cache.
     // With few, several threads work on each, so all heads are packed once beforehand.
-    const bool shares_packing = packs_ && compute.threads() > 1 && p_.batches * p_.kv_heads < 2 * compute.threads();
+    const bool shares_packing = compute.threads() > 1 && p_.batches * p_.kv_heads < 2 * compute.threads();
     const Scratch<float> shared = shares_packing ? pack_all_heads(compute) : Scratch<float>();
-    const int64_t sizes[] = {packs_ && !shares_packing ? packed_key_floats() : 0,
-                             packs_ && !shares_packing ? packed_value_floats() : 0,
+    const int64_t sizes[] = {!shares_packing ? packed_key_floats() : 0,
+                             !shares_packing ? packed_value_floats() : 0,
                              block_rows_ * query_stride_,
                              block_rows_ * score_stride_,
-                             packs_ ? p_.keys + kLineFloats : 0,
+                             p_.keys + kLineFloats,
                              block_rows_ * value_stride_,
                              rounds_ ? block_rows_ * most_pairs() : 0,
                              rounds_ ? pair_scratch_bytes(block_rows_, most_pairs()) / 4 : 0};
@@ -91,7 +75,6 @@ class AttentionRun {
     for (Workspace& workspace : workspaces.span()) {
       workspace = {take(0), take(1), take(2), take(3), take(4), take(5), take(6), take(7), -1, false, 0};
     }
-    if (!packs_ && weights_ == nullptr && p_.keys > kKeySpanStep) return run_in_spans(workspaces.span(), compute);
 
     const Scratch<KeyRange> kept = find_kept_keys(compute);
     compute.parallel_ranges(p_.batches * p_.heads * blocks_, grain(p_.keys),
@@ -119,7 +102,7 @@ class AttentionRun {
   // A long mask that all heads share is searched once, not once a head. Null for any other.
   Scratch<KeyRange> find_kept_keys(Compute& compute) const {
     const HeadView<const uint8_t>& keep = p_.keep;
-    if (!packs_ || p_.keys <= kKeysPerStep || p_.mask.data != nullptr || keep.data == nullptr) return {};
+    if (p_.keys <= kKeysPerStep || p_.mask.data != nullptr || keep.data == nullptr) return {};
     if (keep.head_stride != 0 || keep.row_stride == 0 || keep.column_stride != 1) return {};
     auto kept = compute.scratch<KeyRange>(p_.batches * p_.queries);
     compute.parallel_ranges(p_.batches * p_.queries, kBlockRows, [&](int64_t begin, int64_t end, int /*worker*/) {
@@ -158,11 +141,9 @@ class AttentionRun {
         begin_block(task / blocks_ / p_.heads, task / blocks_ % p_.heads, first_query, visible, workspace);
     if (kept != nullptr) block.kept = kept + block.batch * p_.queries + first_query;
     KeyRange keys{visible[0].begin, visible[block.rows - 1].end};
-    if (packs_) {
-      use_head(block, shared_packing, workspace);
-      if (weights_ == nullptr && masks_may_trim(block)) keys = trim_keys(block, keys, workspace);
-      keys.begin -= keys.begin % panel_width();
-    }
+    use_head(block, shared_packing, workspace);
+    if (weights_ == nullptr && masks_may_trim(block)) keys = trim_keys(block, keys, workspace);
+    keys.begin -= keys.begin % panel_width();
 
     float largest[kBlockRows];
     float sums[kBlockRows] = {};
@@ -173,72 +154,6 @@ class AttentionRun {
       copy_scaled({workspace.scores + row * score_stride_}, 1, p_.keys, 1 / sums[row],
                   weights_ + (task / blocks_ * p_.queries + first_query + row) * p_.keys, 0);
     }
-  }
-
-  // Decoding has one block of queries for each head, which is too few tasks for a large machine. So a task is one span
-  // of a head's keys, and the thread that finishes a head's last span joins them. Heads that share their keys and
-  // values take a span one after the other, while it is in cache.
-  void run_in_spans(std::span<const Workspace> workspaces, Compute& compute) const {
-    const int64_t span_keys = round_up(divide_up(p_.keys, kMostKeySpans), kKeySpanStep);
-    const int64_t spans = divide_up(p_.keys, span_keys);
-    const int64_t group = p_.heads / p_.kv_heads;
-    const int64_t all_heads = p_.batches * p_.heads;
-    const int64_t span_floats = round_up(p_.queries * value_stride_, kLineFloats);
-    const auto results = compute.scratch<SpanResult>(all_heads * spans);
-    const auto values = compute.scratch<float>(all_heads * spans * span_floats);
-    const auto spans_done = compute.scratch<int64_t>(all_heads);
-    std::ranges::fill(spans_done.span(), 0);
-
-    compute.parallel_ranges(all_heads * spans, grain(span_keys), [&](int64_t task, int64_t end, int worker) {
-      const FlushDenormals flush;
-      for (Workspace workspace = workspaces[worker]; task < end; ++task) {
-        const int64_t span = task / group % spans;
-        const int64_t head = task / group / spans * group + task % group;  // Counted over all batches.
-        KeyRange visible[kUnpackedRowLimit];
-        const QueryBlock block = begin_block(head / p_.heads, head % p_.heads, 0, visible, workspace);
-        SpanResult& result = results[head * spans + span];
-        workspace.weighted = &values[(head * spans + span) * span_floats];
-        RunningSoftmax running{result.largest, result.sums, workspace.weighted, value_stride_, false};
-        attend_to(block,
-                  {std::max(visible[0].begin, span * span_keys),
-                   std::min(visible[block.rows - 1].end, (span + 1) * span_keys)},
-                  running, workspace);
-        result.started = running.started;
-        if (std::atomic_ref(spans_done[head]).fetch_add(1, std::memory_order_acq_rel) + 1 < spans) continue;
-        join_spans(block, results.span().subspan(head * spans, spans), &values[head * spans * span_floats], span_floats,
-                   workspaces[worker]);
-      }
-    });
-  }
-
-  // Brings the spans' sums and values to the scale of the largest score of all, and adds them up in order.
-  void join_spans(const QueryBlock& block, std::span<const SpanResult> spans, const float* values, int64_t span_floats,
-                  const Workspace& workspace) const {
-    constexpr float kNoScore = -std::numeric_limits<float>::infinity();
-    const auto has_keys = [](const SpanResult& span) { return span.started; };
-    const int64_t first = std::ranges::find_if(spans, has_keys) - spans.begin();
-    const int64_t count = std::ranges::count_if(spans, has_keys);  // They are consecutive.
-    float largest[kUnpackedRowLimit] = {};
-    float sums[kUnpackedRowLimit] = {};
-    for (int64_t row = 0; row < block.rows && count > 0; ++row) {
-      largest[row] = kNoScore;
-      for (const SpanResult& span : spans.subspan(first, count))
-        largest[row] = std::max(largest[row], span.largest[row]);
-      float factors[kMostKeySpans];
-      for (int64_t i = 0; i < count; ++i) {
-        factors[i] = std::exp(spans[first + i].largest[row] - (largest[row] == kNoScore ? 0 : largest[row]));
-        sums[row] += factors[i] * spans[first + i].sums[row];
-      }
-      multiply_unpacked({.a = factors,
-                         .b = values + first * span_floats + row * value_stride_,
-                         .b_row_stride = span_floats,
-                         .b_column_stride = 1,
-                         .rows = 1,
-                         .columns = p_.value_depth,
-                         .depth = count,
-                         .out = workspace.weighted + row * value_stride_});
-    }
-    kernels_.write_rows(block, {largest, sums, workspace.weighted, value_stride_, count > 0});
   }
 
   // Packs those keys of a head, and their values. The range starts at a whole panel.
@@ -362,18 +277,6 @@ class AttentionRun {
   }
 
   void multiply_keys(const QueryBlock& block, KeyRange keys, const Workspace& workspace) const {
-    if (!packs_) {
-      return multiply_unpacked({.a = workspace.queries,
-                                .a_stride = query_stride_,
-                                .b = p_.k.at(block.batch, p_.kv_head(block.head), keys.begin),
-                                .b_row_stride = p_.k.column_stride,
-                                .b_column_stride = p_.k.row_stride,
-                                .rows = block.rows,
-                                .columns = keys.end - keys.begin,
-                                .depth = p_.key_depth,
-                                .out = workspace.scores,
-                                .out_stride = score_stride_});
-    }
     const int64_t end =
         std::min(round_up(keys.end, panel_width()), round_up(p_.key_length(block.batch), vector_lanes()));
     multiply({.a = {.data = workspace.queries, .stride = query_stride_, .depth = p_.key_depth},
@@ -387,19 +290,6 @@ class AttentionRun {
   }
 
   void multiply_values(const QueryBlock& block, KeyRange keys, bool accumulate, const Workspace& workspace) const {
-    if (!packs_) {
-      return multiply_unpacked({.a = workspace.scores,
-                                .a_stride = score_stride_,
-                                .b = p_.v.at(block.batch, p_.kv_head(block.head), keys.begin),
-                                .b_row_stride = p_.v.row_stride,
-                                .b_column_stride = p_.v.column_stride,
-                                .rows = block.rows,
-                                .columns = p_.value_depth,
-                                .depth = keys.end - keys.begin,
-                                .out = workspace.weighted,
-                                .out_stride = value_stride_,
-                                .accumulate = accumulate});
-    }
     multiply({.a = {.data = workspace.scores, .stride = score_stride_, .depth = keys.end - keys.begin},
               .rows = block.rows,
               .columns = value_stride_,
@@ -416,7 +306,6 @@ class AttentionRun {
   float* weights_;
   int64_t step_keys_;
   const ScoreKernels& kernels_;
-  bool packs_;
   bool rounds_;
   int64_t block_rows_;
   int64_t blocks_;
@@ -425,12 +314,24 @@ class AttentionRun {
   int64_t score_stride_;
 };
 
+void copy_past(const Attention& p, const Compute& compute) {
+  if (p.past_length == 0) return;
+  compute.parallel_for(p.batches * p.kv_heads, [&](int64_t index, int /*worker*/) {
+    const int64_t batch = index / p.kv_heads;
+    const int64_t head = index % p.kv_heads;
+    std::copy_n(p.past_k.at(batch, head), p.past_length * p.key_depth, const_cast<float*>(p.k.at(batch, head)));
+    std::copy_n(p.past_v.at(batch, head), p.past_length * p.value_depth, const_cast<float*>(p.v.at(batch, head)));
+  });
+}
+
 }  // namespace
 
 void attention(const Attention& problem, Compute& compute, float* weights) {
-  if (problem.batches == 0 || problem.heads == 0 || problem.queries == 0) return;
-  if (problem.value_depth == 0 && weights == nullptr) return;
-  AttentionRun(problem, weights).run(compute);
+  const bool is_empty = problem.batches == 0 || problem.heads == 0 || problem.queries == 0 ||
+                        (problem.value_depth == 0 && weights == nullptr);
+  if (!is_empty && weights == nullptr && suits_decoding(problem)) return attend_while_decoding(problem, compute);
+  copy_past(problem, compute);
+  if (!is_empty) AttentionRun(problem, weights).run(compute);
 }
 
 }  // namespace whimbrel::cpu

@@ -75,6 +75,11 @@ struct AttentionOf {
   bool zero_nan_rows = false;
   // One a head: a score that joins the softmax and has no value.
   const T* sinks = nullptr;
+  // A cache on its way to a longer array. The first `past_length` rows of k and v are not there yet, and attention()
+  // copies them from here, while it reads them. All four must then have dense rows, and k and v must be writable.
+  HeadView<const T> past_k = {};
+  HeadView<const T> past_v = {};
+  int64_t past_length = 0;
   // The factors of both products may be rounded, where that is faster. It needs the features of
   // bfloat16_product_kernel().
   bool allow_bfloat16 = false;

@@ -1,4 +1,4 @@
-// The single-threaded pieces of block_gemm. Each takes one panel.
+// The single-threaded pieces of block_gemm. For many rounded rows, see block_tiles.h.
 #pragma once
 
 #include "cpu/blocks/block_product.h"
@@ -12,7 +12,7 @@ constexpr int64_t chunk_length(int64_t block) { return block % 32 == 0 ? 32 : 16
 struct BlockRows {
   // Each divided by the place value that its code has within a 16-bit half of its word, so codes need no shift.
   const float* placed = nullptr;
-  // Or rounded, with each eight reordered as the even ones and then the odd ones, and with a scale for each chunk.
+  // Or rounded, with a scale for each chunk. For 4 bits, each eight are the even ones and then the odd ones.
   const int8_t* rounded = nullptr;
   const float* scales = nullptr;
   // Of each chunk's activations.
@@ -24,9 +24,9 @@ struct BlockRows {
 void prepare_block_row(const float* values, int64_t depth, const BlockWeights::Panel& panel, int64_t row, float* placed,
                        int8_t* rounded, float* scales, float* sums);
 
-// The epilogue and `out` start at the panel's first column.
-void multiply_block_panel(const BlockRows& a, const BlockWeights::Panel& panel, int64_t columns, float* out,
-                          int64_t out_stride, const Epilogue& epilogue);
+// Takes as many panels from `first` on as have those columns. The epilogue and `out` start at its first column.
+void multiply_block_panels(const BlockRows& a, const BlockWeights::Panel& first, int64_t columns, float* out,
+                           int64_t out_stride, const Epilogue& epilogue);
 
 // Writes the panel as one of floats, for a matrix whose panel has that many columns.
 void widen_block_panel(const BlockWeights::Panel& panel, int64_t columns, float* out);

@@ -1,10 +1,11 @@
 #include "cpu/blocks/block_panel.h"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "cpu/activation/activate.h"
-#include "cpu/int8/lanes.h"
+#include "cpu/blocks/block_scales.h"
+#include "cpu/int8/code_writer.h"
 
 WHIMBREL_SIMD_BEGIN
 namespace {
@@ -28,19 +29,22 @@ WHIMBREL_INLINE void prefetch_row(const uint32_t* words) {
   for (int64_t column = 0; column < kWidth; column += 16) __builtin_prefetch(words + kPrefetchWords + column);
 }
 
-// Calls body(chunk, scales, zeros) for each chunk of the depth.
+// It spares each panel its divisions.
+WHIMBREL_INLINE int64_t chunks_in(int64_t count, const Panel& panel) {
+  return chunk_length(panel.block) == 32 ? count / 32 : count / 16;
+}
+
+// Calls body(chunk, block, zeros) for each chunk of the depth.
 template <typename Body>
 WHIMBREL_INLINE void for_each_chunk(const Panel& panel, Body body) {
-  const int64_t length = chunk_length(panel.block);
-  const int64_t chunks = panel.depth / length;
-  const int64_t in_block = panel.block / length;
-  const float* scales = panel.scales;
+  const int64_t chunks = chunks_in(panel.depth, panel);
+  const int64_t in_block = chunks_in(panel.block, panel);
   const float* zeros = panel.zeros;
-  for (int64_t chunk = 0, left = in_block; chunk < chunks; ++chunk) {
-    body(chunk, scales, zeros);
+  for (int64_t chunk = 0, block = 0, left = in_block; chunk < chunks; ++chunk) {
+    body(chunk, block, zeros);
     if (--left > 0) continue;
     left = in_block;
-    scales += kWidth;
+    ++block;
     zeros += panel.zero_step;
   }
 }
@@ -53,7 +57,7 @@ void multiply_placed(const float* a, const float* a_sums, const Panel& panel, Ve
   const uint32_t* words = panel.words;
   Vec totals[kVectors] = {};
   for_each_chunk(
-      panel, [&](int64_t chunk, const float* scales, const float* zeros) __attribute__((always_inline)) {
+      panel, [&](int64_t chunk, int64_t block, const float* zeros) __attribute__((always_inline)) {
         Vec sums[kChains][kVectors] = {};
         for (int64_t word = 0; word < chunk_words; ++word, words += kWidth, a += 2 * kInHalf) {
           prefetch_row(words);
@@ -69,12 +73,14 @@ void multiply_placed(const float* a, const float* a_sums, const Panel& panel, Ve
             }
           }
         }
+        Vec scales[kVectors];
+        load_block_scales(panel, block, scales);
         WHIMBREL_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           WHIMBREL_UNROLL
           for (int chain = 1; chain < kChains; ++chain) sums[0][v] += sums[chain][v];
           const Vec centred = fma(load(zeros + v * kLanes), splat(-a_sums[chunk]), sums[0][v]);
-          totals[v] = fma(centred, load(scales + v * kLanes), totals[v]);
+          totals[v] = fma(centred, scales[v], totals[v]);
         }
       });
   std::memcpy(result, totals, sizeof totals);
@@ -105,20 +111,22 @@ WHIMBREL_INLINE Vec nibble_total(IntVec sum) {
   return to_float(sum);
 }
 
-template <int kRows, bool kVnni>
+// A byte's two nibbles are two codes of 4 bits, or the halves of one of 8, which then have a sum each.
+template <int kBits, int kRows, bool kVnni>
 void multiply_rounded(const BlockRows& a, int64_t row, const Panel& panel, Totals& totals) {
+  constexpr int kSums = kBits / 4;
   const int64_t length = chunk_length(panel.block);
   const int64_t depth = panel.depth;
-  const int64_t chunks = depth / length;
+  const int64_t chunks = chunks_in(depth, panel);
   const int8_t* bytes = a.rounded + row * depth;
   const float* a_scales = a.scales + row * chunks;
   const float* a_sums = a.sums + row * chunks;
   const uint32_t* words = panel.words;
-  std::memset(totals, 0, sizeof totals);
+  Vec own_totals[kRows][kVectors] = {};
   for_each_chunk(
-      panel, [&](int64_t chunk, const float* scales, const float* zeros) __attribute__((always_inline)) {
-        IntVec sums[kRows][kVectors] = {};
-        for (const int8_t* end = bytes + length; bytes < end; bytes += 8, words += kWidth) {
+      panel, [&](int64_t chunk, int64_t block, const float* zeros) __attribute__((always_inline)) {
+        IntVec sums[kSums][kRows][kVectors] = {};
+        for (const int8_t* end = bytes + length; bytes < end; bytes += 32 / kBits, words += kWidth) {
           prefetch_row(words);
           WHIMBREL_UNROLL
           for (int half = 0; half < 2; ++half) {
@@ -128,45 +136,58 @@ void multiply_rounded(const BlockRows& a, int64_t row, const Panel& panel, Total
               codes[v] = shift_down(load_ints(words + v * kLanes), 4 * half) & 0x0F0F0F0F;
             WHIMBREL_UNROLL
             for (int r = 0; r < kRows; ++r) {
-              const IntVec four = splat_four_bytes(bytes + r * depth + 4 * half);
+              const IntVec four = splat_four_bytes(bytes + r * depth + (kBits == 4 ? 4 * half : 0));
               WHIMBREL_UNROLL
-              for (int v = 0; v < kVectors; ++v) accumulate_nibbles<kVnni>(sums[r][v], codes[v], four);
+              for (int v = 0; v < kVectors; ++v) accumulate_nibbles<kVnni>(sums[half % kSums][r][v], codes[v], four);
             }
           }
         }
+        Vec scales[kVectors];
+        load_block_scales(panel, block, scales);
         WHIMBREL_UNROLL
         for (int r = 0; r < kRows; ++r) {
           WHIMBREL_UNROLL
           for (int v = 0; v < kVectors; ++v) {
-            const Vec centred =
-                fma(load(zeros + v * kLanes), splat(-a_sums[r * chunks + chunk]), nibble_total<kVnni>(sums[r][v]));
-            totals[r][v] = fma(centred, load(scales + v * kLanes) * a_scales[r * chunks + chunk], totals[r][v]);
+            Vec sum = nibble_total<kVnni>(sums[0][r][v]);
+            if constexpr (kBits == 8) sum = fma(nibble_total<kVnni>(sums[1][r][v]), splat(16), sum);
+            const Vec centred = fma(load(zeros + v * kLanes), splat(-a_sums[r * chunks + chunk]), sum);
+            own_totals[r][v] = fma(centred, scales[v] * a_scales[r * chunks + chunk], own_totals[r][v]);
           }
         }
       });
+  std::memcpy(totals, own_totals, sizeof own_totals);
 }
 
-void round_chunk(const float* values, int64_t length, int8_t* bytes, float& scale, float& sum) {
-  Vec largest{};
-  Vec poison{};  // NaN unless all are finite.
-  for (int64_t i = 0; i < length; i += kLanes) {
-    largest = max(abs(load(values + i)), largest);
-    poison += load(values + i) * 0;
-  }
-  const float top = reduce_max(largest);
-  scale = top / 127 + reduce_sum(poison);
-  const float inverse = std::isnormal(scale) ? 127 / top : 0;
-  int32_t codes[32];
+// Takes as many of the rows from `row` on as the registers allow, and tells how many.
+template <bool kVnni>
+int64_t multiply_some_rounded(const BlockRows& a, int64_t row, const Panel& panel, Totals& totals) {
+  constexpr std::array kNibbles{multiply_rounded<4, 1, kVnni>, multiply_rounded<4, 2, kVnni>,
+                                multiply_rounded<4, 3, kVnni>, multiply_rounded<4, kMostRows, kVnni>};
+  constexpr std::array kBytes{multiply_rounded<8, 1, kVnni>, multiply_rounded<8, 2, kVnni>};
+  const int64_t rows = std::min(a.rows - row, panel.bits == 4 ? std::ssize(kNibbles) : std::ssize(kBytes));
+  (panel.bits == 4 ? kNibbles[rows - 1] : kBytes[rows - 1])(a, row, panel, totals);
+  return rows;
+}
+
+// For 4 bits, each eight codes are reordered as the nibbles of the weights come.
+void round_chunk(const float* values, int64_t length, int bits, int8_t* bytes, float& scale, float& sum) {
+  using Sixteen = int8_t __attribute__((vector_size(16)));
+  IntVec largest{};
+  for (int64_t i = 0; i < length; i += kLanes) largest = larger_magnitudes(largest, load(values + i));
+  const SymmetricScale found(largest);
+  scale = found.scale;
   Vec total{};
   for (int64_t i = 0; i < length; i += kLanes) {
-    const IntVec rounded = round_to_int(inverse != 0 ? load(values + i) * inverse : Vec{}, 0);
-    store_ints(codes + i, rounded);
+    const IntVec rounded = round_to_int(min(max(load(values + i) * found.inverse, splat(-127)), splat(127)), 0);
+    store_narrow(reinterpret_cast<uint8_t*>(bytes + i), rounded & 255, kLanes);
     total += to_float(rounded);
   }
   sum = reduce_sum(total);
-  for (int64_t i = 0; i < length; i += 8) {
-    WHIMBREL_UNROLL
-    for (int j = 0; j < 8; ++j) bytes[i + j / 2 + j % 2 * 4] = static_cast<int8_t>(codes[i + j]);
+  for (int64_t i = 0; i < length && bits == 4; i += sizeof(Sixteen)) {
+    Sixteen codes;
+    std::memcpy(&codes, bytes + i, sizeof codes);
+    codes = __builtin_shufflevector(codes, codes, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+    std::memcpy(bytes + i, &codes, sizeof codes);
   }
 }
 
@@ -189,30 +210,41 @@ void prepare_row(const float* values, int64_t depth, const Panel& panel, int64_t
     if (placed != nullptr) {
       sums[chunk] = reduce_sum(total);
     } else {
-      round_chunk(padded, length, rounded + row * panel.depth + k, scales[chunk], sums[chunk]);
+      round_chunk(padded, length, panel.bits, rounded + row * panel.depth + k, scales[chunk], sums[chunk]);
     }
   }
 }
 
-void multiply_panel(const BlockRows& a, const Panel& panel, int64_t columns, float* out, int64_t out_stride,
-                    const Epilogue& epilogue) {
+void multiply_panels(const BlockRows& a, const Panel& first, int64_t columns, float* out, int64_t out_stride,
+                     const Epilogue& epilogue) {
   constexpr bool kVnni = kVariant == Variant::Avx2;  // The others have one form of bytes.
-  const bool vnni = kVnni && has_dot_products();
-  const auto round_one = vnni ? multiply_rounded<1, kVnni> : multiply_rounded<1, false>;
-  const auto round_most = vnni ? multiply_rounded<kMostRows, kVnni> : multiply_rounded<kMostRows, false>;
-  for (int64_t row = 0, rows = 0; row < a.rows; row += rows) {
-    Totals totals;
-    rows = a.rounded != nullptr && a.rows - row >= kMostRows ? kMostRows : 1;
-    if (a.rounded != nullptr) {
-      (rows == 1 ? round_one : round_most)(a, row, panel, totals);
-    } else {
-      const auto multiply = panel.bits == 4   ? multiply_placed<4>
-                            : panel.bits == 8 ? multiply_placed<8>
-                                              : multiply_placed<2>;
-      multiply(a.placed + row * panel.depth, a.sums + row * panel.depth / chunk_length(panel.block), panel, totals[0]);
+  const auto multiply_rounded =
+      kVnni && has_dot_products() ? multiply_some_rounded<kVnni> : multiply_some_rounded<false>;
+  const auto multiply_floats = first.bits == 4   ? multiply_placed<4>
+                               : first.bits == 8 ? multiply_placed<8>
+                                                 : multiply_placed<2>;
+  const int64_t chunks = first.depth / chunk_length(first.block);
+  const int64_t blocks = divide_up(first.depth, first.block);
+  // A panel is too narrow for the activation's vectors to overlap.
+  const Epilogue linear{epilogue.bias, epilogue.residual, epilogue.residual_stride};
+  Panel panel = first;
+  for (int64_t column = 0; column < columns; column += kWidth) {
+    for (int64_t row = 0, rows = 1; row < a.rows; row += rows) {
+      Totals totals;
+      if (a.rounded != nullptr) {
+        rows = multiply_rounded(a, row, panel, totals);
+      } else {
+        multiply_floats(a.placed + row * panel.depth, a.sums + row * chunks, panel, totals[0]);
+      }
+      finish_rows(totals, rows, std::min(kWidth, columns - column), linear.at(row, column),
+                  out + row * out_stride + column, out_stride);
     }
-    finish_rows(totals, rows, columns, epilogue.at(row, 0), out + row * out_stride, out_stride);
+    panel.words += kWidth * panel.depth * panel.bits / 32;
+    panel.scales = static_cast<const char*>(panel.scales) + kWidth * blocks * panel.scale_bytes();
+    panel.zeros += panel.zero_step * blocks;
   }
+  if (epilogue.activation.kind != ActivationKind::None)
+    activate_rows(epilogue.activation, out, out, a.rows, columns, out_stride);
 }
 
 void widen_panel(const Panel& panel, int64_t columns, float* out) {
@@ -222,12 +254,14 @@ void widen_panel(const Panel& panel, int64_t columns, float* out) {
   const int64_t chunk_words = chunk_length(panel.block) / in_word;
   const uint32_t* words = panel.words;
   for_each_chunk(
-      panel, [&](int64_t, const float* scales, const float* zeros) __attribute__((always_inline)) {
+      panel, [&](int64_t, int64_t block, const float* zeros) __attribute__((always_inline)) {
+        Vec scales[kVectors];
+        load_block_scales(panel, block, scales);
         for (int64_t word = 0; word < chunk_words; ++word, words += kWidth, out += in_word * width) {
           prefetch_row(words);
           for (int64_t column = 0; column < width; column += kLanes) {
             IntVec codes = load_ints(words + column);
-            const Vec scale = load(scales + column);
+            const Vec scale = scales[column / kLanes];
             const Vec zero = load(zeros + column);
             for (int i = 0; i < in_word; i += 4) {
               WHIMBREL_UNROLL
@@ -245,7 +279,7 @@ WHIMBREL_SIMD_END
 namespace whimbrel::cpu {
 
 WHIMBREL_SIMD_DECLARE(prepare_row, decltype(prepare_block_row))
-WHIMBREL_SIMD_DECLARE(multiply_panel, decltype(multiply_block_panel))
+WHIMBREL_SIMD_DECLARE(multiply_panels, decltype(multiply_block_panels))
 WHIMBREL_SIMD_DECLARE(widen_panel, decltype(widen_block_panel))
 
 void prepare_block_row(const float* values, int64_t depth, const BlockWeights::Panel& panel, int64_t row, float* placed,
@@ -253,9 +287,9 @@ void prepare_block_row(const float* values, int64_t depth, const BlockWeights::P
   WHIMBREL_SIMD_PICK(prepare_row)(values, depth, panel, row, placed, rounded, scales, sums);
 }
 
-void multiply_block_panel(const BlockRows& a, const BlockWeights::Panel& panel, int64_t columns, float* out,
-                          int64_t out_stride, const Epilogue& epilogue) {
-  WHIMBREL_SIMD_PICK(multiply_panel)(a, panel, columns, out, out_stride, epilogue);
+void multiply_block_panels(const BlockRows& a, const BlockWeights::Panel& first, int64_t columns, float* out,
+                           int64_t out_stride, const Epilogue& epilogue) {
+  WHIMBREL_SIMD_PICK(multiply_panels)(a, first, columns, out, out_stride, epilogue);
 }
 
 void widen_block_panel(const BlockWeights::Panel& panel, int64_t columns, float* out) {

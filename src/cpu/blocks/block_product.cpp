@@ -8,6 +8,7 @@
 #include "base/threads/denormals.h"
 #include "cpu/blocks/block_panel.h"
 #include "cpu/blocks/block_tiles.h"
+#include "cpu/convert/convert.h"
 #include "cpu/convert/packed.h"
 #include "cpu/gemm/block.h"
 #include "cpu/gemm/blocking.h"
@@ -110,6 +111,16 @@ BlockWeights::BlockWeights(const BlockSource& source, const Compute& compute)
   pack_in_parallel(depth_, columns_, width, compute, [&](int64_t first, int64_t count) {
     for (int64_t column = first; column < first + count; ++column) pack_column(column);
   });
+  Buffer halves(scales_.size() / 2);
+  for (const ElementType type : {ElementType::BFloat16, ElementType::Float16}) {
+    // The table of products knows which types this CPU widens quickly.
+    if (find_product_kernel(type, ElementType::Float32) == nullptr ||
+        !narrow_exactly(scales_.data<float>(), halves.data<uint16_t>(), type, static_cast<int64_t>(halves.size() / 2)))
+      continue;
+    scales_ = std::move(halves);
+    scale_type_ = type;
+    break;
+  }
   // The columns that pad the last panel have zero points of 0, and are never read out.
   const auto centres = [&](float zero) {
     return zero == std::floor(zero) && zero >= 0 && zero <= 128 && zero >= static_cast<float>((1 << bits_) - 128);
@@ -125,7 +136,8 @@ BlockWeights::BlockWeights(const BlockSource& source, const Compute& compute)
 BlockWeights::Panel BlockWeights::panel(int64_t index) const {
   const int64_t column = index * panel_width();
   return {words_.data<uint32_t>() + column * padded_depth_ * bits_ / 32,
-          scales_.data<float>() + column * blocks_,
+          scales_.data() + column * blocks_ * (scale_type_ == ElementType::Float32 ? 4 : 2),
+          scale_type_,
           zeros_.data<float>() + (has_zeros_ ? column * blocks_ : 0),
           has_zeros_ ? panel_width() : 0,
           bits_,
@@ -142,7 +154,8 @@ void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool 
   const BlockWeights::Panel first = weights.panel(0);
   const int64_t depth = first.depth;
   const int64_t chunks = depth / chunk_length(first.block);
-  const bool rounds = may_round && first.bits == 4 && depth > 0 && best_dot() == Dot::Bytes;
+  const bool rounds = may_round && first.bits >= 4 && depth > 0 && best_dot() == Dot::Bytes &&
+                      (first.bits == 4 || rows < kLeastTiledRows);
   const bool widens = !rounds && rows >= kLeastWidenedRows;
   const int64_t width = panel_width();
 
@@ -165,28 +178,28 @@ void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool 
   compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
     const FlushDenormals flush;
     const Blocking::Task task = blocking.task(index);
-    for (int64_t panel = task.panel; panel < task.panel + task.panels; ++panel) {
-      const int64_t count = std::min(width, columns - panel * width);
-      float* target = out + task.row * columns + panel * width;
-      const Epilogue tail = epilogue.at(task.row, panel * width);
-      if (widens) {
-        float* wide = floats.data() + worker * width * depth;
-        widen_block_panel(weights.panel(panel), count, wide);
-        multiply_block(
-            {.a = {.data = a + task.row * weights.depth(), .stride = weights.depth(), .depth = weights.depth()},
-             .rows = task.rows,
-             .columns = count,
-             .panels = wide,
-             .panel_depth = depth,
-             .out = target,
-             .out_stride = columns,
-             .epilogue = tail});
-      } else {
-        const BlockRows part{rounds ? nullptr : floats.data() + task.row * depth,
-                             rounds ? bytes.data() + task.row * depth : nullptr, scales + task.row * chunks,
-                             sums + task.row * chunks, task.rows};
-        multiply_block_panel(part, weights.panel(panel), count, target, columns, tail);
-      }
+    const int64_t begin = task.panel * width;
+    const int64_t end = std::min(begin + task.panels * width, columns);
+    if (!widens) {
+      const BlockRows part{rounds ? nullptr : floats.data() + task.row * depth,
+                           rounds ? bytes.data() + task.row * depth : nullptr, scales + task.row * chunks,
+                           sums + task.row * chunks, task.rows};
+      return multiply_block_panels(part, weights.panel(task.panel), end - begin, out + task.row * columns + begin,
+                                   columns, epilogue.at(task.row, begin));
+    }
+    float* wide = floats.data() + worker * width * depth;
+    for (int64_t column = begin; column < end; column += width) {
+      const int64_t count = std::min(width, end - column);
+      widen_block_panel(weights.panel(column / width), count, wide);
+      multiply_block(
+          {.a = {.data = a + task.row * weights.depth(), .stride = weights.depth(), .depth = weights.depth()},
+           .rows = task.rows,
+           .columns = count,
+           .panels = wide,
+           .panel_depth = depth,
+           .out = out + task.row * columns + column,
+           .out_stride = columns,
+           .epilogue = epilogue.at(task.row, column)});
     }
   });
 }

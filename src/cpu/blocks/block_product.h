@@ -6,6 +6,7 @@
 #include "base/memory/buffer.h"
 #include "base/threads/compute.h"
 #include "cpu/activation/epilogue.h"
+#include "whimbrel/element_type.h"
 
 namespace whimbrel::cpu {
 
@@ -38,12 +39,15 @@ class BlockWeights {
 
   struct Panel {
     const uint32_t* words;
-    const float* scales;  // A row for each block.
-    const float* zeros;   // The same, or one row for all.
+    const void* scales;  // A row for each block.
+    ElementType scale_type;
+    const float* zeros;  // The same, or one row for all.
     int64_t zero_step;
     int bits;
     int64_t block;
     int64_t depth;  // Padded.
+
+    int64_t scale_bytes() const { return scale_type == ElementType::Float32 ? 4 : 2; }
   };
 
   explicit BlockWeights(const BlockSource& source, const Compute& compute = Compute::single());
@@ -64,6 +68,8 @@ class BlockWeights {
   bool has_zeros_;
   Buffer words_;
   Buffer scales_;
+  // A half type where that is exact.
+  ElementType scale_type_ = ElementType::Float32;
   Buffer zeros_;
   bool centres_to_bytes_ = false;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/activation/activate.h"
+#include "cpu/blocks/block_scales.h"
 #include "cpu/int8/bounded_tile.h"
 #include "cpu/int8/code_writer.h"
 
@@ -95,7 +96,7 @@ template <TileStep kStep>
   const int64_t chunk_bytes = tiling.chunk * activation_bytes(tiling.dot);
   const int64_t in_block = panel.block / tiling.chunk;
   const int8_t* starts = weights + tiling.depth * kIntegerPanel;
-  const float* scales = panel.scales;
+  Vec scales[kIntegerVectors];
   // A short tile repeats its last row.
   const uint8_t* rows[kTiledRows];
   const float* row_scales[kTiledRows];
@@ -106,7 +107,8 @@ template <TileStep kStep>
     WHIMBREL_UNROLL
     for (int v = 0; v < kIntegerVectors; ++v) totals[r][v] = Vec{};
   }
-  for (int64_t chunk = 0, offset = 0, left = in_block; chunk < chunks; ++chunk, starts += 4 * kIntegerPanel) {
+  for (int64_t chunk = 0, offset = 0, block = 0, left = in_block; chunk < chunks;
+       ++chunk, starts += 4 * kIntegerPanel) {
     IntVec sums[kTiledRows][kIntegerVectors];
     WHIMBREL_UNROLL
     for (int i = 0; i < kTiledRows * kIntegerVectors; ++i)
@@ -116,19 +118,20 @@ template <TileStep kStep>
       for (int64_t step = 0; step < 4; ++step)
         add_step<kStep>(sums, rows, offset + 4 * step, weights + step * kStepBytes);
     }
+    load_block_scales(panel, block, scales);
     WHIMBREL_UNROLL
     for (int r = 0; r < kTiledRows; ++r) {
       const Vec row_scale = splat(row_scales[r][chunk]);
       WHIMBREL_UNROLL
       for (int v = 0; v < kIntegerVectors; ++v) {
-        totals[r][v] = fma(total_of<kStep>(sums[r][v]) * load(scales + v * kLanes), row_scale, totals[r][v]);
+        totals[r][v] = fma(total_of<kStep>(sums[r][v]) * scales[v], row_scale, totals[r][v]);
         // No register is free for the totals, and GCC would keep a second copy of them on the stack.
         asm volatile("" : "+m"(totals[r][v]));
       }
     }
     if (--left > 0) continue;
     left = in_block;
-    scales += kIntegerPanel;
+    ++block;
   }
 }
 
@@ -138,6 +141,13 @@ void sweep_tiled_panel(const BlockTiling& tiling, const TiledRows& a, const Bloc
   unpack_panel<kStep>(tiling, panel, unpacked);
   for (int64_t row = 0; row < a.rows; row += kTiledRows, out += kTiledRows * out_stride) {
     const int64_t rows = std::min<int64_t>(kTiledRows, a.rows - row);
+    // A panel's columns are too far apart, row to row, for the CPU to foresee.
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t column = 0; column < columns; column += 16) {
+        __builtin_prefetch(out + r * out_stride + column);
+        if (epilogue.residual != nullptr) __builtin_prefetch(epilogue.at(row + r, column).residual);
+      }
+    }
     Vec totals[kTiledRows][kIntegerVectors];
     multiply_tiled_rows<kStep>(tiling, a, row, panel, unpacked, totals);
     finish_rows(totals, rows, columns, epilogue.at(row, 0), out, out_stride);

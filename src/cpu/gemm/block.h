@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "cpu/activation/epilogue.h"
 #include "cpu/gemm/gemm.h"
@@ -114,6 +115,8 @@ struct UnpackedBlock {
   float* out = nullptr;
   int64_t out_stride = 0;
   bool accumulate = false;  // Adds to `out`.
+  // It is prefetched meanwhile.
+  std::span<const float> upcoming = {};
 };
 
 inline constexpr int64_t kUnpackedRowLimit = 3;

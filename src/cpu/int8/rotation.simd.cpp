@@ -21,11 +21,12 @@ WHIMBREL_INLINE Vec transform_lanes(Vec x) {
 template <int64_t kSize>
 WHIMBREL_INLINE void transform_block(const float* values, const float* factors, float* out, IntVec& largest) {
   constexpr int kVectors = kSize / kLanes;
+  constexpr int kStages = std::countr_zero(unsigned{kVectors});
   Vec block[kVectors];
   WHIMBREL_UNROLL
   for (int v = 0; v < kVectors; ++v) block[v] = transform_lanes(load(values + v * kLanes) * load(factors + v * kLanes));
   WHIMBREL_UNROLL
-  for (int stage = 0; stage < std::countr_zero(unsigned{kVectors}); ++stage) {
+  for (int stage = 0; stage < kStages; ++stage) {
     WHIMBREL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       if ((v >> stage & 1) != 0) continue;

@@ -21,28 +21,8 @@ class Concat final : public OperatorWithSpec<AxisSpec> {
     const int rank = io.rank(0);
     const int axis = attribute_axis(spec_.axis, rank);
     io.set_shape(0, Dims(rank, Dim::unknown()));
-    // As in ONNX Runtime, an input that adds nothing to the axis may have any other sizes.
-    std::optional<Dims> certain;
-    std::optional<Dims> possible;
-    Dim total = 0;
-    for (int i = 0; i < io.inputs(); ++i) {
-      const Dims next = shape_of_rank(io, i, rank);
-      total = total + next[axis];
-      if (next[axis] == 0) continue;
-      const bool is_certain = zero_implies(next[axis], 1);
-      std::optional<Dims>& known = is_certain ? certain : possible;
-      if (!known) known = next;
-      for (int j = 0; j < rank; ++j) {
-        Dim& size = (*known)[j];
-        if (j != axis)
-          size = is_certain        ? unify(size, next[j], "the sizes beside the joined axis")
-                 : size == next[j] ? size
-                                   : Dim::unknown();
-      }
-    }
-    Dims shape = certain ? *certain : possible ? *possible : io.shape(0);
-    shape[axis] = total;
-    io.set_shape(0, std::move(shape));
+    io.set_shape(0, concatenated_shape(
+                        io.inputs(), [&](int i) { return shape_of_rank(io, i, rank); }, axis));
   }
 
   void run(Call& io) const override {

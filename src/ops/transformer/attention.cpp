@@ -83,9 +83,11 @@ class Attention final : public Operator {
   void run_as(Call& io) const {
     KvCache<T> keys(io, kPastKey, 1);
     KvCache<T> values(io, kPastValue, 2);
+    KvCache<T>::leave_copy(keys, values);
     const Heads<T> k = keys.append({io.input(1), kv_heads_});
     const Heads<T> v = values.append({io.input(2), kv_heads_});
     cpu::AttentionOf<T> problem = attention_problem(io, Heads<T>(io.input(0), heads_), k, v, 0);
+    KvCache<T>::hand_over(keys, values, problem);
     if (scale_) problem.scale = *scale_;
     problem.softcap = softcap_;
     problem.zero_masked_rows = true;

@@ -12,6 +12,11 @@ namespace fused_attention {
 inline constexpr int kMask = 3;
 inline constexpr int kKeep = 4;
 inline constexpr int kRanges = 5;
+inline constexpr int kPastKeys = 6;
+inline constexpr int kPastValues = 7;
+// Outputs.
+inline constexpr int kPresentKeys = 2;
+inline constexpr int kPresentValues = 3;
 }  // namespace fused_attention
 
 // What a whimbrel.Attention node has parsed.

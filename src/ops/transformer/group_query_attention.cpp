@@ -119,7 +119,9 @@ class GroupQueryAttention final : public Operator {
     }
     KvCache<float> keys(io, kPast, 1, codings_[0]);
     KvCache<float> values(io, kPast + 1, 2, codings_[1]);
+    KvCache<float>::leave_copy(keys, values);
     cpu::Attention problem = attention_problem(io, q, keys.update(k, step.cache), values.update(v, step.cache), scale_);
+    KvCache<float>::hand_over(keys, values, problem);
     if (!windowed_) problem.keys = total;
     problem.key_lengths = step.lengths.data();
     problem.causal = causal_;

@@ -37,6 +37,11 @@ class KvCache {
   // All of the past, followed by all of `fresh`.
   Heads<T> append(const Heads<T>& fresh);
 
+  // Has cpu::attention() copy the past of both caches while it reads it, where they need a plain copy. Call it before
+  // updating them alike, and hand_over() afterwards.
+  static void leave_copy(KvCache& keys, KvCache& values);
+  static void hand_over(const KvCache& keys, const KvCache& values, cpu::AttentionOf<T>& problem);
+
  private:
   void store(const CacheUpdate& how);
 
@@ -45,6 +50,9 @@ class KvCache {
   Tensor present_;
   CacheCoding coding_;
   Tensor rows_;
+  bool leaves_copy_ = false;
+  // Of the past, which update() has not copied.
+  int64_t rows_left_ = 0;
 };
 
 }  // namespace whimbrel

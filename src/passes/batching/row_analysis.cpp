@@ -241,7 +241,7 @@ class RowAnalysis {
       by_index.try_emplace(node.origins.front()->index, true).first->second &=
           std::ranges::all_of(node.outputs(), [&](const Edge* edge) { return is_free(edge); });
     }
-    for (const auto [index, all_are_free] : by_index) {
+    for (const auto& [index, all_are_free] : by_index) {
       if (all_are_free) verdict_.free_nodes.insert(index);
     }
   }

@@ -11,6 +11,7 @@ void fuse_normalizations(Graph& graph, const Registry& operators);
 void fuse_rotary(Graph& graph, const Registry& operators);
 void fuse_attention(Graph& graph, const Registry& operators);
 void fuse_attention_weights(Graph& graph, const Registry& operators);
+void fuse_caches(Graph& graph, const Registry& operators);
 void fuse_matmul(Graph& graph, const Registry& operators);
 void group_matmuls(Graph& graph, const Registry& operators);
 void fuse_conv(Graph& graph, const Registry& operators);

@@ -157,6 +157,41 @@ TEST(Attention, DecodingJoinsItsSpansOfKeysWhereverTheVisibleOnesLie) {
   }
 }
 
+TEST(Attention, CopiesAPastCacheWhileItReadsItAndGivesTheSameBits) {
+  for (const auto& [queries, keys, window] :
+       {std::tuple{1, 2, 0}, {1, 129, 0}, {3, 300, 0}, {1, 300, 20}, {7, 40, 0}}) {
+    Problem problem(queries, keys, 16, 9, Layout::HeadsFirst);
+    problem.p.causal = true;
+    problem.p.causal_offset = keys - queries;
+    problem.p.window = window;
+    for (const int threads : {1, 64}) {
+      Compute compute(threads);
+      std::vector<float> expected(8 * problem.p.queries * 9);
+      problem.p.out.data = expected.data();
+      attention(problem.p, compute);
+
+      Attention appending = problem.p;
+      appending.past_k = problem.p.k;
+      appending.past_v = problem.p.v;
+      appending.past_length = keys - queries;
+      const GuardedFloats k(problem.k.values());
+      const GuardedFloats v(problem.v.values());
+      for (int64_t head = 0; head < 4; ++head) {
+        std::fill_n(&k[head * keys * 16], appending.past_length * 16, NAN);
+        std::fill_n(&v[head * keys * 9], appending.past_length * 9, NAN);
+      }
+      std::vector<float> out(expected.size());
+      appending.k.data = k.data();
+      appending.v.data = v.data();
+      appending.out.data = out.data();
+      attention(appending, compute);
+      EXPECT_EQ(out, expected) << keys;
+      EXPECT_EQ(k.values(), problem.k.values()) << keys;
+      EXPECT_EQ(v.values(), problem.v.values()) << keys;
+    }
+  }
+}
+
 TEST(Attention, DecodingHasTasksForSixtyFourThreads) {
   Problem problem(1, 2048, 64, 64);
   std::vector<float> out(int64_t{8} * 64);

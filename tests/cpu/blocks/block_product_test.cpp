@@ -18,7 +18,10 @@ void check_block_product(int64_t rows, int bits, int64_t block, bool may_round, 
   std::vector<uint8_t> codes(depth * columns);
   std::mt19937 random(1);
   for (uint8_t& byte : codes) byte = rows % 2 == 0 ? 255 * (random() % 2) : random();
-  const std::vector<float> scales = random_floats(blocks * columns, 2);
+  // By the rows, they are exact in bfloat16, in float16, or in neither.
+  std::vector<float> scales = random_floats(blocks * columns, 2);
+  const float steps = rows % 3 == 0 ? 0x1p7F : rows % 3 == 1 ? 0x1p10F : 0x1p20F;
+  for (float& scale : scales) scale = std::round(scale * steps) / steps;
   std::vector<float> zeros = random_floats(blocks * columns, 3);
   for (float& zero : zeros) zero = !has_whole_zeros ? zero : bits == 8 ? 128 : std::floor(8 + 8 * zero);
   const GuardedFloats a(random_floats(rows * depth, 4));
@@ -50,10 +53,10 @@ void check_block_product(int64_t rows, int bits, int64_t block, bool may_round, 
 }
 
 TEST(BlockProduct, EqualsTheDequantizedProduct) {
-  for (const int64_t rows : {1, 2, 9}) {
+  for (const int64_t rows : {1, 2, 3, 9}) {
     for (const int64_t block : {16, 32, 128}) {
       for (const int bits : {2, 4, 8}) check_block_product(rows, bits, block, false);
-      check_block_product(rows, 4, block, true);
+      for (const int bits : {4, 8}) check_block_product(rows, bits, block, true);
     }
   }
 }

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import Formula, assert_matches_ort, free_shapes, normal, operators_run
+from graphs import Formula, assert_matches_ort, free_shapes, normal, operators_run, run
 
 LOWEST = float(np.finfo(np.float32).min)
 QKV = {"q": normal(2, 4, 70, 8), "k": normal(2, 4, 70, 8, seed=1), "v": normal(2, 4, 70, 8, seed=2)}
@@ -170,3 +170,33 @@ def test_the_masks_of_shifted_windows_join_the_bias(images):
     proto = f.model(feeds, f.MatMul(f.Softmax(masked), "v"))
     assert_matches_ort(proto, feeds)
     assert operators_run(proto, feeds) == ["whimbrel.Attention"]
+
+
+def appending(past, queries, kv_heads, reads_early=False):
+    f = Formula(18)
+    keys, values = f.Concat("past_k", "k", axis=2), f.Concat("past_v", "v", axis=-2)
+    q = f.Mul("q", f.ReduceMax(keys)) if reads_early else "q"
+    result = f.MatMul(f.Softmax(f.MatMul(q, f.Transpose(keys, perm=[0, 1, 3, 2]))), values)
+    lengths = {"past_k": past, "past_v": past, "k": queries, "v": queries}
+    feeds = {name: normal(2, kv_heads, length, 8, seed=i) for i, (name, length) in enumerate(lengths.items())}
+    feeds["q"] = normal(2, 4, queries, 8)
+    return f.model(free_shapes(feeds), result, keys, values), feeds
+
+
+@pytest.mark.parametrize(("past", "queries"), [(0, 1), (0, 9), (1, 1), (200, 1), (127, 3), (30, 9), (5, 0)])
+@pytest.mark.parametrize("kv_heads", [1, 4])
+def test_attention_appends_to_concat_caches_and_leaves_the_callers_arrays_alone(past, queries, kv_heads):
+    proto, feeds = appending(past, queries, kv_heads)
+    before = {name: array.copy() for name, array in feeds.items()}
+    for fused, plain in zip(run(proto, feeds), run(proto, feeds, disabled_passes=["fuse_caches"]), strict=True):
+        np.testing.assert_array_equal(fused, plain, strict=True)
+    if queries > 0:
+        assert_matches_ort(proto, feeds)
+    assert operators_run(proto, feeds) == ["whimbrel.Attention"]
+    np.testing.assert_equal(feeds, before)
+
+
+def test_a_cache_that_is_read_before_attention_keeps_its_concat():
+    proto, feeds = appending(5, 1, 4, reads_early=True)
+    assert_matches_ort(proto, feeds)
+    assert operators_run(proto, feeds).count("Concat") == 2

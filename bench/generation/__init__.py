@@ -1,0 +1,1 @@
+"""Generating tokens, beside ONNX Runtime, llama.cpp and CTranslate2."""
