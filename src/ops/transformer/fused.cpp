@@ -1,7 +1,9 @@
 // What the passes make of the arithmetic around attention.
+#include <algorithm>
 #include "cpu/attention/masks.h"
 #include "cpu/attention/rotary.h"
 #include "ops/registry.h"
+#include "ops/shape_rules.h"
 #include "ops/transformer/heads.h"
 
 namespace whimbrel {
@@ -69,11 +71,31 @@ class MergeBatch final : public ViewOperator {
   }
 };
 
+// The shape of two values of rank 4 that are joined along axis 2.
+class AppendedShape final : public Operator {
+ public:
+  explicit AppendedShape(Attributes& /*attributes*/) {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, ElementType::Int64);
+    io.set_shape(0, {4});
+    concatenated_shape(
+        2, [&](int i) { return shape_of_rank(io, i, 4); }, 2);
+  }
+
+  void run(Call& io) const override {
+    const Dims sizes = concatenated_shape(
+        2, [&](int i) { return to_dims(io.input(i).shape()); }, 2);
+    std::ranges::copy(to_shape(sizes), io.output<int64_t>(0));
+  }
+};
+
 }  // namespace
 
 void add_fused_transformer_ops(Registry& ops) {
   ops.add<Rotary>("whimbrel.Rotary", since(1)).inputs(3);
   ops.add<Near>("whimbrel.Near", since(1)).inputs(2);
+  ops.add<AppendedShape>("whimbrel.AppendedShape", since(1)).inputs(2);
   ops.add<MergeBatch>("whimbrel.MergeBatch", since(1)).view();
 }
 

@@ -74,7 +74,7 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
   // PyTorch turns the rows that are masked throughout into zeros.
   const Pattern guarded = op("Where", {op("IsNaN", {softmax}), 0, softmax});
 
-  rewrite(graph, op("MatMul", {guarded | softmax, v.whole}), [&](const Match& match) -> Edge* {
+  const auto build = [&](const Match& match) -> Edge* {
     const int rank = match[q.value]->rank();
     if (rank < 2 || rank > kHighestRank || !is_softmax_of_rows(match.node(softmax))) return nullptr;
     for (const Operand* operand : {&q, &k, &v}) {
@@ -117,7 +117,9 @@ void fuse_products(Graph& graph, const ReturnedWeights& returned) {
                     {"guarded", match[guarded] != nullptr}});
     if (weights != returned.end()) graph.set_output(*result->producer, 1, weights->second);
     return result;
-  });
+  };
+  // After a softmax only zeros are exact, where the values are, and the kernel keeps those.
+  rewrite(graph, op("MatMul", {guarded | softmax, v.whole}), build, true);
 }
 
 struct Repeat {

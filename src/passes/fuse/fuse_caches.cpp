@@ -9,7 +9,18 @@
 namespace whimbrel {
 namespace {
 
-// The Concat of a past and of new rows that makes this value, if only the graph's outputs and later nodes need it too.
+bool reads_shape(Use use) { return is(use.node, "Shape") && use.node->attributes.empty(); }
+
+// Exporters cut the mask to the length of the keys.
+void read_shapes_from_parts(Graph& graph, const Node& concat) {
+  for (const Use use : std::vector(concat.output()->uses)) {
+    if (!reads_shape(use)) continue;
+    use.node->op = "whimbrel.AppendedShape";
+    for (const int part : {0, 1}) graph.set_input(*use.node, part, concat.input(part));
+  }
+}
+
+// The Concat of a past and of new rows that makes this value, unless an earlier node needs more of it than its shape.
 Node* appending_node(const Node& attention, int input, const std::unordered_set<const Node*>& earlier) {
   const Edge* present = attention.input(input);
   Node* concat = present->producer;
@@ -17,7 +28,7 @@ Node* appending_node(const Node& attention, int input, const std::unordered_set<
     return nullptr;
   const auto axis = concat->attribute<int64_t>("axis", 1);
   const auto is_too_early = [&](Use use) {
-    return earlier.contains(use.node) || (use.node == &attention && use.index != input);
+    return (earlier.contains(use.node) && !reads_shape(use)) || (use.node == &attention && use.index != input);
   };
   return (axis == 2 || axis == -2) && std::ranges::none_of(present->uses, is_too_early) ? concat : nullptr;
 }
@@ -31,6 +42,7 @@ void take_caches(Graph& graph, Node& attention, const std::unordered_set<const N
   if (concats[0] == nullptr || concats[1] == nullptr) return;
   for (const int part : {0, 1}) {
     Node& concat = *concats[part];
+    read_shapes_from_parts(graph, concat);
     graph.set_input(attention, 1 + part, concat.input(1));
     graph.set_input(attention, fused_attention::kPastKeys + part, concat.input(0));
     graph.set_output(attention, fused_attention::kPresentKeys + part, concat.output());

@@ -226,10 +226,10 @@ class Matcher {
   Match& match_;
 };
 
-void rewrite(Graph& graph, const Pattern& pattern, FunctionRef<Edge*(const Match&)> build) {
+void rewrite(Graph& graph, const Pattern& pattern, FunctionRef<Edge*(const Match&)> build, bool stays_exact) {
   for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
     Node& root = *next++;
-    if (!is_float(root.output()) || root.output()->readers() == 0 || keeps_exact(root)) continue;
+    if (!is_float(root.output()) || root.output()->readers() == 0 || (keeps_exact(root) && !stays_exact)) continue;
     Match match(graph, root);
     Matcher matcher(match);
     Edge* result = nullptr;

@@ -73,7 +73,8 @@ class Match {
 };
 
 // For each match whose inner values nothing else reads, `build` returns the value that takes its place, or returns null
-// without building anything to refuse it.
-void rewrite(Graph& graph, const Pattern& pattern, FunctionRef<Edge*(const Match&)> build);
+// without building anything to refuse it. A root whose exact values a later node would show is passed over, unless the
+// replacement `stays_exact`.
+void rewrite(Graph& graph, const Pattern& pattern, FunctionRef<Edge*(const Match&)> build, bool stays_exact = false);
 
 }  // namespace whimbrel

@@ -196,7 +196,26 @@ def test_attention_appends_to_concat_caches_and_leaves_the_callers_arrays_alone(
     np.testing.assert_equal(feeds, before)
 
 
+def test_a_mask_that_is_cut_to_the_keys_needs_only_their_shape():
+    f = Formula(18)
+    keys, values = f.Concat("past_k", "k", axis=2), f.Concat("past_v", "v", axis=2)
+    mask = f.Slice("mask", [0], f.Gather(f.Shape(keys), [2]), [3])
+    scores = f.Add(f.MatMul("q", f.Transpose(keys, perm=[0, 1, 3, 2])), mask)
+    feeds = appending(5, 1, 4)[1] | {"mask": normal(2, 1, 1, 9)}
+    proto = f.model(free_shapes(feeds), f.MatMul(f.Softmax(scores), values), keys, values)
+    assert_matches_ort(proto, feeds)
+    assert "Concat" not in operators_run(proto, feeds)
+
+
 def test_a_cache_that_is_read_before_attention_keeps_its_concat():
     proto, feeds = appending(5, 1, 4, reads_early=True)
     assert_matches_ort(proto, feeds)
     assert operators_run(proto, feeds).count("Concat") == 2
+
+
+def test_attention_is_fused_before_a_node_that_shows_its_zeros():
+    f = Formula(18)
+    feeds = QKV | {"v": QKV["v"] * (np.arange(QKV["v"].shape[-1]) % 2).astype(np.float32)}
+    proto = f.model(feeds, f.Sign(attention(f)))
+    assert_matches_ort(proto, feeds)
+    assert operators_run(proto, feeds) == ["whimbrel.Attention", "Sign"]
