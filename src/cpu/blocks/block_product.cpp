@@ -44,39 +44,115 @@ uint32_t read_word(const BlockSource& source, int64_t k, int64_t column) {
 // From this many on, so is unpacking it to bytes.
 constexpr int64_t kLeastTiledRows = 12;
 
-void multiply_in_tiles(const float* a, int64_t rows, const BlockWeights& weights, float* out, const Epilogue& epilogue,
-                       const Compute& compute) {
-  const BlockWeights::Panel first = weights.panel(0);
+// Some rows, times whole panels of one product. `out` and the epilogue start at the first of both.
+struct BlockTask {
+  const BlockWeights& weights;
+  int64_t row;
+  int64_t rows;
+  int64_t panel;
+  int64_t columns;
+  float* out;
+  Epilogue epilogue;
+  int worker;
+};
+
+// Shares out the panels of all products as if they were one matrix.
+template <class Body>
+void for_each_task(int64_t rows, std::span<const BlockProduct> products, int64_t row_floats, const Compute& compute,
+                   const Body& body) {
+  const int64_t width = panel_width();
+  int64_t panels = 0;
+  for (const BlockProduct& product : products) panels += divide_up(product.weights->columns(), width);
+  if (panels == 0) return;
+  // Each block of rows decodes the weights again, so they count as floats, and seldom as staying in cache.
+  const Blocking blocking(float_tile(), rows, panels,
+                          round_up(products[0].weights->depth(), BlockWeights::kDepthMultiple), row_floats,
+                          compute.threads());
+  compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
+    const FlushDenormals flush;
+    const Blocking::Task task = blocking.task(index);
+    int64_t first = task.panel * width;  // Counted from the product at hand.
+    for (const auto& [weights, out, epilogue] : products) {
+      const int64_t begin = std::max<int64_t>(first, 0);
+      const int64_t end = std::min(first + task.panels * width, weights->columns());
+      first -= round_up(weights->columns(), width);
+      if (begin >= end) continue;
+      body(BlockTask{*weights, task.row, task.rows, begin / width, end - begin,
+                     out + task.row * weights->columns() + begin, epilogue.at(task.row, begin), worker});
+    }
+  });
+}
+
+void multiply_in_tiles(const float* a, int64_t rows, std::span<const BlockProduct> products, const Compute& compute) {
+  const int64_t depth = products[0].weights->depth();
+  const BlockWeights::Panel first = products[0].weights->panel(0);
   const bool saturates = best_integer_kernel().needs_bounds;
   const bool sums_narrowly = saturates && first.bits == 4;
   // 16 products of a 4-bit code and a byte fit 16 bits, and a lane has two such sums.
   const int64_t longest_chunk = sums_narrowly ? 32 : 128;
   const BlockTiling tiling{saturates && !sums_narrowly ? Dot::Words : best_dot(), sums_narrowly,
                            std::gcd(std::gcd(first.block, first.depth), longest_chunk), first.depth};
-  const int64_t columns = weights.columns();
-  const int64_t width = integer_tile().columns;
+  const int64_t width = panel_width();
   const int64_t panel_bytes = round_up(width * tiling.unpacked_column_bytes(), kAlignment);
   const Scratch<uint8_t> codes = compute.scratch<uint8_t>(rows * tiling.row_bytes());
   const Scratch<float> scales = compute.scratch<float>(rows * tiling.chunks());
   const Scratch<int8_t> unpacked = compute.scratch<int8_t>(compute.threads() * panel_bytes);
   compute.parallel_ranges(rows, divide_up(8192, tiling.depth), [&](int64_t row, int64_t end, int /*worker*/) {
-    for (; row < end; ++row) {
-      round_tiled_row(tiling, a + row * weights.depth(), weights.depth(), &codes[row * tiling.row_bytes()],
-                      &scales[row * tiling.chunks()]);
+    for (; row < end; ++row)
+      round_tiled_row(tiling, a + row * depth, depth, &codes[row * tiling.row_bytes()], &scales[row * tiling.chunks()]);
+  });
+  for_each_task(rows, products, tiling.row_bytes() / 4, compute, [&](const BlockTask& task) {
+    const TiledRows part{&codes[task.row * tiling.row_bytes()], &scales[task.row * tiling.chunks()], task.rows};
+    for (int64_t column = 0; column < task.columns; column += width) {
+      multiply_tiled_panel(tiling, part, task.weights.panel(task.panel + column / width),
+                           &unpacked[task.worker * panel_bytes], std::min(width, task.columns - column),
+                           task.out + column, task.weights.columns(), task.epilogue.at(0, column));
     }
   });
-  // Each block of rows unpacks the weights again, so they count as too large to stay in cache.
-  const Blocking blocking(integer_tile(), rows, divide_up(columns, width), tiling.depth, tiling.row_bytes() / 4,
-                          compute.threads());
-  compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
-    const FlushDenormals flush;
-    const Blocking::Task task = blocking.task(index);
-    const TiledRows part{&codes[task.row * tiling.row_bytes()], &scales[task.row * tiling.chunks()], task.rows};
-    for (int64_t column = task.panel * width; column < (task.panel + task.panels) * width; column += width) {
-      multiply_tiled_panel(tiling, part, weights.panel(column / width), &unpacked[worker * panel_bytes],
-                           std::min(width, columns - column), out + task.row * columns + column, columns,
-                           epilogue.at(task.row, column));
+}
+
+void multiply_widened(const float* a, int64_t rows, std::span<const BlockProduct> products, const Compute& compute) {
+  const int64_t depth = products[0].weights->depth();
+  const int64_t padded = products[0].weights->panel(0).depth;
+  const int64_t width = panel_width();
+  const Scratch<float> floats = compute.scratch<float>(compute.threads() * width * padded);
+  for_each_task(rows, products, padded, compute, [&](const BlockTask& task) {
+    float* wide = floats.data() + task.worker * width * padded;
+    for (int64_t column = 0; column < task.columns; column += width) {
+      const int64_t count = std::min(width, task.columns - column);
+      widen_block_panel(task.weights.panel(task.panel + column / width), count, wide);
+      multiply_block({.a = {.data = a + task.row * depth, .stride = depth, .depth = depth},
+                      .rows = task.rows,
+                      .columns = count,
+                      .panels = wide,
+                      .panel_depth = padded,
+                      .out = task.out + column,
+                      .out_stride = task.weights.columns(),
+                      .epilogue = task.epilogue.at(0, column)});
     }
+  });
+}
+
+void multiply_while_decoding(const float* a, int64_t rows, std::span<const BlockProduct> products, bool rounds,
+                             const Compute& compute) {
+  const int64_t depth = products[0].weights->depth();
+  const BlockWeights::Panel first = products[0].weights->panel(0);
+  const int64_t chunks = first.depth / chunk_length(first.block);
+  // The sums, the scales, and then the activations as floats or as bytes.
+  const Scratch<float> memory = compute.scratch<float>(rows * (2 * chunks + first.depth));
+  float* sums = memory.data();
+  float* scales = sums + rows * chunks;
+  float* placed = rounds ? nullptr : scales + rows * chunks;
+  int8_t* bytes = rounds ? reinterpret_cast<int8_t*>(scales + rows * chunks) : nullptr;
+  compute.parallel_ranges(rows, 8192 / (depth + 1) + 1, [&](int64_t row, int64_t end, int /*worker*/) {
+    for (; row < end; ++row) prepare_block_row(a + row * depth, depth, first, row, placed, bytes, scales, sums);
+  });
+  for_each_task(rows, products, rounds ? depth / 4 : depth, compute, [&](const BlockTask& task) {
+    const BlockRows part{rounds ? nullptr : placed + task.row * first.depth,
+                         rounds ? bytes + task.row * first.depth : nullptr, scales + task.row * chunks,
+                         sums + task.row * chunks, task.rows};
+    multiply_block_panels(part, task.weights.panel(task.panel), task.columns, task.out, task.weights.columns(),
+                          task.epilogue);
   });
 }
 
@@ -145,63 +221,17 @@ BlockWeights::Panel BlockWeights::panel(int64_t index) const {
           padded_depth_};
 }
 
-void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool may_round, float* out,
-                const Epilogue& epilogue, const Compute& compute) {
-  const int64_t columns = weights.columns();
-  if (rows == 0 || columns == 0) return;
-  if (may_round && rows >= kLeastTiledRows && weights.depth() > 0 && weights.centres_to_bytes())
-    return multiply_in_tiles(a, rows, weights, out, epilogue, compute);
-  const BlockWeights::Panel first = weights.panel(0);
-  const int64_t depth = first.depth;
-  const int64_t chunks = depth / chunk_length(first.block);
-  const bool rounds = may_round && first.bits >= 4 && depth > 0 && best_dot() == Dot::Bytes &&
-                      (first.bits == 4 || rows < kLeastTiledRows);
-  const bool widens = !rounds && rows >= kLeastWidenedRows;
-  const int64_t width = panel_width();
-
-  const Scratch<float> floats = compute.scratch<float>(widens   ? compute.threads() * width * depth
-                                                       : rounds ? 0
-                                                                : rows * depth);
-  const Scratch<int8_t> bytes = compute.scratch<int8_t>(rounds ? rows * depth : 0);
-  const Scratch<float> sums_and_scales = compute.scratch<float>(widens ? 0 : 2 * rows * chunks);
-  float* sums = sums_and_scales.data();
-  float* scales = widens ? nullptr : sums + rows * chunks;
-  compute.parallel_ranges(widens ? 0 : rows, 8192 / (depth + 1) + 1, [&](int64_t row, int64_t end, int) {
-    for (; row < end; ++row) {
-      prepare_block_row(a + row * weights.depth(), weights.depth(), first, row, rounds ? nullptr : floats.data(),
-                        bytes.data(), scales, sums);
-    }
-  });
-
-  const Blocking blocking(float_tile(), rows, divide_up(columns, width), depth, rounds ? depth / 4 : depth,
-                          compute.threads());
-  compute.parallel_for(blocking.tasks(), [&](int64_t index, int worker) {
-    const FlushDenormals flush;
-    const Blocking::Task task = blocking.task(index);
-    const int64_t begin = task.panel * width;
-    const int64_t end = std::min(begin + task.panels * width, columns);
-    if (!widens) {
-      const BlockRows part{rounds ? nullptr : floats.data() + task.row * depth,
-                           rounds ? bytes.data() + task.row * depth : nullptr, scales + task.row * chunks,
-                           sums + task.row * chunks, task.rows};
-      return multiply_block_panels(part, weights.panel(task.panel), end - begin, out + task.row * columns + begin,
-                                   columns, epilogue.at(task.row, begin));
-    }
-    float* wide = floats.data() + worker * width * depth;
-    for (int64_t column = begin; column < end; column += width) {
-      const int64_t count = std::min(width, end - column);
-      widen_block_panel(weights.panel(column / width), count, wide);
-      multiply_block(
-          {.a = {.data = a + task.row * weights.depth(), .stride = weights.depth(), .depth = weights.depth()},
-           .rows = task.rows,
-           .columns = count,
-           .panels = wide,
-           .panel_depth = depth,
-           .out = out + task.row * columns + column,
-           .out_stride = columns,
-           .epilogue = epilogue.at(task.row, column)});
-    }
-  });
+void block_gemm(const float* a, int64_t rows, std::span<const BlockProduct> products, bool may_round,
+                const Compute& compute) {
+  if (rows == 0 || products.empty()) return;
+  const int bits = products[0].weights->panel(0).bits;
+  may_round = may_round && bits >= 4 && products[0].weights->depth() > 0;
+  if (may_round && rows >= kLeastTiledRows &&
+      std::ranges::all_of(products, [](const BlockProduct& product) { return product.weights->centres_to_bytes(); }))
+    return multiply_in_tiles(a, rows, products, compute);
+  const bool rounds = may_round && best_dot() == Dot::Bytes && (bits == 4 || rows < kLeastTiledRows);
+  if (!rounds && rows >= kLeastWidenedRows) return multiply_widened(a, rows, products, compute);
+  multiply_while_decoding(a, rows, products, rounds, compute);
 }
 
 }  // namespace whimbrel::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "base/memory/buffer.h"
 #include "base/threads/compute.h"
@@ -74,9 +75,23 @@ class BlockWeights {
   bool centres_to_bytes_ = false;
 };
 
-// out[rows, columns] = epilogue(a * weights), all dense. With `may_round`, activations may be rounded to 8 bits, with a
-// scale for each 16 to 128 of them. Results are the same bit for bit at every thread count.
-void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool may_round, float* out,
-                const Epilogue& epilogue, const Compute& compute);
+// out[rows, weights->columns()] = epilogue(a * weights), all dense.
+struct BlockProduct {
+  const BlockWeights* weights;
+  float* out;
+  Epilogue epilogue;
+};
+
+// The weights have one depth, width of codes and block, and share one pass over `a` and one parallel loop. With
+// `may_round`, activations may be rounded to 8 bits, with a scale for each 16 to 128 of them. Results are the same bit
+// for bit at every thread count.
+void block_gemm(const float* a, int64_t rows, std::span<const BlockProduct> products, bool may_round,
+                const Compute& compute);
+
+inline void block_gemm(const float* a, int64_t rows, const BlockWeights& weights, bool may_round, float* out,
+                       const Epilogue& epilogue, const Compute& compute) {
+  const BlockProduct product{&weights, out, epilogue};
+  block_gemm(a, rows, {&product, 1}, may_round, compute);
+}
 
 }  // namespace whimbrel::cpu

@@ -26,19 +26,28 @@ Floats to_floats(const Tensor& tensor) {
   return values;
 }
 
-class BlockMatMul final : public Operator {
- public:
-  enum Input { kA, kCodes, kScales = FusedEpilogue::kResidual + 1, kZeros, kInputs };
+constexpr int kRows = 0;
 
-  explicit BlockMatMul(Attributes& attributes)
-      : epilogue_(attributes),
+// One matrix of weights, and the node's inputs that hold it.
+class BlockFactor {
+ public:
+  struct Inputs {
+    int codes;
+    int bias;
+    int column_scales;
+    int scales;
+    int zeros;
+  };
+
+  BlockFactor(Attributes& attributes, Inputs inputs, const std::string& suffix)
+      : in_(inputs),
         depth_(attributes.require<int64_t>("K")),
-        columns_(attributes.require<int64_t>("N")),
+        columns_(attributes.require<int64_t>("N" + suffix)),
         bits_(attributes.get<int64_t>("bits", 4)),
         block_(attributes.require<int64_t>("block_size")),
         may_round_(attributes.get<int64_t>("accuracy_level", 0) == 4),
         layout_(static_cast<BlockLayout>(attributes.get<int64_t>("layout", 0))),
-        has_zeros_(attributes.has_input(kZeros)) {
+        has_zeros_(attributes.has_input(in_.zeros)) {
     if (attributes.get<int64_t>("weight_prepacked", 0) != 0)
       fail(ErrorCode::UnsupportedOperator, "weights that are packed for another provider are not supported");
     if (bits_ != 2 && bits_ != 4 && bits_ != 8)
@@ -49,33 +58,33 @@ class BlockMatMul final : public Operator {
       fail(ErrorCode::InvalidModel, "K is {} and N is {}, but must be from 1 to {}", depth_, columns_, kLargestSize);
   }
 
-  void infer(Inference& io) const override {
-    io.set_type(0, io.type(kA));
-    expect_floats(io, kA, "the input");
-    expect_floats(io, kScales, "the scale");
-    expect_floats(io, FusedEpilogue::kBias, "the bias");
-    expect_count(io, FusedEpilogue::kBias, columns_, "the bias");
+  // Checks the inputs, and gives the shape of the sums.
+  Dims infer(Inference& io) const {
+    expect_floats(io, kRows, "the input");
+    expect_floats(io, in_.scales, "the scale");
+    expect_floats(io, in_.bias, "the bias");
+    expect_count(io, in_.bias, columns_, "the bias");
     if (layout_ == BlockLayout::Bytes) {
-      expect_type(io, kCodes, UInt8, "the tensor of weights");
-      expect_count(io, kCodes, Dim(columns_) * blocks() * (block_ * bits_ / 8), "the tensor of weights");
-      expect_count(io, kScales, columns_ * blocks(), "the scale");
-      const bool packed = io.has_input(kZeros) && io.type(kZeros) == UInt8;
-      if (!packed) expect_floats(io, kZeros, "the zero point");
-      expect_count(io, kZeros, columns_ * (packed ? zero_bytes() : blocks()), "the zero point");
+      expect_type(io, in_.codes, UInt8, "the tensor of weights");
+      expect_count(io, in_.codes, Dim(columns_) * blocks() * (block_ * bits_ / 8), "the tensor of weights");
+      expect_count(io, in_.scales, columns_ * blocks(), "the scale");
+      const bool packed = io.has_input(in_.zeros) && io.type(in_.zeros) == UInt8;
+      if (!packed) expect_floats(io, in_.zeros, "the zero point");
+      expect_count(io, in_.zeros, columns_ * (packed ? zero_bytes() : blocks()), "the zero point");
     }
-    const Dims a = io.shape(kA);
+    const Dims a = io.shape(kRows);
     if (a.empty() || differ(a.back(), depth_))
       fail(ErrorCode::InvalidArgument, "the input has shape {}, but its last size must be {}", a, depth_);
-    io.set_shape(0, FusedEpilogue::output_shape(io, sums_shape(a)));
+    return sums_shape(a);
   }
 
-  void prepare(Preparation& load) override {
-    Constant* codes = load.constant(kCodes);
-    Constant* scales = load.constant(kScales);
-    Constant* zeros = load.constant(kZeros);
+  void prepare(Preparation& load) {
+    Constant* codes = load.constant(in_.codes);
+    Constant* scales = load.constant(in_.scales);
+    Constant* zeros = load.constant(in_.zeros);
     if (codes == nullptr || scales == nullptr || !fits(codes->size(), scales->size(), zeros)) return;
     if (zeros == nullptr && has_zeros_) return;
-    const std::span column_scales = optional_floats(load, FusedEpilogue::kScale);
+    const std::span column_scales = optional_floats(load, in_.column_scales);
     const Ints identity{depth_,
                         columns_,
                         bits_,
@@ -87,34 +96,34 @@ class BlockMatMul final : public Operator {
       return pack(load.compute(), codes->unaligned_data(), codes->type(), scales->tensor(),
                   zeros != nullptr ? &zeros->tensor() : nullptr, column_scales);
     });
-    for (const int index : {kCodes, kScales}) load.release(index);
-    if (zeros != nullptr) load.release(kZeros);
+    for (const int index : {in_.codes, in_.scales}) load.release(index);
+    if (zeros != nullptr) load.release(in_.zeros);
   }
 
-  void run(Call& io) const override {
-    const Tensor& a = io.input(kA);
-    std::optional<cpu::BlockWeights> unshared;
-    if (!packed_) {
-      unshared.emplace(pack(io.compute(), io.input(kCodes).raw_data(), io.input(kCodes).type(), io.input(kScales),
-                            io.has_input(kZeros) ? &io.input(kZeros) : nullptr,
-                            optional_floats(io, FusedEpilogue::kScale)));
-    }
-    io.count_flops(2 * a.size() * columns_);
-    epilogue_.run(io, sums_shape(a.shape()), [&](float* out, const cpu::Epilogue& epilogue) {
-      cpu::block_gemm(a.data<float>(), a.size() / depth_, packed_ ? *packed_ : *unshared, may_round_, out, epilogue,
-                      io.compute());
-    });
+  // Packs them for this run, unless they were at load.
+  std::shared_ptr<const cpu::BlockWeights> weights(Call& io) const {
+    io.count_flops(2 * io.input(kRows).size() * columns_);
+    if (packed_) return packed_;
+    return std::make_shared<const cpu::BlockWeights>(
+        pack(io.compute(), io.input(in_.codes).raw_data(), io.input(in_.codes).type(), io.input(in_.scales),
+             io.has_input(in_.zeros) ? &io.input(in_.zeros) : nullptr, optional_floats(io, in_.column_scales)));
   }
 
- private:
-  int64_t blocks() const { return divide_up(depth_, block_); }
-  int64_t zero_bytes() const { return divide_up(blocks() * bits_, 8); }
+  void multiply(Call& io, std::span<const cpu::BlockProduct> products) const {
+    cpu::block_gemm(io.input<float>(kRows), io.input(kRows).size() / depth_, products, may_round_, io.compute());
+  }
+
+  const float* bias(const Call& io) const { return optional_floats(io, in_.bias).data(); }
 
   template <class Sizes>
   Sizes sums_shape(Sizes a) const {
     a.back() = columns_;
     return a;
   }
+
+ private:
+  int64_t blocks() const { return divide_up(depth_, block_); }
+  int64_t zero_bytes() const { return divide_up(blocks() * bits_, 8); }
 
   // Older files flatten these inputs, so only their sizes count.
   static void expect_count(const Inference& io, int index, Dim count, std::string_view what) {
@@ -166,7 +175,7 @@ class BlockMatMul final : public Operator {
                              compute);
   }
 
-  FusedEpilogue epilogue_;
+  Inputs in_;
   int64_t depth_;
   int64_t columns_;
   int64_t bits_;
@@ -175,6 +184,69 @@ class BlockMatMul final : public Operator {
   BlockLayout layout_;
   bool has_zeros_;
   std::shared_ptr<const cpu::BlockWeights> packed_;
+};
+
+class BlockMatMul final : public Operator {
+ public:
+  enum Input { kCodes = 1, kScales = FusedEpilogue::kResidual + 1, kZeros, kInputs };
+
+  explicit BlockMatMul(Attributes& attributes)
+      : epilogue_(attributes),
+        factor_(attributes, {kCodes, FusedEpilogue::kBias, FusedEpilogue::kScale, kScales, kZeros}, "") {}
+
+  void infer(Inference& io) const override {
+    io.set_type(0, io.type(kRows));
+    io.set_shape(0, FusedEpilogue::output_shape(io, factor_.infer(io)));
+  }
+
+  void prepare(Preparation& load) override { factor_.prepare(load); }
+
+  void run(Call& io) const override {
+    const std::shared_ptr<const cpu::BlockWeights> weights = factor_.weights(io);
+    epilogue_.run(io, factor_.sums_shape(io.input(kRows).shape()), [&](float* out, const cpu::Epilogue& epilogue) {
+      const cpu::BlockProduct product{weights.get(), out, epilogue};
+      factor_.multiply(io, {&product, 1});
+    });
+  }
+
+ private:
+  FusedEpilogue epilogue_;
+  BlockFactor factor_;
+};
+
+class BlockMatMulGroup final : public Operator {
+ public:
+  explicit BlockMatMulGroup(Attributes& attributes) {
+    for (int i = 0, first = 1; i < attributes.outputs(); ++i, first += kBlockMemberInputs) {
+      factors_.emplace_back(attributes, BlockFactor::Inputs{first, first + 1, first + 2, first + 3, first + 4},
+                            std::to_string(i));
+      activations_.push_back(read_activation(attributes, std::to_string(i)));
+    }
+  }
+
+  void infer(Inference& io) const override {
+    for (int i = 0; i < io.outputs(); ++i) io.set_type(i, io.type(kRows));
+    for (int i = 0; i < io.outputs(); ++i) io.set_shape(i, factors_[i].infer(io));
+  }
+
+  void prepare(Preparation& load) override {
+    for (BlockFactor& factor : factors_) factor.prepare(load);
+  }
+
+  void run(Call& io) const override {
+    std::vector<std::shared_ptr<const cpu::BlockWeights>> weights(factors_.size());
+    detail::InlineVector<cpu::BlockProduct> products;
+    for (int i = 0; i < io.outputs(); ++i) {
+      weights[i] = factors_[i].weights(io);
+      products.push_back(
+          {weights[i].get(), io.output<float>(i), {.bias = factors_[i].bias(io), .activation = activations_[i]}});
+    }
+    factors_[0].multiply(io, {products.data(), products.size()});
+  }
+
+ private:
+  std::vector<BlockFactor> factors_;
+  std::vector<cpu::Activation> activations_;
 };
 
 std::vector<Edge*> matmul_nbits(Attributes& attributes, const std::vector<Edge*>& in, Builder& graph) {
@@ -195,6 +267,7 @@ std::vector<Edge*> matmul_nbits(Attributes& attributes, const std::vector<Edge*>
 
 void add_block_matmul_ops(Registry& ops) {
   ops.add<BlockMatMul>(kBlockMatMul, since(1)).inputs(2, BlockMatMul::kInputs).in_place(FusedEpilogue::kResidual);
+  ops.add<BlockMatMulGroup>(kBlockMatMulGroup, since(1)).inputs(2, kAnyNumber);
   ops.expand("com.microsoft.MatMulNBits", since(1), matmul_nbits).inputs(3, 6);
 }
 

@@ -109,7 +109,7 @@ bool keeps_positions(const Node& node, int input, const Registry& operators) {
   };
   if (node.op == "Concat") return has_feature_axis(0);
   if (is_weight_product(&node) || node.op == "MatMul") {
-    const bool is_row_operand = input == 0 || (input == FusedEpilogue::kResidual && node.op != "whimbrel.MatMulGroup");
+    const bool is_row_operand = input == 0 || (input == FusedEpilogue::kResidual && !is_product_group(&node));
     return is_row_operand && rank >= 3 && node.output()->rank() == rank;
   }
   if (input != 0) return false;

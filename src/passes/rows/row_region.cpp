@@ -16,8 +16,10 @@ bool is_variable(const Edge* edge) { return edge != nullptr && !edge->constant; 
 
 }  // namespace
 
+bool is_product_group(const Node* node) { return is(node, "whimbrel.MatMulGroup") || is(node, kBlockMatMulGroup); }
+
 bool is_weight_product(const Node* node) {
-  if (!is(node, "whimbrel.MatMul")) return is(node, "whimbrel.MatMulGroup") || is(node, kBlockMatMul);
+  if (!is(node, "whimbrel.MatMul")) return is_product_group(node) || is(node, kBlockMatMul);
   return node->input(1)->rank() == 2 && node->attribute<int64_t>("transA", 0) == 0;
 }
 
@@ -25,7 +27,7 @@ bool works_by_position(const Node& node, const Registry& operators) {
   const OperatorEntry* entry = operators.find(node);
   if (entry == nullptr || !is(&node, node.op) || !is_float(node.output())) return false;
   const int rank = node.output()->rank();
-  const bool is_group = is(&node, "whimbrel.MatMulGroup");
+  const bool is_group = is_product_group(&node);
   const bool is_product = is_weight_product(&node);
   const bool is_norm = is(&node, "LayerNormalization") || is(&node, "RMSNormalization");
   const auto axis = node.attribute<int64_t>("axis", -1);

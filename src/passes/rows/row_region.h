@@ -11,6 +11,8 @@ namespace whimbrel {
 
 // A fused product of rows with float or block-quantized weights.
 bool is_weight_product(const Node* node);
+// One of those that has several outputs.
+bool is_product_group(const Node* node);
 
 // Whether each position (batch, step) of a node's float outputs depends on that position of its variable inputs alone.
 bool works_by_position(const Node& node, const Registry& operators);

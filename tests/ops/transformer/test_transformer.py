@@ -334,3 +334,21 @@ def test_scattering_into_the_caller_s_cache_keeps_it_whole_for_other_readers_and
     expected = session.run(None, feeds)
     session.run_into(buffers, feeds)
     graphs.assert_close(list(buffers.values()), expected)
+
+
+def test_a_bound_sliding_window_gives_what_a_copied_one_does_and_grows_in_place_until_it_evicts():
+    sizes = {"num_heads": 2, "kv_num_heads": 2, "local_window_size": 3, "sliding_window_cache": 1}
+    step = node("com.microsoft.GroupQueryAttention", "q k v keys values past total", "y new_keys new_values", **sizes)
+    bound = {name: np.full((1, 2, 6, 16), 7, np.float32) for name in ("keys", "values")}
+    copied = {name: array.copy() for name, array in bound.items()}
+    for count in range(12):
+        feeds = {name: normal(1, 1, 32, seed=3 * count + i) for i, name in enumerate("qkv")}
+        feeds |= {"past": i32([count]), "total": i32(count + 1)}
+        proto = graphs.model([step], graphs.free_shapes(feeds | bound), "y new_keys new_values")
+        expected, copied["keys"], copied["values"] = graphs.run_ort(proto, feeds | copied)
+        y = np.empty_like(expected)
+        graphs.session(proto).run_into(
+            {"y": y, "new_keys": bound["keys"], "new_values": bound["values"]}, feeds | bound
+        )
+        assert_close(y, expected)
+        assert (bound["keys"][:, :, -1] == 7).all() == (count < 5)

@@ -161,3 +161,18 @@ def test_max_pooling_takes_codes_that_keep_their_format(dtype, out_scale):
     proto = f.model(free_shapes(feeds), value)
     assert_same_codes(proto, feeds)
     assert ("DequantizeLinear" in operators_run(proto, feeds)) == (out_scale != 0.05)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 20])
+def test_block_products_of_one_input_and_format_run_as_one(rows):
+    f = Formula()
+
+    def product(columns, block):
+        weights = codes(np.uint8, columns, 96 // block, block // 2), scales(columns, 96 // block)
+        sizes = {"K": 96, "N": columns, "block_size": block, "accuracy_level": 4}
+        return getattr(f, "com.microsoft.MatMulNBits")("x", *weights, **sizes)
+
+    feeds = {"x": normal(rows, 96)}
+    proto = f.model(feeds, f.Sigmoid(product(70, 32)), f.Add(product(9, 32), normal(9)), product(20, 16))
+    assert operators_run(proto, feeds) == ["whimbrel.BlockMatMulGroup", "whimbrel.BlockMatMul"]
+    assert_close(run(proto, feeds), run(proto, feeds, disabled_passes=["group_matmuls"]), 1e-6)
