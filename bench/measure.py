@@ -95,7 +95,7 @@ def measure(row: Row, threads: int, engines: Sequence[str], levels: Sequence[str
 
         reference = timed.get(REFERENCE)
         if reference and row.sums_integers:
-            exact = start(EXACT_REFERENCE, EXACT_REFERENCE)
+            exact = timed if EXACT_REFERENCE in timed else start(EXACT_REFERENCE, EXACT_REFERENCE)
             _interleave(exact, 0, 1, result.failures)
             reference = exact.get(EXACT_REFERENCE)
         if reference:

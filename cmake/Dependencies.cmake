@@ -74,3 +74,13 @@ if(missing)
                       "     sudo apt-get install ${missing}\n \n"
                       " docs/install.md has other systems, and the options that leave parts out.")
 endif()
+
+# Only the headers: the library that stands in for ONNX Runtime's and the CUDA plug-in are built with them.
+set(WHIMBREL_ONNXRUNTIME "" CACHE PATH "A copy of ONNX Runtime that has its headers")
+if(WHIMBREL_ONNXRUNTIME)
+  find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATHS ${WHIMBREL_ONNXRUNTIME} NO_DEFAULT_PATH
+            NO_CMAKE_FIND_ROOT_PATH PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)
+  if(NOT ONNXRUNTIME_INCLUDE_DIR)
+    message(FATAL_ERROR "WHIMBREL_ONNXRUNTIME is ${WHIMBREL_ONNXRUNTIME}, which has no onnxruntime_c_api.h")
+  endif()
+endif()

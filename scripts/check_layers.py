@@ -33,6 +33,7 @@ DOORS = {
     "server": ["runtime", "config", "protocol", "models", "service", "http", "grpc", ""],
     "cli": [""],
     "c_api": [""],
+    "onnxruntime_api": ["objects", "entries", "", "preload"],
     "python": [""],
     "examples": [""],
 }

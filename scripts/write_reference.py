@@ -1,6 +1,7 @@
 """Writes docs/reference/ from the public headers and the docstrings of the built Python package: `make reference`."""
 
 import ast
+import ctypes
 import enum
 import inspect
 import re
@@ -185,6 +186,23 @@ def pages() -> dict[str, str]:
     }
 
 
+def onnxruntime_page() -> str:
+    """The stand-in itself says what it lacks, and the build has listed the header's entries."""
+    library = Path(whimbrel.onnxruntime_library())
+    list_missing = ctypes.CDLL(str(library)).whimbrel_unimplemented_entries
+    list_missing.restype = ctypes.c_char_p
+    missing = list_missing().decode().split()
+    count = len((library.parents[1] / "onnxruntime_api/OrtApi.inc").read_text().split())
+    introduction = (
+        f"[The stand-in](../onnxruntime-library.md) implements {count - len(missing)} of the {count} entries of `OrtApi`"
+        " in the headers that it is built with. Each of the others returns `ORT_NOT_IMPLEMENTED` with its name or, if it"
+        " returns no status, zero. So do all later entries, and those of `OrtCompileApi` and `OrtInteropApi`."
+        " `make reference` writes this page."
+    )
+    paragraphs = [textwrap.fill(text, 120) for text in (introduction, ", ".join(f"`{name}`" for name in missing))]
+    return "\n\n".join(["# What ONNX Runtime's C library has, and the stand-in lacks", *paragraphs]) + "\n"
+
+
 if __name__ == "__main__":
-    for file, content in pages().items():
+    for file, content in (pages() | {"onnxruntime.md": onnxruntime_page()}).items():
         (ROOT / "docs/reference" / file).write_text(content)

@@ -35,6 +35,10 @@ if(has_vulkan)
                                             FAIL_REGULAR_EXPRESSION "Validation (Error|Warning)")
 endif()
 
+if(TARGET whimbrel_onnxruntime)
+  add_subdirectory(onnxruntime_api)
+endif()
+
 add_executable(operator_table ops/table/operator_table.cpp)
 target_link_libraries(operator_table PRIVATE whimbrel_ops)
 if(WHIMBREL_COMMAND AND UNIX)

@@ -10,20 +10,18 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from bench.engines import OURS, REFERENCE
 from bench.generation import whisper
-from bench.generation.decoders import BoundDecoder, Decoder, FedBackDecoder, LlamaDecoder
+from bench.generation.decoders import CHUNK, TOKENS, BoundDecoder, Decoder, FedBackDecoder, LlamaDecoder, fill
+from bench.generation.memory import added_memory
 from bench.generation.models import PAIRS
-from bench.process import memory_mib
 from bench.zoo.decoders import SMOLLM
 
 LLAMA = "llama.cpp"
-TOKENS = np.random.default_rng(0).integers(1000, 30000, 8192)
-STEPS, CHUNK = 16, 512
+STEPS = 16
 PAUSE_SECONDS = 0.05
 """Between turns, so that an engine's idle threads have stopped spinning."""
 
@@ -38,12 +36,6 @@ def in_turns(works: Mapping[str, Callable[[], object]], seconds: float) -> dict[
             work()
             samples[name].append(time.perf_counter() - start)
     return {name: statistics.median(own) for name, own in samples.items()}
-
-
-def fill(decoder: Decoder, length: int, chunk: int = CHUNK) -> None:
-    decoder.length = min(decoder.length, length)
-    while decoder.length < length:
-        decoder.feed(TOKENS[decoder.length : min(decoder.length + chunk, length)])
 
 
 def race(title: str, decoders: Mapping[str, Decoder], context: int, step: int, seconds: float) -> str:
@@ -94,28 +86,15 @@ def transcriptions(threads: int, seconds: float) -> Iterator[str]:
         exact = whisper.on_whimbrel(size, threads, "fp32")(sound)
         times = in_turns({name: partial(transcribe, sound) for name, transcribe in engines.items()}, seconds)
         yield (
-            f"whisper-{size} in int8: {times[OURS]:.2f} s, {times['peer'] / times[OURS]:.2f} times CTranslate2's speed; "
+            f"whisper-{size} in int8: {times[OURS]:.2f} s, "
+            f"{times['peer'] / times[OURS]:.2f} times CTranslate2's speed; "
             f"{len(ours)} tokens to its {len(theirs)}, which {'are' if ours == exact else 'are NOT'} those of FP32"
         )
 
 
-def _added_memory(path: Path, threads: int) -> str:
-    import whimbrel  # noqa: F401  # The library itself is not counted.
-
-    chunk, before = 128, memory_mib("VmRSS")
-    decoder = BoundDecoder(OURS, path, threads, len(TOKENS))
-    fill(decoder, len(TOKENS), chunk)
-    needed = sum(file.stat().st_size for file in path.parent.glob("model.onnx*"))
-    needed += (
-        sum(array.nbytes for array in decoder.cache.values()) + 4 * chunk * decoder.session.get_outputs()[0].shape[-1]
-    )
-    added = memory_mib("VmHWM") - before
-    return f"{len(TOKENS)} tokens add {added:.0f} MiB, {added * 2**20 / needed:.2f} of weights, cache and logits"
-
-
 def memory(threads: int, _: float) -> Iterator[str]:
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
-        yield fresh.apply(_added_memory, (PAIRS["smollm2"][0].fetch(), threads))
+        yield fresh.apply(added_memory, (PAIRS["smollm2"][0].fetch(), threads))
 
 
 PARTS: dict[str, Callable[[int, float], Iterator[str]]] = {
@@ -135,9 +114,8 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}")
     for threads in arguments.threads:
-        print(
-            f"\n| {threads} threads | tokens a second | {REFERENCE} | {LLAMA} | cosine of the logits |\n|---|--:|--:|--:|--:|"
-        )
+        print(f"\n| {threads} threads | tokens a second | {REFERENCE} | {LLAMA} | cosine of the logits |")
+        print("|---|--:|--:|--:|--:|")
         for part in arguments.parts:
             for line in PARTS[part](threads, arguments.seconds):
                 print(line, flush=True)

@@ -2,11 +2,15 @@
 
 import importlib
 import json
+import logging
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+TOKENS = np.random.default_rng(0).integers(1000, 30000, 8192)
+CHUNK = 512
 
 Tokens = NDArray[np.int64]
 
@@ -99,6 +103,7 @@ class LlamaDecoder:
         import llama_cpp
 
         self._api, self.length = llama_cpp, 0
+        logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
         llama_cpp.llama_backend_init()
         model = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
         settings = llama_cpp.llama_context_default_params()
@@ -114,3 +119,9 @@ class LlamaDecoder:
             raise RuntimeError("llama.cpp failed to decode")
         self.length += len(tokens)
         return np.array(np.ctypeslib.as_array(api.llama_get_logits_ith(self._context, -1), (self._vocabulary,)))
+
+
+def fill(decoder: Decoder, length: int, chunk: int = CHUNK) -> None:
+    decoder.length = min(decoder.length, length)
+    while decoder.length < length:
+        decoder.feed(TOKENS[decoder.length : min(decoder.length + chunk, length)])

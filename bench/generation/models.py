@@ -68,7 +68,7 @@ def built(build: Callable[[], Any], precision: str = "int4") -> Source:
 
 
 def q4_0(config: Callable[[], Any]) -> Source:
-    """Random weights of a Llama's sizes, through llama.cpp's own quantizer. Its speed does not depend on their values."""
+    """Random weights of a Llama's sizes, through llama.cpp's own quantizer. Their values do not affect speed."""
 
     def write(target: Path) -> None:
         import gguf

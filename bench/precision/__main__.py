@@ -42,7 +42,7 @@ def main() -> None:
     engines = [lowered, OURS, "openvino-default"]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     print(
-        f"| model | least cosine | same label | {' | '.join(engines)} | ms | load ms: ours / ORT | peak MiB: ours / ORT |"
+        "| model | least cosine | same label", *engines, "ms | load ms: ours / ORT | peak MiB: ours / ORT |", sep=" | "
     )
     print(f"|---|{'--:|' * 8}")
     for case in CASES:

@@ -10,6 +10,7 @@
 
 #include "whimbrel/export.h"
 #include "whimbrel/value.h"
+#include "whimbrel/value_info.h"
 
 namespace whimbrel {
 
@@ -32,6 +33,13 @@ struct KernelNode {
   int inputs = 0;
   int outputs = 0;
   std::map<std::string, AttributeValue> attributes;
+  /// For each input: its name, and its kind, element type and shape as far as the load can tell. An omitted one has no
+  /// name.
+  std::vector<ValueInfo> input_infos = {};
+  /// For each input: its tensor if that is fixed at load, and otherwise None.
+  std::vector<Value> constant_inputs = {};
+  /// Empty for an output that is omitted.
+  std::vector<std::string> output_names = {};
 };
 
 /// One execution of a custom kernel. It is for the kernel's own thread, until the kernel returns.
@@ -48,6 +56,10 @@ class WHIMBREL_API KernelCall {
 
   /// Throws Cancelled if the run should stop. A long kernel calls it now and then.
   virtual void check_stop() const = 0;
+
+  /// Calls `body` for each number below `count`, on the run's threads, and returns when all have finished. `body` must
+  /// not use this object.
+  virtual void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body) const = 0;
 
  protected:
   ~KernelCall() = default;

@@ -125,6 +125,12 @@ struct SessionOptions {
   /// Nodes that stay in float32 at any precision, with all that is fused with them. A node without a name is "#" and
   /// its index. A name that the model lacks is InvalidArgument.
   std::vector<std::string> float_nodes = {};
+
+  /// Tensors that take the place of the main graph's initializers of these names, whose types and shapes they must
+  /// have. The data of those is not read. A name that the model lacks is passed over, so one set can serve many models.
+  std::map<std::string, Tensor> initializers = {};
+  /// The bytes of external data, by the location that the model gives. They are read in place of those files.
+  std::map<std::string, Tensor> external_files = {};
 };
 
 struct RunOptions {

@@ -55,6 +55,9 @@ class WHIMBREL_API Session {
   /// What becomes of a batch's padding, for people: "skipped", or when it is, or which node keeps it from being
   /// skipped.
   std::string describe_padding() const;
+  /// A session loads even if the engine lacks some of its operators, and a run fails only if it needs one. This throws
+  /// UnsupportedOperator now, if a run for all of outputs() would.
+  void expect_supported() const;
 
   /// Computes the named values, in that order; with no names, all of outputs(). A name may also be that of any value
   /// between the main graph's nodes. Only the nodes that they need are run. The results own their memory.

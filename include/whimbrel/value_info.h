@@ -15,6 +15,8 @@ namespace whimbrel {
 struct Dimension {
   std::int64_t size = -1;
   std::string name = {};
+  /// What the model says that the axis stands for, such as "DATA_BATCH".
+  std::string denotation = {};
 };
 
 /// The name and type of an input, an output or a value between nodes.
@@ -30,6 +32,8 @@ struct ValueInfo {
   ElementType key_type = ElementType::Undefined;
   /// Of a tensor whose rank is known.
   std::optional<std::vector<Dimension>> shape;
+  /// What the model says that the value stands for, such as "IMAGE".
+  std::string denotation = {};
 };
 
 /// The type for people, such as "int64[batch, 128]".

@@ -12,6 +12,7 @@
 #include "whimbrel/limits.h"
 #include "whimbrel/micro_batcher.h"
 #include "whimbrel/model_info.h"
+#include "whimbrel/onnxruntime.h"
 #include "whimbrel/options.h"
 #include "whimbrel/quantization.h"
 #include "whimbrel/run_node.h"

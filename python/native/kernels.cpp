@@ -6,6 +6,7 @@
 #include "gil.h"
 #include "values.h"
 #include "whimbrel/error.h"
+#include "whimbrel/onnxruntime.h"
 
 namespace nb = nanobind;
 
@@ -95,6 +96,10 @@ void bind_kernels(nb::module_& module) {
       .def_prop_ro("input_names", [](const PreparedGraph& self) { return list_of(self.input_names, text_to_python); })
       .def_prop_ro("output_names",
                    [](const PreparedGraph& self) { return list_of(self.output_names, text_to_python); });
+
+  nb::class_<OperatorLibrary>(module, "OperatorLibrary").def("__init__", [](OperatorLibrary* self, nb::handle path) {
+    new (self) OperatorLibrary{load_custom_operators(text_from_python(path))};
+  });
 
   nb::class_<CallHandle>(module, "KernelCall")
       .def("allocate",

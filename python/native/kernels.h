@@ -10,6 +10,11 @@ namespace whimbrel::python {
 /// From (domain, type, make, output types).
 CustomOperator custom_operator_from_python(nanobind::handle registration);
 
+/// The operators of a library that was built for ONNX Runtime.
+struct OperatorLibrary {
+  std::vector<CustomOperator> operators;
+};
+
 void bind_kernels(nanobind::module_& module);
 
 }  // namespace whimbrel::python

@@ -9,6 +9,7 @@
 #include "kernels.h"
 #include "options.h"
 #include "values.h"
+#include "whimbrel/onnxruntime.h"
 #include "whimbrel/whimbrel.hpp"
 
 namespace nb = nanobind;
@@ -190,6 +191,10 @@ void bind(nb::module_& module) {
   module.def(
       "pass_names", [] { return list_of(pass_names(), text_to_python); },
       "The passes that `disabled_passes` may name, in running order.");
+  module.def(
+      "onnxruntime_library", [] { return text_to_python(onnxruntime_library().string()); },
+      nb::sig("def onnxruntime_library() -> str"),
+      "The path of the library that stands in for ONNX Runtime's, for `ORT_DYLIB_PATH` and the like.");
   module.def("quantize", [](nb::handle values, float scale, int zero_point, int type) {
     return value_to_python(
         quantize(value_from_python(values).tensor(), scale, zero_point, static_cast<ElementType>(type)));

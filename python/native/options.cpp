@@ -81,6 +81,12 @@ std::chrono::steady_clock::time_point deadline_from_python(double deadline) {
   return std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(bounded);
 }
 
+std::map<std::string, Tensor> tensors_from_python(nb::handle named) {
+  std::map<std::string, Tensor> tensors;
+  for (const auto& [name, value] : inputs_from_python(nb::borrow<nb::list>(named))) tensors[name] = value.tensor();
+  return tensors;
+}
+
 }  // namespace
 
 SessionOptions session_options_from_python(nb::handle options) {
@@ -90,6 +96,11 @@ SessionOptions session_options_from_python(nb::handle options) {
   for (const nb::handle custom : options.attr("custom_operators")) {
     custom_operators.push_back(custom_operator_from_python(call_python(custom.attr("_registration"))));
   }
+  for (const nb::handle library : options.attr("_libraries").attr("values")()) {
+    const auto& more = nb::cast<const OperatorLibrary&>(library.attr("operators")).operators;
+    custom_operators.insert(custom_operators.end(), more.begin(), more.end());
+  }
+  const nb::object weights = call_python(options.attr("_weights_for_engine"));
   SessionOptions result{
       .device_id = field<int>(options, "device_id", "an integer"),
       .intra_op_threads = field<int>(options, "intra_op_num_threads", "an integer"),
@@ -121,7 +132,9 @@ SessionOptions session_options_from_python(nb::handle options) {
       .capture_placement = flag(options, "capture_placement"),
       .external_data_folder = text_from_python(options.attr("_external_data_folder")),
       .flush_denormals = flag(options, "_flushes_denormals"),
-      .float_nodes = texts_from_python(options.attr("float_nodes"))};
+      .float_nodes = texts_from_python(options.attr("float_nodes")),
+      .initializers = tensors_from_python(weights[0]),
+      .external_files = tensors_from_python(weights[1])};
   if (const nb::object digest = options.attr("expected_sha256"); !digest.is_none()) {
     result.expected_sha256 = text_from_python(digest);
     // An unset variable in the caller's configuration must not turn the check off.

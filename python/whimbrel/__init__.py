@@ -23,7 +23,15 @@ from whimbrel._errors import (
 )
 from whimbrel._io import IoPolicy, probe_storage, resolve_io_policy, save_model
 from whimbrel._kernels import CustomOperator, KernelCall, KernelNode
-from whimbrel._native import Limits, PreparedGraph, cpu_level, pass_names, set_heap_trimming, to_chrome_trace
+from whimbrel._native import (
+    Limits,
+    PreparedGraph,
+    cpu_level,
+    onnxruntime_library,
+    pass_names,
+    set_heap_trimming,
+    to_chrome_trace,
+)
 from whimbrel._native import available_providers as get_available_providers
 from whimbrel._options import Allocator, GraphOptimizationLevel, RunOptions, SessionOptions
 from whimbrel._ort.binding import IOBinding
@@ -105,6 +113,7 @@ __all__ = [
     "get_version_string",
     "inspect_model",
     "install_as_onnxruntime",
+    "onnxruntime_library",
     "pass_names",
     "preload_dlls",
     "probe_storage",

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
+#include "cli/exec.h"
 #include "cli/reject.h"
 #include "cli/text.h"
 #include "server/serve.h"
@@ -165,6 +166,17 @@ void define(CLI::App& app, Arguments& arguments) {
   });
 
   add_serve_command(app);
+
+  // Only for the help and the usage error: see program_to_execute.
+  app.add_subcommand("exec", "Run a program with Whimbrel in place of ONNX Runtime's shared library")
+      ->add_option("program", "The program and its arguments, after --")
+      ->required();
+}
+
+/// Empty unless this is a call of exec. CLI11 would take an argument such as [a,b] apart, so it never sees these.
+std::vector<std::string> program_to_execute(const std::vector<std::string>& words) {
+  if (words.size() < 2 || words[0] != "exec" || (words[1] != "--" && words[1].starts_with('-'))) return {};
+  return {words.begin() + (words[1] == "--" ? 2 : 1), words.end()};
 }
 
 int report(std::string_view kind, std::string_view message, int status) {
@@ -173,6 +185,7 @@ int report(std::string_view kind, std::string_view message, int status) {
 }
 
 int parse_and_execute(int argc, char** argv) {
+  if (const auto program = program_to_execute({argv + 1, argv + argc}); !program.empty()) exec_command(program);
   Arguments arguments;
   CLI::App app("Runs ONNX models.", "whimbrel");
   define(app, arguments);

@@ -1,5 +1,4 @@
 set(WHIMBREL_VULKAN AUTO CACHE STRING "Build the Vulkan provider: ON, OFF, or AUTO for where its tools are installed")
-set(WHIMBREL_ONNXRUNTIME "" CACHE PATH "A copy of ONNX Runtime, whose headers the CUDA plug-in is built with")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
 list(FILTER sources EXCLUDE REGEX "/vulkan/[^/]*$")
@@ -24,14 +23,7 @@ else()
   target_sources(whimbrel_providers PRIVATE vulkan/no_vulkan.cpp)
 endif()
 
-if(WHIMBREL_ONNXRUNTIME AND (APPLE OR WIN32))
-  message(FATAL_ERROR "WHIMBREL_ONNXRUNTIME is set, but the CUDA plug-in is for Linux alone")
-elseif(WHIMBREL_ONNXRUNTIME)
-  find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATHS ${WHIMBREL_ONNXRUNTIME} NO_DEFAULT_PATH
-            NO_CMAKE_FIND_ROOT_PATH PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)
-  if(NOT ONNXRUNTIME_INCLUDE_DIR)
-    message(FATAL_ERROR "WHIMBREL_ONNXRUNTIME is ${WHIMBREL_ONNXRUNTIME}, which has no onnxruntime_c_api.h")
-  endif()
+if(WHIMBREL_ONNXRUNTIME AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   file(GLOB sources CONFIGURE_DEPENDS cuda/plugin/*.cpp)
   add_library(whimbrel_cuda MODULE ${sources})
   target_include_directories(whimbrel_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -149,6 +149,9 @@ bool Session::mixes_rows() const { return detail::SessionOutline(*this).shares_q
 std::string Session::describe_padding() const {
   return translating_bad_alloc([&] { return state_->open_runner()->describe_padding(); });
 }
+void Session::expect_supported() const {
+  translating_bad_alloc([&] { state_->open_runner()->model()->expect_supported(); });
+}
 int Session::intra_op_threads() const { return state_->options().intra_op_threads; }
 
 std::vector<Value> Session::run(const Inputs& inputs, const std::vector<std::string>& names,

@@ -49,7 +49,7 @@ def test_the_page_of_operators_is_up_to_date():
 
 def test_the_reference_is_up_to_date_and_has_every_export():
     pages = runpy.run_path(ROOT / "scripts/write_reference.py")["pages"]()
-    assert pages == {page.name: page.read_text() for page in ROOT.glob("docs/reference/*")}, "run `make reference`"
+    assert pages == {name: (ROOT / "docs/reference" / name).read_text() for name in pages}, "run `make reference`"
     for symbol in (ROOT / "src/c_api/symbols.txt").read_text().split():
         assert f" {symbol}(" in pages["c.md"]
 

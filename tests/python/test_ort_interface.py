@@ -82,11 +82,11 @@ def test_an_overridden_dimension_is_reported_as_its_size(ort):
     ("method", "arguments"),
     [
         ("add_initializer", ["w", None]),
-        ("add_external_initializers", [[], []]),
-        ("register_custom_ops_library", ["a.so"]),
+        ("add_external_initializers", [["w"], []]),
+        ("add_external_initializers_from_files_in_memory", [["w.bin"], [b"1234"], [5]]),
     ],
 )
-def test_a_setting_that_would_change_the_results_is_refused_and_not_ignored(method, arguments):
+def test_weights_that_are_given_wrongly_are_refused(method, arguments):
     with pytest.raises(whimbrel.InvalidArgument):
         getattr(whimbrel.SessionOptions(), method)(*arguments)
 

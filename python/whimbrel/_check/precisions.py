@@ -102,7 +102,9 @@ def compare_precisions(
         facts = session.diagnostics()
         nodes = [] if precision == "fp32" else list(dict.fromkeys(facts["nodes_by_precision"].get(precision, [])))
 
-        def error_with_only(lowered: list[str], precision: str = precision, nodes: list[str] = nodes) -> float:
+        def error_with_only(
+            lowered: list[str], precision: str = precision, nodes: list[str] = nodes, exact: list[Any] = exact
+        ) -> float:
             with load(precision, [*float_nodes, *(node for node in nodes if node not in lowered)]) as trial:
                 return measure_loss(trial.run(None, feeds), exact).error
 
@@ -129,7 +131,8 @@ def describe_trades(trades: dict[str, Trade]) -> Iterator[str]:
         own, plain = trade.run_seconds, trades["fp32"].run_seconds
         time = f"{own * 1e3:9.3f} {plain / own:5.2f}x" if own and plain else f"{'-':>9} {'-':>6}"
         memory = f"{trade.weight_bytes / 2**20:12.1f} {trade.working_bytes / 2**20:12.1f}"
-        yield f"{name:<10}{time} {memory} {trade.lowered_nodes:6} {trade.loss.error:8.2g} {trade.loss.least_cosine:13.6f}"
+        loss = f"{trade.loss.error:8.2g} {trade.loss.least_cosine:13.6f}"
+        yield f"{name:<10}{time} {memory} {trade.lowered_nodes:6} {loss}"
     for name, trade in trades.items():
         if trade.loss.changed_labels:
             yield f"In {name}, {trade.loss.changed_labels} labels or indices change."

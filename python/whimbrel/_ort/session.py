@@ -53,6 +53,8 @@ def write_optimized_model(source: Path | bytes, options: SessionOptions) -> None
         )
     if options._external_data_folder:
         raise InvalidArgument("optimized_model_filepath needs the external data beside the model")
+    if options._initializers or options._external_files:
+        raise InvalidArgument("optimized_model_filepath cannot be written with weights that come from memory")
     if isinstance(source, bytes):
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder) / "model.onnx").write_bytes(source)

@@ -1,11 +1,19 @@
-"""The parts of `SessionOptions` and `RunOptions` that the engine itself does not read."""
+"""The parts of `SessionOptions` and `RunOptions` that come from ONNX Runtime's interface."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from whimbrel import _native
 from whimbrel._errors import InvalidArgument
+from whimbrel._ort.value import OrtValue
+from whimbrel._values import to_engine
 
 # Entries that change ONNX Runtime's results in a way that the engine lacks, with the values that do not.
 _HARMLESS_VALUES = {"session.gqa_value_layout": ("", "BNSH"), "mlas.qnbit.force_fp32": ("", "0")}
@@ -20,6 +28,18 @@ class ExecutionOrder(IntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
+
+
+class _OperatorLibrary:
+    """A pickle of it has only the path, and loads the library again."""
+
+    def __init__(self, path: str) -> None:
+        # A bare name is for the system to find.
+        self.path = str(Path(path).absolute()) if os.sep in path else path
+        self.operators = _native.OperatorLibrary(self.path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -49,6 +69,9 @@ class OrtSessionSettings(_Settings):
     optimized_model_filepath: str | os.PathLike[str] = ""
     """Where the session writes its model, after the rewrites that stay standard ONNX."""
     _dimensions: dict[str, int] = field(default_factory=dict, repr=False)
+    _initializers: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
+    _external_files: dict[str, NDArray[np.uint8]] = field(default_factory=dict, repr=False, compare=False)
+    _libraries: dict[str, _OperatorLibrary] = field(default_factory=dict, repr=False)
 
     # These cannot change a result, and have no effect.
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
@@ -81,22 +104,45 @@ class OrtSessionSettings(_Settings):
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
         """Has no effect: a plan is made for each shape anyway."""
 
-    # To ignore one of these would change the results.
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """The session uses this tensor in place of the model's initializer of that name, if it has one.
 
-    def add_initializer(self, name: str, value: object) -> NoReturn:
-        raise InvalidArgument(
-            f"initializer {name!r} cannot be replaced: feed it as an input, or share weights with session.share()"
-        )
+        Its type and shape must be the same. It is not copied, and must not change afterwards.
+        """
+        if not isinstance(value, OrtValue):
+            raise InvalidArgument(f"the value for initializer {name!r} must be an OrtValue, not {type(value).__name__}")
+        if name in self._initializers:
+            raise InvalidArgument(f"initializer {name!r} has been added already")
+        self._initializers = self._initializers | {name: value.numpy()}
 
-    def add_external_initializers(self, *_: object) -> NoReturn:
-        raise InvalidArgument("external data cannot come from memory: load the model from a path beside its data")
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """The same for initializers whose external data then need not exist."""
+        if len(names) != len(values):
+            raise InvalidArgument(f"there are {len(names)} names for {len(values)} values")
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
 
-    add_external_initializers_from_files_in_memory = add_external_initializers
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Gives the bytes of files of external data, by the locations that the model has for them."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise InvalidArgument(f"there are {len(names)} names, {len(buffers)} buffers and {len(lengths)} lengths")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            if not 0 <= length <= len(content := np.frombuffer(buffer, np.uint8)):
+                raise InvalidArgument(f"the length of {name!r} is {length}, but its buffer has {len(content)} bytes")
+            self._external_files = self._external_files | {name: content[:length]}
 
-    def register_custom_ops_library(self, path: str) -> NoReturn:
-        raise InvalidArgument(
-            f"{path} is built for ONNX Runtime: give its operators in SessionOptions.custom_operators"
-        )
+    def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
+        """Adds the operators of a library that was built for ONNX Runtime, such as that of onnxruntime-extensions."""
+        library = _OperatorLibrary(os.fspath(path))
+        self._libraries = self._libraries | {library.path: library}
+
+    def _weights_for_engine(self) -> list[list[tuple[str, Any]]]:
+        return [
+            [(name, to_engine(array, None)) for name, array in tensors.items()]
+            for tensors in (self._initializers, self._external_files)
+        ]
 
 
 @dataclass(slots=True, kw_only=True)

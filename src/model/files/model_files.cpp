@@ -67,14 +67,21 @@ std::shared_ptr<FileImage> ModelFiles::open(const std::string& path, const std::
 const std::shared_ptr<FileImage>& ModelFiles::open_external(const std::string& location) {
   std::shared_ptr<FileImage>& image = external_[location];
   if (image) return image;
+  const auto pin = options_.expected_external_sha256.find(location);
+  const bool is_pinned = pin != options_.expected_external_sha256.end();
+  if (const auto given = options_.external_files.find(location); given != options_.external_files.end()) {
+    const std::span bytes(static_cast<const std::byte*>(given->second.raw_data()), given->second.byte_size());
+    count(bytes.size());
+    image = std::make_shared<FileImage>(bytes);
+    fetch(*image, is_pinned ? pin->second : std::string());
+    return image;
+  }
   const std::string& folder = options_.external_data_folder;
   if (!path_ && folder.empty())
     fail(ErrorCode::InvalidModel, "its data is in the file '{}', so the model must be loaded by path", location);
   std::error_code ignored;
   const fs::path model = fs::absolute(folder.empty() ? to_path(*path_) : to_path(folder) / "", ignored);
   try {
-    const auto pin = options_.expected_external_sha256.find(location);
-    const bool is_pinned = pin != options_.expected_external_sha256.end();
     const fs::path real = resolve_external_path(model, to_path(location));
     if (!is_pinned) unpinned_bytes_ += std::max<int64_t>(static_cast<int64_t>(fs::file_size(real, ignored)), 0);
     if (unpinned_bytes_ > limits().max_unpinned_bytes) {
@@ -97,8 +104,8 @@ FileBytes ModelFiles::external(const std::string& location, int64_t offset, int6
   const std::shared_ptr<FileImage>& image = open_external(location);
   const auto size = static_cast<int64_t>(image->bytes().size());
   if (offset > size || length > size - offset) {
-    fail(ErrorCode::InvalidModel, "external data '{}' has {} bytes, but {} are needed from offset {}", image->path(),
-         size, length, offset);
+    fail(ErrorCode::InvalidModel, "external data '{}' has {} bytes, but {} are needed from offset {}",
+         image->path().empty() ? location : image->path(), size, length, offset);
   }
   const std::span part = image->bytes().subspan(offset, length);
   image->note_tensor(part);
@@ -154,7 +161,9 @@ std::vector<fs::path> ModelFiles::paths() const {
   if (path_) paths.push_back(to_path(*path_));
   const fs::path folder = options_.external_data_folder.empty() ? to_path(path_.value_or("")).parent_path()
                                                                 : to_path(options_.external_data_folder);
-  for (const auto& [location, image] : external_) paths.push_back(folder / to_path(location));
+  for (const auto& [location, image] : external_) {
+    if (!options_.external_files.contains(location)) paths.push_back(folder / to_path(location));
+  }
   return paths;
 }
 

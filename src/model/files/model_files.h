@@ -31,6 +31,7 @@ class ModelFiles {
   ModelFiles(std::span<const std::byte> bytes, const SessionOptions& options, const StopSource* stop = nullptr);
 
   const Limits& limits() const { return options_.limits; }
+  const std::map<std::string, Tensor>& initializers() const { return options_.initializers; }
   bool metadata_only() const { return options_.load_mode == LoadMode::MetadataOnly; }
   FileBytes model() const { return {model_->bytes(), model_}; }
 

@@ -150,10 +150,13 @@ class ModelReader {
   }
 
  private:
-  NamedConstant read_constant(Bytes proto, bool sparse) {
-    NamedConstant constant = sparse ? read_sparse_tensor(proto, files_, sparse_budget_) : read_tensor(proto, files_);
+  NamedConstant listed(NamedConstant constant) {
     model_.constants.push_back(constant.second);
     return constant;
+  }
+
+  NamedConstant read_constant(Bytes proto, bool sparse) {
+    return listed(sparse ? read_sparse_tensor(proto, files_, sparse_budget_) : read_tensor(proto, files_));
   }
 
   GraphProto read_graph(Message message, int depth) {
@@ -168,7 +171,7 @@ class ModelReader {
           graph.name = message.text();
           break;
         case 5:
-          graph.initializers.push_back(read_constant(message.bytes(), false));
+          graph.initializers.push_back(listed((depth == 0 ? read_initializer : read_tensor)(message.bytes(), files_)));
           break;
         case 10:
           graph.description = message.text();

@@ -219,6 +219,20 @@ NamedConstant read_tensor(Bytes proto, ModelFiles& files) {
   }
 }
 
+NamedConstant read_initializer(Bytes proto, ModelFiles& files) {
+  if (files.initializers().empty()) return read_tensor(proto, files);
+  const TensorFields fields = read_fields(Message(proto));
+  const auto given = files.initializers().find(fields.name);
+  if (given == files.initializers().end()) return read_tensor(proto, files);
+  const Tensor& tensor = given->second;
+  const Shape shape(fields.dims.begin(), fields.dims.end());
+  if (static_cast<int>(tensor.type()) != fields.type || tensor.shape() != shape) {
+    fail(ErrorCode::InvalidArgument, "initializer '{}' is {}{}, but the tensor that is to replace it is {}{}",
+         fields.name, static_cast<ElementType>(fields.type), shape, tensor.type(), tensor.shape());
+  }
+  return {fields.name, std::make_shared<Constant>(tensor)};
+}
+
 NamedConstant read_sparse_tensor(Bytes proto, ModelFiles& files, int64_t& budget) {
   NamedConstant values;
   ConstantPtr indices;

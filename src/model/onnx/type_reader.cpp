@@ -20,6 +20,9 @@ Dimension read_dimension(Message message) {
       case 2:
         dimension.name = message.text();
         break;
+      case 3:
+        dimension.denotation = message.text();
+        break;
       default:
         message.skip();
     }
@@ -88,6 +91,7 @@ ValueInfo read_map_type(Message message, int depth) {
 ValueInfo read_nested_type(Message message, int depth) {
   if (depth > kDeepestType) fail(ErrorCode::InvalidModel, "a type is nested more than {} deep", kDeepestType);
   ValueInfo info;
+  std::string denotation;
   while (message.next()) {
     switch (message.field()) {
       case 1:
@@ -104,6 +108,9 @@ ValueInfo read_nested_type(Message message, int depth) {
       case 5:
         info = read_map_type(message.message(), depth);
         break;
+      case 6:
+        denotation = message.text();
+        break;
       case 9:
         info = read_content_type(message.message(), depth);
         info.type = "optional(" + info.type + ")";
@@ -113,6 +120,7 @@ ValueInfo read_nested_type(Message message, int depth) {
         message.skip();
     }
   }
+  info.denotation = std::move(denotation);
   return info;
 }
 

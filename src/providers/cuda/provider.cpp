@@ -39,6 +39,7 @@ class CudaProvider final : public Provider {
 
   void check(SessionOptions& options) const override {
     if (!options.custom_operators.empty()) fail(ErrorCode::InvalidArgument, "{} cannot run custom operators", name());
+    if (!options.initializers.empty()) fail(ErrorCode::InvalidArgument, "{} cannot replace initializers", name());
     if (options.per_row_quantization) fail(ErrorCode::InvalidArgument, "{} has no per_row_quantization", name());
     expect_no_cpu_options(options);
   }

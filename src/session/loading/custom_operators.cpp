@@ -27,6 +27,9 @@ class CustomCall final : public KernelCall {
 
   const std::vector<Value>& inputs() const override { return inputs_; }
   void check_stop() const override { io_.compute().check_stop(); }
+  void parallel_for(int64_t count, const std::function<void(int64_t)>& body) const override {
+    io_.compute().parallel_for(count, [&](int64_t task, int /*thread*/) { body(task); });
+  }
 
   Tensor allocate(ElementType type, Shape shape) override {
     Tensor tensor = io_.temporary(type, std::move(shape));
@@ -82,6 +85,14 @@ Strings names_of(const std::vector<ValueInfo>& values) {
   return names;
 }
 
+void describe(const Facts& facts, ValueInfo& info) {
+  info.kind = facts.kind;
+  info.element_type = facts.type;
+  if (!facts.shape) return;
+  info.shape.emplace();
+  for (const Dim size : *facts.shape) info.shape->push_back({size.is_number() ? size.number() : -1});
+}
+
 struct ToPublic {
   AttributeValue operator()(const ConstantPtr& constant) const { return constant->tensor(); }
   AttributeValue operator()(const TypeAttribute& type) const { return static_cast<int64_t>(type.type); }
@@ -99,6 +110,10 @@ class Custom final : public Operator {
     node_ = {node.origins.front()->name, node.opset, attributes.inputs(), attributes.outputs(), {}};
     for (const Attribute& attribute : node.attributes)
       node_.attributes.emplace(attribute.name, std::visit(ToPublic(), attribute.value));
+    // An edge that a pass has made may have no name, and is present all the same.
+    const auto name_of = [](const Edge* edge) { return edge == nullptr ? "" : edge->name.empty() ? "?" : edge->name; };
+    for (int i = 0; i < node_.inputs; ++i) node_.input_infos.push_back({.name = name_of(node.input(i))});
+    for (int i = 0; i < node_.outputs; ++i) node_.output_names.push_back(name_of(node.output(i)));
   }
 
   void infer(Inference& io) const override {
@@ -110,9 +125,15 @@ class Custom final : public Operator {
     for (auto& [name, value] : node_.attributes) {
       if (auto* graph = std::get_if<PreparedGraph>(&value)) graph->plan = graphs_.emplace_back(load.subgraph(name));
     }
+    for (int i = 0; i < node_.inputs; ++i) {
+      const bool is_given = !node_.input_infos[i].name.empty();
+      if (is_given) describe(load.facts(i), node_.input_infos[i]);
+      node_.constant_inputs.push_back(is_given && load.constant(i) != nullptr ? Value(load.constant(i)->tensor())
+                                                                              : Value());
+    }
     kernel_ = definition_.make(node_);
     if (!kernel_) fail(ErrorCode::InvalidArgument, "the custom operator made no kernel");
-    node_.attributes.clear();
+    node_ = {};
   }
 
   void run(Call& io) const override {

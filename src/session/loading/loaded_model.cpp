@@ -1,6 +1,7 @@
 #include "session/loading/loaded_model.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/memory/arena.h"
@@ -59,6 +60,13 @@ SessionOptions LoadedModel::options_for_sharing(SessionOptions options) const {
     fail(ErrorCode::IntegrityError,
          "a shared session cannot expect other digests than those that the model was loaded with");
   }
+  const auto is_same = [](const auto& a, const auto& b) {
+    return a.first == b.first && a.second.raw_data() == b.second.raw_data();
+  };
+  if (!options.initializers.empty() && !std::ranges::equal(options.initializers, options_.initializers, is_same))
+    fail(ErrorCode::InvalidArgument, "a shared session cannot have other initializers than the model was loaded with");
+  options.initializers = options_.initializers;
+  options.external_files = options_.external_files;
   options.expected_sha256 = options_.expected_sha256;
   options.expected_external_sha256 = options_.expected_external_sha256;
   options.load_mode = options_.load_mode;
@@ -145,6 +153,16 @@ std::shared_ptr<const Schedule> LoadedModel::schedule(const RunRequest& binding,
   return program->schedules.get({binding.outputs, threads}, stop, [&] {
     return std::shared_ptr<const Schedule>(new Schedule(*program->plan, binding.outputs, threads),
                                            [plan = program->plan](const Schedule* schedule) { delete schedule; });
+  });
+}
+
+void LoadedModel::expect_supported() const {
+  if (!main_) return;
+  std::vector<int> outputs(description_->signature.outputs().size());
+  std::iota(outputs.begin(), outputs.end(), 0);
+  source_.with_path_in_errors([&] {
+    if (const std::string lacking = Schedule(*main_->plan, outputs, 1).unsupported; !lacking.empty())
+      fail(ErrorCode::UnsupportedOperator, "the model needs operators that are not supported: {}", lacking);
   });
 }
 

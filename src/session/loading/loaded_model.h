@@ -54,6 +54,9 @@ class LoadedModel {
   // It keeps its plan alive. Making one for a new request may take as long as a load.
   std::shared_ptr<const Schedule> schedule(const RunRequest& binding, int threads, const StopSource* stop);
 
+  // Throws if the declared outputs need an operator that the engine lacks.
+  void expect_supported() const;
+
   // Whether the plan leaves out padding by itself.
   PackedRows packed_rows() const;
   // It is made when it is first asked for.

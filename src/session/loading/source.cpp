@@ -109,12 +109,15 @@ Model Source::reload(const SessionOptions& options, const StopSource* stop) cons
 
 ModelDigests Source::digests(const SessionOptions& options, const std::optional<std::string>& known) const {
   if (!options.expected_sha256.empty()) return {options.expected_sha256, options.expected_external_sha256};
-  if (known && stamps_.size() == (given_path_ ? 1 : 0) && options.load_mode != LoadMode::MetadataOnly)
+  if (known && stamps_.size() == (given_path_ ? 1 : 0) && options.external_files.empty() &&
+      options.load_mode != LoadMode::MetadataOnly)
     return {*known, {}};
   if (!given_path_ && !owner_) fail(ErrorCode::InvalidArgument, "the model's bytes were not kept");
   SessionOptions describing{.limits = options.limits,
                             .load_mode = LoadMode::MetadataOnly,
-                            .external_data_folder = options.external_data_folder};
+                            .external_data_folder = options.external_data_folder,
+                            .initializers = options.initializers,
+                            .external_files = options.external_files};
   describing.limits.max_unpinned_bytes = Limits::kNone;
   ModelFiles files = open(describing);
   read_model(files);

@@ -6,6 +6,9 @@
 #include <map>
 #include <mutex>
 
+#include "providers/cuda/plugin/find_library.h"
+#include "support/onnxruntime_types.h"
+
 namespace whimbrel::cuda {
 namespace {
 
@@ -41,9 +44,10 @@ ErrorCode classify(OrtErrorCode code, std::string_view message, Runtime::Phase p
 }  // namespace
 
 Runtime::Runtime(const std::string& library) {
-  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  std::string error;
+  void* handle = open_real_library(library, error);
   void* entry = handle != nullptr ? dlsym(handle, "OrtGetApiBase") : nullptr;
-  if (entry == nullptr) unavailable(std::string("ONNX Runtime cannot be opened (") + dlerror() + ")");
+  if (entry == nullptr) unavailable("ONNX Runtime cannot be opened (" + (handle != nullptr ? dlerror() : error) + ")");
   const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
   version = base->GetVersionString();
   api = base->GetApi(kApiVersion);
@@ -96,7 +100,7 @@ Owned<OrtValue> Runtime::wrap(const Value& value) const {
 
 Owned<OrtValue> Runtime::wrap_tensor(const Tensor& tensor) const {
   const Shape& shape = tensor.shape();
-  const auto type = static_cast<ONNXTensorElementDataType>(tensor.type());
+  const auto type = static_cast<ONNXTensorElementDataType>(to_onnxruntime_type(tensor.type()));
   if (tensor.type() != ElementType::String) {
     return make(Phase::Running, api->ReleaseValue, api->CreateTensorWithDataAsOrtValue, allocator->Info(allocator),
                 const_cast<void*>(tensor.raw_data()), tensor.byte_size(), shape.data(), shape.size(), type);
@@ -138,7 +142,7 @@ Tensor Runtime::copy_tensor(OrtValue* value) const {
   if (type != ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING) {
     void* data = nullptr;
     check(api->GetTensorMutableData(value, &data));
-    return Tensor::view(static_cast<ElementType>(type), shape, data).clone();
+    return Tensor::view(from_onnxruntime_type(type), shape, data).clone();
   }
   Tensor texts(ElementType::String, shape);
   size_t index = 0;

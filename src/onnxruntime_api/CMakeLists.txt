@@ -1,0 +1,82 @@
+# The library that stands in for ONNX Runtime's. It has a folder of its own, so that no program finds it unasked.
+set(folder whimbrel-onnxruntime)
+
+# Writes TABLE.inc, which lists the table's entries in the header's order as X(name).
+file(READ ${ONNXRUNTIME_INCLUDE_DIR}/onnxruntime_c_api.h header)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ONNXRUNTIME_INCLUDE_DIR}/onnxruntime_c_api.h)
+string(REGEX MATCH "define ORT_API_VERSION ([0-9]+)" api_version "${header}")
+if(CMAKE_MATCH_1 LESS 24)
+  message(WARNING "ONNX Runtime's headers are older than 1.24, so the library that stands in for it is left out")
+  return()
+endif()
+function(list_entries table)
+  string(FIND "${header}" "\nstruct ${table} {" start)
+  string(SUBSTRING "${header}" ${start} -1 body)
+  string(FIND "${body}" "\n};" end)
+  string(SUBSTRING "${body}" 0 ${end} body)
+  string(REGEX REPLACE "\n  ORT_CLASS_RELEASE\\(" "\n  ORT_API2_STATUS(Release" body "${body}")
+  string(REGEX REPLACE "\n  (ORT_API_T\\([^,]*,|[A-Za-z][^\n(]*\\(ORT_API_CALL\\*) *" "\n  ORT_API2_STATUS(" body "${body}")
+  string(REGEX MATCHALL "\n  ORT_API2_STATUS\\([ \n]*[A-Za-z0-9_]+" entries "${body}")
+  list(TRANSFORM entries REPLACE ".*[( \n]([A-Za-z0-9_]+)$" "X(\\1)\n")
+  list(JOIN entries "" text)
+  file(CONFIGURE OUTPUT ${table}.inc CONTENT "${text}")
+endfunction()
+list_entries(OrtApi)
+list_entries(OrtCompileApi)
+list_entries(OrtInteropApi)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp objects/*.cpp entries/*.cpp)
+add_library(whimbrel_onnxruntime SHARED ${sources})
+target_include_directories(whimbrel_onnxruntime PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(whimbrel_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(whimbrel_onnxruntime PRIVATE whimbrel whimbrel_support nlohmann_json::nlohmann_json
+                                                   Threads::Threads ${CMAKE_DL_LIBS})
+whimbrel_unity(whimbrel_onnxruntime)
+set_target_properties(whimbrel_onnxruntime PROPERTIES OUTPUT_NAME onnxruntime INSTALL_RPATH ${origin}/..
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/../${folder})
+
+if(SKBUILD)
+  set(destination whimbrel/${folder})
+elseif(WIN32)
+  set(destination ${CMAKE_INSTALL_BINDIR}/${folder})
+else()
+  set(destination ${CMAKE_INSTALL_LIBDIR}/${folder})
+endif()
+
+if(WIN32)
+  # The header spells the calling convention as Microsoft's compiler does.
+  target_compile_definitions(whimbrel_onnxruntime PRIVATE _stdcall=__stdcall)
+  set_target_properties(whimbrel_onnxruntime PROPERTIES PREFIX "" RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${folder})
+else()
+  set_target_properties(whimbrel_onnxruntime PROPERTIES SOVERSION 1)
+endif()
+# A wheel cannot hold the link libonnxruntime.so, which only a linker needs.
+if(SKBUILD)
+  install(TARGETS whimbrel_onnxruntime LIBRARY DESTINATION ${destination} NAMELINK_SKIP RUNTIME DESTINATION ${destination})
+else()
+  install(TARGETS whimbrel_onnxruntime DESTINATION ${destination})
+endif()
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  return()
+endif()
+
+# A program asks for the symbol version of the release that it was linked with. Symbols without a version satisfy any,
+# but the system warns unless the library also lists that version, so it lists them all, and puts no symbol in them.
+set(versions "WHIMBREL { local: _Z*; };\n")
+foreach(minor RANGE 63)
+  foreach(patch RANGE 9)
+    string(APPEND versions "VERS_1.${minor}.${patch} {};\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT versions.map CONTENT "${versions}")
+target_link_options(whimbrel_onnxruntime PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map
+                    LINKER:--no-undefined,-z,nodelete,-Bsymbolic-functions,--exclude-libs,ALL)
+
+add_library(whimbrel_preload MODULE preload/preload.cpp)
+target_include_directories(whimbrel_preload PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(whimbrel_preload PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
+target_link_options(whimbrel_preload PRIVATE -fno-sanitize=all LINKER:--as-needed)
+target_link_libraries(whimbrel_preload PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(whimbrel_preload PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/../${folder})
+add_dependencies(whimbrel_onnxruntime whimbrel_preload)
+install(TARGETS whimbrel_preload DESTINATION ${destination})
