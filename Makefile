@@ -12,9 +12,10 @@ CONFIGURE = cmake -DPython_EXECUTABLE="$(PYTHON)" -DWHIMBREL_ONNXRUNTIME="$$($(H
 TIDY := clang-tidy --quiet --extra-arg=-fno-caret-diagnostics
 # The release build has no command for these, and clang-tidy would borrow one from any other file.
 UNBUILT := $(wildcard examples/*/*.cpp) src/providers/vulkan/no_vulkan.cpp tests/fuzz/libfuzzer.cpp
+NEED_ONNXRUNTIME := src/providers/cuda/plugin src/onnxruntime_api tests/onnxruntime_api tests/providers/shims/onnxruntime_shim.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-precision bench-generation bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench setup-generation
+.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-precision bench-generation bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench setup-builder setup-generation
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -24,7 +25,7 @@ setup: ## Install what is missing: Debian packages, and a Python environment in 
 	@scripts/install-python.sh "$(VENV)" test
 	@scripts/install-onnxruntime-headers.sh "$(ONNXRUNTIME)"
 
-setup-demo setup-bench setup-generation: setup-%:
+setup-demo setup-bench setup-builder setup-generation: setup-%:
 	@scripts/install-packages.sh build
 	@scripts/install-python.sh "$(VENV)" $*
 
@@ -72,10 +73,11 @@ test-server: build ## Run KServe's client, perf_analyzer and the examples for Ra
 	@scripts/install-python.sh "$(SERVER_VENV)" server-full
 	$(SERVER_VENV)/bin/python -m pytest $(addprefix tests/server/clients/,kserve_client.py perf_analyzer.py ray_examples.py)
 
-test-clients: setup-demo configure ## Run libraries that import onnxruntime on both engines; ARGS go to pytest
-	cmake --build build/release -j $(JOBS) --target python
+test-clients: setup setup-builder configure ## Run programs for ONNX Runtime on both engines; ARGS go to pytest
+	cmake --build build/release -j $(JOBS) --target python whimbrel_cli whimbrel_onnxruntime classify
+	$(WITH_WHIMBREL) -c 'from bench.generation.models import PAIRS; PAIRS["smollm2"][0].fetch()'
 	@scripts/install-python.sh "$(CLIENTS_VENV)" clients
-	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings $(addprefix tests/clients/,drop_in.py optimum_decoders.py) $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings $(addprefix tests/clients/,drop_in.py optimum_decoders.py c_library.py) $(ARGS)
 
 fuzz: build ## Run libFuzzer on the parsers and on changed models, SECONDS_EACH (default 1200) each; ARGS name targets
 	@scripts/install-packages.sh fuzz
@@ -128,7 +130,7 @@ lint: setup ## Check formatting, layering and types, and run clang-tidy
 	$(PYTHON) scripts/check_layers.py
 	@$(CONFIGURE) lint
 	$(TIDY) $(UNBUILT) -- -std=c++20 -Iinclude -Isrc -Itests
-	$(SOURCES) '*.cpp' $(UNBUILT:%=:!%) $$($(HAS_ONNXRUNTIME) || echo :!src/providers/cuda/plugin :!*/onnxruntime_shim.cpp) | \
+	$(SOURCES) '*.cpp' 'tests/*.c' $(UNBUILT:%=:!%) $$($(HAS_ONNXRUNTIME) || echo $(NEED_ONNXRUNTIME:%=:!%)) | \
 	  xargs -P $(JOBS) -n 1 $(TIDY) -p build/lint
 
 reference: build ## Write docs/reference from the headers and the docstrings

@@ -76,7 +76,14 @@ if(missing)
 endif()
 
 # Only the headers: the library that stands in for ONNX Runtime's and the CUDA plug-in are built with them.
-set(WHIMBREL_ONNXRUNTIME "" CACHE PATH "A copy of ONNX Runtime that has its headers")
+set(fetched ${PROJECT_SOURCE_DIR}/build/onnxruntime)
+if(SKBUILD AND UNIX AND NOT DEFINED WHIMBREL_ONNXRUNTIME)
+  execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/install-onnxruntime-headers.sh ${fetched})
+endif()
+if(NOT EXISTS ${fetched}/include)
+  set(fetched "")
+endif()
+set(WHIMBREL_ONNXRUNTIME "${fetched}" CACHE PATH "A copy of ONNX Runtime that has its headers")
 if(WHIMBREL_ONNXRUNTIME)
   find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATHS ${WHIMBREL_ONNXRUNTIME} NO_DEFAULT_PATH
             NO_CMAKE_FIND_ROOT_PATH PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)

@@ -10,6 +10,7 @@ configure=(cmake -G Ninja --toolchain "$toolchain" --log-level=WARNING)
 export CMAKE_BUILD_PARALLEL_LEVEL=${JOBS:-$(nproc)}
 
 scripts/build-dependencies.sh "$folder/dependencies" "$toolchain" tests
+scripts/install-onnxruntime-headers.sh build/onnxruntime
 "${configure[@]}" -B "$folder/build" -DWHIMBREL_TESTS=ON -DCMAKE_CROSSCOMPILING_EMULATOR=wine \
   -DCMAKE_CXX_FLAGS_RELEASE="${OPTIMIZE:--O2} -DNDEBUG"
 cmake --build "$folder/build" -- -k 0
@@ -25,4 +26,6 @@ for library in libstdc++-6.dll libwinpthread-1.dll; do
 done
 diff <(wine "$folder/c/digits.exe" examples/demo/digits.onnx | tr -d '\r') <(printf 'session: 7\npool: 7\n')
 wine "$folder/classify/classify.exe" examples/demo/digits.onnx | grep '^digit 7 '
+cp "$folder/installed/bin/whimbrel-onnxruntime/onnxruntime.dll" "$folder/build/bin"
+wine "$folder/build/bin/classify_on_onnxruntime.exe" examples/demo/digits.onnx | sed -n 1p | grep '^Whimbrel'
 ctest --test-dir "$folder/build" --output-on-failure --no-tests=error --timeout 300

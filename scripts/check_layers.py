@@ -42,7 +42,7 @@ STRANGERS = {("model", "cpu")}
 """Pairs that the order would allow, but whose first knows nothing of its second."""
 LAUNCHES = {("cli", "server")}
 """Doors whose first starts its second."""
-TEST_HELPERS = {"ops/table", "providers/shims", "server/clients"}
+TEST_HELPERS = {"ops/table", "providers/shims", "server/clients", "onnxruntime_api/conformance"}
 """The folders below a layer's tests that mirror no folder of its source."""
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')

@@ -194,10 +194,10 @@ def onnxruntime_page() -> str:
     missing = list_missing().decode().split()
     count = len((library.parents[1] / "onnxruntime_api/OrtApi.inc").read_text().split())
     introduction = (
-        f"[The stand-in](../onnxruntime-library.md) implements {count - len(missing)} of the {count} entries of `OrtApi`"
-        " in the headers that it is built with. Each of the others returns `ORT_NOT_IMPLEMENTED` with its name or, if it"
-        " returns no status, zero. So do all later entries, and those of `OrtCompileApi` and `OrtInteropApi`."
-        " `make reference` writes this page."
+        f"[The stand-in](../onnxruntime-library.md) implements {count - len(missing)} of the {count} entries of"
+        " `OrtApi` in the headers that it is built with. Each of the others returns `ORT_NOT_IMPLEMENTED` with its"
+        " name or, if it returns no status, zero. So do all later entries, and those of `OrtCompileApi` and"
+        " `OrtInteropApi`. `make reference` writes this page."
     )
     paragraphs = [textwrap.fill(text, 120) for text in (introduction, ", ".join(f"`{name}`" for name in missing))]
     return "\n\n".join(["# What ONNX Runtime's C library has, and the stand-in lacks", *paragraphs]) + "\n"

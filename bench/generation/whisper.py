@@ -61,7 +61,9 @@ def on_whimbrel(size: str, threads: int, precision: Any) -> Transcriber:
 
     def transcribe(sound: NDArray[np.float32]) -> list[int]:
         (states,) = encoder.run(["last_hidden_state"], {"input_features": sound})
-        feeds = {name: np.zeros((1, shape[1], 0, shape[3]), np.float32) for name, shape in caches.items()}
+        feeds = {
+            name: np.zeros((1, int(shape[1] or 0), 0, int(shape[3] or 0)), np.float32) for name, shape in caches.items()
+        }
         tokens: list[int] = []
         while len(tokens) < MOST_TOKENS:
             # The encoder's keys and values come from the first step alone.

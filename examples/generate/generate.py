@@ -18,7 +18,7 @@ def greedy_tokens(session: whimbrel.InferenceSession, prompt: list[int], head_si
     """Each run returns the keys and values so far, and the next one takes them back."""
     inputs = {each.name: each for each in session.get_inputs()}
     cache = {
-        name: np.zeros((1, each.shape[1], 0, head_size), np.float16 if "16" in each.type else np.float32)
+        name: np.zeros((1, int(each.shape[1] or 0), 0, head_size), "float16" if "16" in each.type else "float32")
         for name, each in inputs.items()
         if name.startswith("past_key_values")
     }

@@ -1,12 +1,14 @@
-"""The models and inputs of programs.py. Each folder is made once, and appears whole or not at all."""
+"""The models and inputs of the clients' programs. Each folder is made once, and appears whole or not at all."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from bench.generation.models import PAIRS, SMOLLM
 from bench.zoo.model import cache_folder
 from bench.zoo.speech import KOKORO_REPOSITORY, PIPER_FILE, PIPER_REPOSITORY, kokoro_inputs
+from clients import sherpa_files
 
 FOLDER = cache_folder() / "clients"
 
@@ -49,6 +51,19 @@ def _speak(target):
     np.save(target / "speech.npy", np.concatenate(parts).astype(np.float32))
 
 
+def _write_sherpa_voice(target):
+    text = "A whimbrel is a wading bird with a long, curved bill. It breeds in the far north."
+    sherpa_files.write_voice(target, prepare("piper"), text)
+    (target / "text.txt").write_text(text)
+
+
+def _gather_for_genai(target):
+    """The builder needs a newer transformers than these clients allow, so `make test-clients` has run it before."""
+    _download(SMOLLM, "tokenizer*.json")(target)
+    for file in PAIRS["smollm2"][0].fetch().parent.iterdir():
+        (target / file.name).hardlink_to(file)
+
+
 _MAKERS = {
     "minilm": _download("Xenova/all-MiniLM-L6-v2", "*.json", "onnx/model.onnx"),
     "distilgpt2": _export_decoder,
@@ -56,6 +71,9 @@ _MAKERS = {
     "kokoro": _download(KOKORO_REPOSITORY, "onnx/model.onnx"),
     "voice": _make_up_voice,
     "speech": _speak,
+    "sherpa-voice": _write_sherpa_voice,
+    "sherpa-whisper": sherpa_files.write_whisper,
+    "genai-smollm2": _gather_for_genai,
 }
 
 

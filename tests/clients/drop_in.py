@@ -97,3 +97,9 @@ def test_magika_gives_the_same_labels(on_both):
 
 def test_pytorchs_tensors_and_types_cross_alike(on_both):
     assert_same(*on_both("torch_tensors"))
+
+
+def test_operators_of_onnxruntime_extensions_give_the_same(on_both):
+    ours, theirs = on_both("extensions", "minilm")
+    assert theirs["ids"][[0, -1]].tolist() == [102, 101]
+    assert {name: value.tolist() for name, value in ours.items()} == {n: value.tolist() for n, value in theirs.items()}

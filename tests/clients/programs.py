@@ -51,6 +51,39 @@ def sentence_transformers():
     return lambda: {"embeddings": model.encode(TEXTS)}
 
 
+def extensions():
+    """Two operators from onnxruntime-extensions' library, and a function of Python's, in one graph."""
+    import onnxruntime_extensions as library
+    from onnx import TensorProto, helper
+    from transformers import AutoTokenizer
+
+    @library.onnx_op(op_type="Reversed", inputs=[library.PyOp.dt_int64], outputs=[library.PyOp.dt_int64])
+    def reverse(ids):
+        return ids[::-1].copy()
+
+    vocabulary = AutoTokenizer.from_pretrained(FILES / "minilm").vocab
+    words, domain = "\n".join(sorted(vocabulary, key=vocabulary.get)), library.default_opset_domain()
+    nodes = [
+        helper.make_node("StringUpper", ["text"], ["upper"], domain=domain),
+        helper.make_node("BertTokenizer", ["upper"], ["ids", "types", "mask"], domain=domain, vocab_file=words),
+        helper.make_node("Mul", ["ids", "mask"], ["masked"]),
+        helper.make_node("Reversed", ["masked"], ["reversed"], domain=domain),
+    ]
+    types = {"text": TensorProto.STRING, "upper": TensorProto.STRING, "reversed": TensorProto.INT64}
+    text, *outputs = (helper.make_tensor_value_info(name, code, [None]) for name, code in types.items())
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid(domain, 1)]
+    model = helper.make_model(helper.make_graph(nodes, "text", [text], outputs), opset_imports=opsets, ir_version=9)
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(library.get_library_path())
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    def tokenize():
+        upper, ids = session.run(None, {"text": [TEXTS[2]]})
+        return {"upper": upper.astype(str), "ids": ids}
+
+    return tokenize
+
+
 def optimum_features():
     from optimum.onnxruntime import ORTModelForFeatureExtraction
     from transformers import AutoTokenizer

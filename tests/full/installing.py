@@ -28,9 +28,10 @@ FEEDS = {
 }
 
 PYTHON_PROGRAM = """
-import importlib.metadata, importlib.resources, numpy, onnxruntime, whimbrel
+import ctypes, importlib.metadata, importlib.resources, numpy, onnxruntime, whimbrel
 
 assert importlib.metadata.version("onnxruntime") and (importlib.resources.files("whimbrel") / "py.typed").is_file()
+assert ctypes.CDLL(whimbrel.onnxruntime_library()).OrtGetApiBase()
 session = onnxruntime.InferenceSession("minilm.onnx")
 assert isinstance(session, whimbrel.InferenceSession)
 try:

@@ -66,9 +66,11 @@ def desk(tmp_path, prefix, monkeypatch):
     rows = "m (int64[batch, length] input_ids) => (float[batch, length, 4] y) { y = Gather(table, input_ids) }"
     onnx.save(parse(rows, table=np.tile(TABLE, (100, 1))), tmp_path / "model.onnx")
     np.save(tmp_path / "ids.npy", np.array([[1, 9, 3]]))
+    np.savez(tmp_path / "inputs.npz", input_ids=np.array([[1, 9, 3]]))
     onnx.save(adder(1), tmp_path / "add.onnx")
     (tmp_path / "script.py").write_text("import onnxruntime\nassert 'whimbrel' in repr(onnxruntime.InferenceSession)")
     shutil.copy(ROOT / "examples/classify/classify.cpp", tmp_path / "app.cpp")
+    (tmp_path / "program").symlink_to(shutil.which("true"))
     write_voices(tmp_path)
     shutil.copy(tmp_path / "voice.bin", tmp_path / "af_heart.bin")
     shutil.copy(tmp_path / "piper.onnx", tmp_path / "en_US-ljspeech-medium.onnx")

@@ -90,9 +90,12 @@ def test_other_libraries_are_opened_as_ever_by_the_callers_own_search_path(tmp_p
     (tmp_path / "plugin.c").write_text("int answer = 42;")
     output_of("cc", "-shared", "-fPIC", tmp_path / "plugin.c", "-o", tmp_path / "plugins/libonnxruntime_plugin.so")
     (tmp_path / "main.c").write_text(
-        '#include <dlfcn.h>\nint main() { return *(int*)dlsym(dlopen("libonnxruntime_plugin.so", RTLD_NOW), "answer"); }'
+        "#include <dlfcn.h>\n"
+        'int main() { return *(int*)dlsym(dlopen("libonnxruntime_plugin.so", RTLD_NOW), "answer"); }'
     )
-    output_of("cc", tmp_path / "main.c", "-ldl", "-Wl,-rpath,$ORIGIN/plugins,--enable-new-dtags", "-o", tmp_path / "main")
+    output_of(
+        "cc", tmp_path / "main.c", "-ldl", "-Wl,-rpath,$ORIGIN/plugins,--enable-new-dtags", "-o", tmp_path / "main"
+    )
     assert run(tmp_path / "main").returncode == 42
 
 

@@ -37,7 +37,9 @@ class Api:
         self.entries = dict(zip(self.names, self.slots, strict=False))
         self.unimplemented = library.whimbrel_unimplemented_entries().decode().split()
         folder = re.search(r"ONNXRUNTIME_INCLUDE_DIR:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
-        self.with_status = set(re.findall(r"ORT_API2_STATUS\(\s*(\w+)", Path(folder, "onnxruntime_c_api.h").read_text()))
+        self.with_status = set(
+            re.findall(r"ORT_API2_STATUS\(\s*(\w+)", Path(folder, "onnxruntime_c_api.h").read_text())
+        )
 
     def status_of(self, function):
         """Calls it with nothing but zeros."""

@@ -45,9 +45,14 @@ Settings settings_from(const OrtCUDAProviderOptions& cuda) {
           {"do_copy_in_default_stream", cuda.do_copy_in_default_stream != 0 ? "1" : "0"}};
 }
 
-// Trying each provider takes a while, and some programs ask for every session.
+// Only names that ONNX Runtime has too, as Java's binding does not start if it meets another. Trying the providers
+// takes a while, and some programs ask for every session.
 const std::vector<std::string>& provider_names() {
-  static const auto& names = *new std::vector<std::string>(available_providers());
+  static const auto& names = *[] {
+    auto* const usable = new std::vector<std::string>(available_providers());
+    std::erase_if(*usable, [](const std::string& name) { return name != kCpuProvider && name != kCudaProvider; });
+    return usable;
+  }();
   return names;
 }
 

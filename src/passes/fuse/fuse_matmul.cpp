@@ -13,15 +13,19 @@ struct Factor {
   bool transposed;
 };
 
+bool swaps_last_axes(const Node* node) {
+  std::optional<Ints> order = is(node, "Transpose") ? permutation_of(*node) : std::nullopt;
+  if (!order || order->size() < 2) return false;
+  std::swap(order->end()[-1], order->end()[-2]);
+  return std::is_sorted(order->begin(), order->end());
+}
+
 // Looks through a Transpose that only swaps the last two axes.
 Factor read_factor(Node& product, int index, const char* attribute) {
   Factor factor{product.input(index), product.attribute<int64_t>(attribute, 0) != 0};
   const Node* transpose = made_by(factor.value, "Transpose");
-  std::optional<Ints> order = transpose != nullptr ? permutation_of(*transpose) : std::nullopt;
-  if (!order || order->size() < 2) return factor;
-  std::swap(order->end()[-1], order->end()[-2]);
   // Packed weights want their other factor's rows contiguous.
-  if (!std::is_sorted(order->begin(), order->end()) || (index == 0 && product.input(1)->constant)) return factor;
+  if (!swaps_last_axes(transpose) || (index == 0 && product.input(1)->constant)) return factor;
   product.absorb(*transpose);
   return {transpose->input(0), !factor.transposed};
 }
@@ -38,12 +42,27 @@ std::optional<Floats> gemm_bias(const Node& gemm, int64_t columns) {
   return bias;
 }
 
+// Only the right factor is packed, so (W xT)T becomes x WT.
+bool move_weights_right(Graph& graph, Node& product) {
+  Edge* const weights = product.input(0);
+  const Node* const before = made_by(product.input(1), "Transpose");
+  Node* const after = product.output()->sole_reader();
+  if (!weights->constant || weights->rank() != 2 || !swaps_last_axes(before) || !swaps_last_axes(after)) return false;
+  product.absorb(*before);
+  Epilogue epilogue{.nodes = {&product, after}};
+  epilogue.channels = weights->constant->shape()[0];
+  epilogue.gather();
+  epilogue.emit(graph, "whimbrel.MatMul", {before->input(0), weights}, {{"transB", true}});
+  return true;
+}
+
 void fuse_into_matmul(Graph& graph, Node& node) {
   const bool is_gemm = is(&node, "Gemm");
   if ((!is_gemm && !is(&node, "MatMul")) || !is_float(node.input(0)) || !is_float(node.input(1))) return;
   if (is_gemm &&
       ((node.opset < 29 ? node.input(0)->rank() != 2 : node.input(0)->rank() < 2) || node.input(1)->rank() != 2))
     return;
+  if (!is_gemm && move_weights_right(graph, node)) return;
   const Factor a = read_factor(node, 0, "transA");
   const Factor b = read_factor(node, 1, "transB");
 

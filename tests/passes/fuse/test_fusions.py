@@ -239,3 +239,11 @@ def test_a_separable_block_is_one_node_with_the_bits_of_its_convolutions(before,
     expected = run(proto, feeds, disabled_passes=["fuse_separable"])
     for threads in (1, 3):
         np.testing.assert_array_equal(run(proto, feeds, intra_op_num_threads=threads), expected, strict=True)
+
+
+def test_weights_on_the_left_between_two_transposes_are_packed_on_the_right():
+    def build(f):
+        columns = f.MatMul(normal(40, 24, seed=3), f.Transpose("x", perm=[0, 2, 1]))
+        return f.Relu(f.Add(f.Transpose(columns, perm=[0, 2, 1]), normal(40, seed=4)))
+
+    check(build, {"x": X}, "MatMul")
