@@ -1,5 +1,5 @@
-/* An operator that asks all that a kernel may ask: Probe(x, constant, omitted) gives LeakyRelu(x) + constant, through the standard
- * operator. */
+/* An operator that asks all that a kernel may ask: Probe(x, constant, omitted) gives LeakyRelu(x) + constant, through
+ * the standard operator. */
 #include <stdlib.h>
 
 #include "harness.h"
@@ -116,7 +116,8 @@ static OrtStatus* create(const OrtCustomOp* op, const OrtApi* given, const OrtKe
   check_services(info);
   OrtOpAttr* slope = NULL;
   OK(CreateOpAttr("alpha", &(float){2}, 1, ORT_OP_ATTR_FLOAT, &slope));
-  OK(CreateOp(probe->info, "LeakyRelu", "", 16, NAMES("T"), (ONNXTensorElementDataType[]){FLOAT}, 1, (const OrtOpAttr*[]){slope}, 1, 1, 1, &probe->leaky_relu));
+  OK(CreateOp(probe->info, "LeakyRelu", "", 16, NAMES("T"), (ONNXTensorElementDataType[]){FLOAT}, 1,
+              (const OrtOpAttr*[]){slope}, 1, 1, 1, &probe->leaky_relu));
   api->ReleaseOpAttr(slope);
   return NULL;
 }

@@ -92,7 +92,8 @@ static void test_global_threads(void) {
   OK(CreateEnvWithGlobalThreadPools(ORT_LOGGING_LEVEL_FATAL, "global", threads, &env));
   expect_global_threads();
   int messages = 0;
-  OK(CreateEnvWithCustomLoggerAndGlobalThreadPools(count_messages, &messages, ORT_LOGGING_LEVEL_INFO, "both", threads, &env));
+  OK(CreateEnvWithCustomLoggerAndGlobalThreadPools(count_messages, &messages, ORT_LOGGING_LEVEL_INFO, "both", threads,
+                                                   &env));
   expect_global_threads();
   EXPECT(messages > 0);
 

@@ -26,7 +26,8 @@ static void test_descriptions(void) {
   api->MemoryInfoGetDeviceType(gpu, &device);
   EXPECT(device == OrtMemoryInfoDeviceType_GPU);
 
-  OK(CreateMemoryInfo_V2("mine", OrtMemoryInfoDeviceType_NPU, 42, 0, OrtDeviceMemoryType_HOST_ACCESSIBLE, 0, OrtDeviceAllocator, &other));
+  OK(CreateMemoryInfo_V2("mine", OrtMemoryInfoDeviceType_NPU, 42, 0, OrtDeviceMemoryType_HOST_ACCESSIBLE, 0,
+                         OrtDeviceAllocator, &other));
   EXPECT(api->MemoryInfoGetVendorId(other) == 42);
   EXPECT(api->MemoryInfoGetDeviceMemType(other) == OrtDeviceMemoryType_HOST_ACCESSIBLE);
 

@@ -46,7 +46,8 @@ static void test_containers(void) {
   OK(CreateValue(VALUES(row, row), 2, ONNX_TYPE_SEQUENCE, &rows));
   OK(CreateTensorAsOrtValue(heap, SHAPE(1), STRING, &words));
   OK(FillStringTensor(words, NAMES("word"), 1));
-  OK(Run(session, NULL, NAMES("rows", "words"), VALUES(rows, words), 2, NAMES("joined", "scores", "twice", "maybe_not"), 4, outputs));
+  OK(Run(session, NULL, NAMES("rows", "words"), VALUES(rows, words), 2, NAMES("joined", "scores", "twice", "maybe_not"),
+         4, outputs));
   EXPECT(holds_floats(outputs[0], FLOATS(3, 4, 3, 4)));
   OK(GetValue(outputs[1], 1, heap, &map));
   OK(GetValue(map, 1, heap, &part));

@@ -160,7 +160,8 @@ static void test_profiling(void) {
   OK(SessionEndProfiling(session, heap, &name));
   size_t size = 0;
   char* profile = read_file(name, &size);
-  EXPECT(start > 0 && strncmp(name, "profile_", 8) == 0 && strstr(profile, "_kernel_time") && strstr(profile, "model_run"));
+  EXPECT(start > 0 && strncmp(name, "profile_", 8) == 0 && strstr(profile, "_kernel_time") &&
+         strstr(profile, "model_run"));
   free(profile);
   OK(AllocatorFree(heap, name));
   api->ReleaseValue(x);
