@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 folder=$PWD/build/aarch64
 root=$folder/root
 libraries=(libfmt-dev nlohmann-json3-dev libprotozero-dev libutfcpp-dev libre2-dev libssl-dev libcli11-dev zlib1g-dev
-  libzip-dev libboost1.81-dev libsimdjson-dev libtomlplusplus-dev prometheus-cpp-dev libgtest-dev libgmock-dev)
+  libzip-dev libboost1.81-dev libsimdjson-dev libtomlplusplus-dev prometheus-cpp-dev libgtest-dev libgmock-dev
+  libpcre2-dev libutf8proc-dev)
 
 # The packages are unpacked here, not installed, so the machine needs no second architecture.
 unpack_libraries() {

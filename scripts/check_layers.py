@@ -32,7 +32,8 @@ LAYERS = {
 DOORS = {
     "server": ["runtime", "config", "protocol", "models", "service", "http", "grpc", ""],
     "cli": [""],
-    "c_api": [""],
+    "text": ["", "tokenizer", "pipeline"],
+    "c_api": ["", "text"],
     "onnxruntime_api": ["objects", "entries", "", "preload"],
     "python": [""],
     "examples": [""],

@@ -7,7 +7,7 @@ case "${1:-}" in
     packages=(g++ cmake ninja-build ccache python3-venv python3-dev libprotozero-dev libutfcpp-dev libre2-dev libfmt-dev libcli11-dev
       nlohmann-json3-dev zlib1g-dev libzip-dev libssl-dev libgtest-dev libgmock-dev libbenchmark-dev espeak-ng
       pkgconf libboost1.81-dev libsimdjson-dev libtomlplusplus-dev prometheus-cpp-dev libgrpc++-dev libprotobuf-dev
-      protobuf-compiler curl openssl libvulkan-dev glslang-tools mesa-vulkan-drivers vulkan-validationlayers) ;;
+      libpcre2-dev libutf8proc-dev protobuf-compiler curl openssl libvulkan-dev glslang-tools mesa-vulkan-drivers vulkan-validationlayers) ;;
   server) packages=(libb64-0d wrk) ;;
   windows) packages=(cmake ninja-build python3 g++-mingw-w64-x86-64-posix wine wine64) ;;
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;

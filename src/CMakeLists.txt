@@ -1,6 +1,7 @@
 # One static library a folder, each of which sees only those below it.
 function(whimbrel_layer folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/c_api/text/")
   add_library(whimbrel_${folder} STATIC ${sources})
   target_link_libraries(whimbrel_${folder} PUBLIC ${ARGN})
   whimbrel_unity(whimbrel_${folder})
@@ -64,6 +65,9 @@ if(NOT SKBUILD)
                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endif()
 
+if(WHIMBREL_TEXT)
+  add_subdirectory(text)
+endif()
 if(WHIMBREL_ONNXRUNTIME)
   add_subdirectory(onnxruntime_api)
 endif()

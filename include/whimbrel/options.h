@@ -158,6 +158,10 @@ struct RunOptions {
   /// Splits each loop into tasks for intra_op_threads as usual, but runs them all on the calling thread. The time
   /// outside the loops is then the serial share of Amdahl's law, for a machine that need not be at hand.
   bool serial_tasks = false;
+
+  /// Called before each node, on the run's own thread, unless inter_op_threads is above 1. It may wait, so that more
+  /// urgent runs get the cores.
+  std::function<void()> between_nodes = nullptr;
 };
 
 }  // namespace whimbrel

@@ -28,12 +28,14 @@ class WHIMBREL_API Clock {
   virtual void cancel(std::uint64_t alarm) = 0;
 };
 
-/// Each of these ends a request with Cancelled, wherever it is.
 struct RequestOptions {
+  /// Each of these three ends a request with Cancelled, wherever it is.
   std::stop_token stop_token = {};
   std::optional<Clock::TimePoint> deadline = std::nullopt;
   /// Asked about every 50 ms while the caller's thread waits, as an interpreter needs for its signals.
   std::function<bool()> interrupted = nullptr;
+  /// It is queued behind those whose number is no higher, and before the others.
+  std::int64_t priority = 0;
 };
 
 /// What a request that finds the queue full does.

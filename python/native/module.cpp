@@ -8,6 +8,7 @@
 #include "io.h"
 #include "kernels.h"
 #include "options.h"
+#include "text.h"
 #include "values.h"
 #include "whimbrel/onnxruntime.h"
 #include "whimbrel/whimbrel.hpp"
@@ -149,6 +150,7 @@ void bind(nb::module_& module) {
   bind_io(module);
   bind_binding(module);
   bind_hosting(module);
+  bind_text(module);
 
   const auto options = nb::arg("options").none();
   nb::class_<Session>(module, "Session")

@@ -54,6 +54,7 @@ from whimbrel._pool import FailureKind, InstanceContext, InstancePool, classify_
 from whimbrel._quantization import dequantize, quantize
 from whimbrel._session import InferenceSession, inspect_model, run_model
 from whimbrel._stand_in import install_as_onnxruntime
+from whimbrel._text import Embedder, Encoding, Reranker, Tokenizer
 
 __version__: str = _native.version()
 if _native.binding_version != __version__:
@@ -67,6 +68,8 @@ __all__ = [
     "Closed",
     "CustomOperator",
     "DeviceError",
+    "Embedder",
+    "Encoding",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
@@ -96,10 +99,12 @@ __all__ = [
     "PreparedGraph",
     "ProviderUnavailable",
     "QueueFull",
+    "Reranker",
     "RunOptions",
     "RuntimeUnavailable",
     "SessionOptions",
     "TensorBatcher",
+    "Tokenizer",
     "UnsupportedOperator",
     "classify_failure",
     "cpu_level",

@@ -24,6 +24,16 @@ class StopSource:
     def request_stop(self) -> None: ...
     def stop_requested(self) -> bool: ...
 
+class Tokenizer:
+    def __init__(self, file: bytes, /) -> None: ...
+    def encode(
+        self, text: str, pair: str | None, add_special_tokens: bool, max_length: int, truncation: int | None, /
+    ) -> tuple[list[int], list[int]]: ...
+
+# _text.py is their only user.
+Embedder: Any
+Reranker: Any
+
 class OperatorLibrary:
     def __init__(self, path: str, /) -> None: ...
 

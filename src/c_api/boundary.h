@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "whimbrel/error.h"
+#include "whimbrel/options.h"
 #include "whimbrel/request.h"
 #include "whimbrel/whimbrel.h"
 
@@ -15,11 +16,11 @@ struct whimbrel_stop {
   std::stop_source source{std::nostopstate};
 };
 
-// What every function of the C interface needs on its way in and out.
+// What every function of the C interface needs on its way in and out. What is exported serves the text library.
 namespace whimbrel::c_api {
 
 // Records the exception under way as this thread's last error.
-whimbrel_status report_exception() noexcept;
+WHIMBREL_API whimbrel_status report_exception() noexcept;
 
 template <class Body>
 whimbrel_status guarded(const Body& body) noexcept {
@@ -44,7 +45,7 @@ T& result(T* pointer, const char* name) {
 }
 
 // Throws unless it can be honoured: fields that this version does not know must be zero.
-void check_struct(const void* given, size_t size, size_t known);
+WHIMBREL_API void check_struct(const void* given, size_t size, size_t known);
 
 // The caller's struct, with zeros for the fields that it is too old to have.
 template <class Struct>
@@ -56,7 +57,9 @@ Struct read_struct(const Struct* given) {
   return copy;
 }
 
-RequestOptions read_cancellation(const whimbrel_run_options& options);
+WHIMBREL_API RequestOptions read_cancellation(const whimbrel_run_options& options);
+WHIMBREL_API SessionOptions read_session_options(const whimbrel_session_options* options);
+WHIMBREL_API whimbrel_tensor* new_tensor(Tensor tensor);
 
 whimbrel_buffer copy_to_buffer(std::string_view bytes);
 

@@ -26,31 +26,6 @@ namespace {
 
 [[noreturn]] void reject(const std::string& message) { throw Error(ErrorCode::InvalidArgument, message); }
 
-SessionOptions read_options(const whimbrel_session_options* given) {
-  const whimbrel_session_options options = read_struct(given);
-  SessionOptions settings{.device_id = options.device_id,
-                          .intra_op_threads = options.intra_op_threads,
-                          .inter_op_threads = options.inter_op_threads,
-                          .low_memory = options.low_memory != 0,
-                          .limits = options.strict_limits != 0 ? Limits::strict() : Limits(),
-                          .compute_sha256 = options.skip_sha256 == 0};
-  if (options.precision != nullptr) settings.precision = parse_precision(options.precision);
-  if (options.provider != nullptr) settings.provider = options.provider;
-  if (options.expected_sha256 != nullptr) settings.expected_sha256 = options.expected_sha256;
-  if (options.expected_sha256 != nullptr && settings.expected_sha256.empty())
-    reject("expected_sha256 is empty, but must be 64 hex digits or null");
-  for (const char* const* pin = options.expected_external_sha256; pin != nullptr && *pin != nullptr; ++pin) {
-    const std::string text = *pin;
-    const size_t sign = text.rfind('=');
-    if (sign == std::string::npos) reject("expected_external_sha256 holds '" + text + "', but takes LOCATION=HEX");
-    settings.expected_external_sha256[text.substr(0, sign)] = text.substr(sign + 1);
-  }
-  for (const char* const* name = options.float_nodes; name != nullptr && *name != nullptr; ++name)
-    settings.float_nodes.emplace_back(*name);
-  if (options.stop != nullptr) settings.stop_token = options.stop->token;
-  return settings;
-}
-
 Shape read_shape(const int64_t* shape, size_t rank) {
   return rank == 0 ? Shape() : Shape(required(shape, "shape"), shape + rank);
 }
@@ -86,6 +61,33 @@ const char* name_at(const std::vector<ValueInfo>& values, size_t index) {
 }
 
 }  // namespace
+
+SessionOptions c_api::read_session_options(const whimbrel_session_options* given) {
+  const whimbrel_session_options options = read_struct(given);
+  SessionOptions settings{.device_id = options.device_id,
+                          .intra_op_threads = options.intra_op_threads,
+                          .inter_op_threads = options.inter_op_threads,
+                          .low_memory = options.low_memory != 0,
+                          .limits = options.strict_limits != 0 ? Limits::strict() : Limits(),
+                          .compute_sha256 = options.skip_sha256 == 0};
+  if (options.precision != nullptr) settings.precision = parse_precision(options.precision);
+  if (options.provider != nullptr) settings.provider = options.provider;
+  if (options.expected_sha256 != nullptr) settings.expected_sha256 = options.expected_sha256;
+  if (options.expected_sha256 != nullptr && settings.expected_sha256.empty())
+    reject("expected_sha256 is empty, but must be 64 hex digits or null");
+  for (const char* const* pin = options.expected_external_sha256; pin != nullptr && *pin != nullptr; ++pin) {
+    const std::string text = *pin;
+    const size_t sign = text.rfind('=');
+    if (sign == std::string::npos) reject("expected_external_sha256 holds '" + text + "', but takes LOCATION=HEX");
+    settings.expected_external_sha256[text.substr(0, sign)] = text.substr(sign + 1);
+  }
+  for (const char* const* name = options.float_nodes; name != nullptr && *name != nullptr; ++name)
+    settings.float_nodes.emplace_back(*name);
+  if (options.stop != nullptr) settings.stop_token = options.stop->token;
+  return settings;
+}
+
+whimbrel_tensor* c_api::new_tensor(Tensor tensor) { return new whimbrel_tensor(std::move(tensor)); }
 
 whimbrel_status whimbrel_tensor_create(int32_t type, const int64_t* shape, size_t rank, const void* data, size_t bytes,
                                        whimbrel_tensor** tensor) {
@@ -127,7 +129,7 @@ whimbrel_status whimbrel_session_open(const char* path, const whimbrel_session_o
   return guarded([&] {
     whimbrel_session*& made = result(session, "session");
     const std::string_view utf8 = required(path, "path");
-    made = new whimbrel_session{Session(std::u8string(utf8.begin(), utf8.end()), read_options(options))};
+    made = new whimbrel_session{Session(std::u8string(utf8.begin(), utf8.end()), read_session_options(options))};
   });
 }
 
@@ -135,8 +137,8 @@ whimbrel_status whimbrel_session_open_bytes(const void* data, size_t bytes, cons
                                             whimbrel_session** session) {
   return guarded([&] {
     whimbrel_session*& made = result(session, "session");
-    made = new whimbrel_session{
-        Session::from_bytes({static_cast<const std::byte*>(required(data, "data")), bytes}, read_options(options))};
+    made = new whimbrel_session{Session::from_bytes({static_cast<const std::byte*>(required(data, "data")), bytes},
+                                                    read_session_options(options))};
   });
 }
 
@@ -144,7 +146,7 @@ whimbrel_status whimbrel_session_share(const whimbrel_session* original, const w
                                        whimbrel_session** session) {
   return guarded([&] {
     whimbrel_session*& made = result(session, "session");
-    made = new whimbrel_session{required(original, "original")->session.share(read_options(options))};
+    made = new whimbrel_session{required(original, "original")->session.share(read_session_options(options))};
   });
 }
 

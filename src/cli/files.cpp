@@ -49,25 +49,49 @@ std::string read_file(const std::filesystem::path& path) {
   return content;
 }
 
-void replace_file(const std::filesystem::path& path, std::string_view content) {
+ReplacingFile::ReplacingFile(std::filesystem::path path) : path_(std::move(path)) {
   // A link is followed, and a device is left alone: renaming would replace either with a file.
   std::error_code error;
-  const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
-  if (error) reject("{}: cannot be written: {}", path.string(), error.message());
-  if (exists(target) && !is_regular_file(target)) reject("{}: is not a regular file", path.string());
+  target_ = std::filesystem::weakly_canonical(path_, error);
+  if (error) reject("{}: cannot be written: {}", path_.string(), error.message());
+  if (exists(target_) && !is_regular_file(target_)) reject("{}: is not a regular file", path_.string());
+  partial_ = target_.parent_path() / fmt::format(".partial-{:x}", std::random_device()());
+  file_ = open_file(partial_, true).release();
+  check(file_ != nullptr);
+}
 
-  const std::filesystem::path partial = target.parent_path() / fmt::format(".partial-{:x}", std::random_device()());
-  File file = open_file(partial, true);
-  const bool created = file != nullptr;
-  if (!created || std::fwrite(content.data(), 1, content.size(), file.get()) != content.size() ||
-      std::fflush(file.get()) != 0 || !reach_disk(file.get())) {
-    error.assign(errno, std::generic_category());
-  }
-  file.reset();  // Windows does not rename a file that is open like this.
-  if (!error) std::filesystem::rename(partial, target, error);
-  if (!error) return;
-  if (std::error_code ignored; created) std::filesystem::remove(partial, ignored);
-  reject("{}: cannot be written: {}", path.string(), error.message());
+ReplacingFile::~ReplacingFile() {
+  if (file_ != nullptr) std::fclose(file_);
+  std::error_code gone;
+  std::filesystem::remove(partial_, gone);
+}
+
+void ReplacingFile::check(bool has_succeeded) const {
+  if (!has_succeeded) reject("{}: cannot be written: {}", path_.string(), std::strerror(errno));
+}
+
+void ReplacingFile::append(std::string_view content) {
+  check(std::fwrite(content.data(), 1, content.size(), file_) == content.size());
+}
+
+void ReplacingFile::overwrite_start(std::string_view content) {
+  check(std::fseek(file_, 0, SEEK_SET) == 0);
+  append(content);
+}
+
+void ReplacingFile::commit() {
+  check(std::fflush(file_) == 0 && reach_disk(file_));
+  // Windows does not rename a file that is open like this.
+  check(std::fclose(std::exchange(file_, nullptr)) == 0);
+  std::error_code error;
+  std::filesystem::rename(partial_, target_, error);
+  if (error) reject("{}: cannot be written: {}", path_.string(), error.message());
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view content) {
+  ReplacingFile file(path);
+  file.append(content);
+  file.commit();
 }
 
 }  // namespace whimbrel::cli

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
+#include "cli/embed.h"
 #include "cli/exec.h"
 #include "cli/reject.h"
 #include "cli/text.h"
@@ -81,6 +82,14 @@ void add_session_options(CLI::App& command, SessionOptions& session) {
   command.add_flag("!--no-sha256", session.compute_sha256, "Do not compute the model's digest");
 }
 
+void add_precision_options(CLI::App& command, SessionOptions& session) {
+  const auto set_precision = [&session](const std::string& name) { session.precision = parse_precision(name); };
+  command
+      .add_option_function<std::string>("--precision", set_precision, "Of products and convolutions (default: fp32)")
+      ->check(CLI::IsMember({"fp32", "bf16", "int8"}));
+  add_list(command, "--float-nodes", "NAME", session.float_nodes, "Keep a node in float32 at any precision");
+}
+
 void add_running_options(CLI::App& command, Arguments& arguments) {
   SessionOptions& session = arguments.session;
   const auto set_optimization = [&session](const std::string& level) {
@@ -100,11 +109,7 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
   command.add_option_function<std::string>("--optimization", set_optimization, "The passes to run (default: all)")
       ->check(CLI::IsMember({"none", "basic", "all"}));
   add_list(command, "--disable-pass", "NAME", session.disabled_passes, "Leave out a pass");
-  const auto set_precision = [&session](const std::string& name) { session.precision = parse_precision(name); };
-  command
-      .add_option_function<std::string>("--precision", set_precision, "Of products and convolutions (default: fp32)")
-      ->check(CLI::IsMember({"fp32", "bf16", "int8"}));
-  add_list(command, "--float-nodes", "NAME", session.float_nodes, "Keep a node in float32 at any precision");
+  add_precision_options(command, session);
   command.add_flag("--low-memory", session.low_memory, "Do not enlarge weights to save arithmetic");
   command.add_flag("--skip-padding", session.skip_padding, "Leave out the positions that a mask rules out");
   command.add_option("--seed", arguments.run.seed, "Makes random operators repeat")->check(at_least(0));
@@ -115,7 +120,7 @@ void add_running_options(CLI::App& command, Arguments& arguments) {
 void add_serve_command(CLI::App& app) {
   const auto options = std::make_shared<server::ServeOptions>();
   CLI::App* command = app.add_subcommand("serve", "Serve models over HTTP and gRPC");
-  command->add_option("model", options->model, "An ONNX file, which is served under its stem");
+  command->add_option("model", options->model, "An ONNX file, or the folder of a text model");
   for (const server::Setting& setting : settings_of(*options)) {
     const std::string help(setting.help);
     if (bool* const* flag = std::get_if<bool*>(&setting.target)) {
@@ -126,6 +131,28 @@ void add_serve_command(CLI::App& app) {
     command->add_option(setting.flag())->description(help)->each(set)->take_all()->type_name(setting.form());
   }
   command->callback([options] { serve(*options); });
+}
+
+void add_embed_command(CLI::App& app) {
+  const auto arguments = std::make_shared<EmbedArguments>();
+  TextOptions& model = arguments->model;
+  EmbedOptions& options = arguments->options;
+  CLI::App* command = app.add_subcommand("embed", "Turn lines of text into the rows of a .npy file");
+  command->add_option("folder", arguments->folder, "A text model's folder")->required();
+  CLI::Option* file = command->add_option("file", arguments->input, "A text on each line (default: standard input)");
+  command->add_option("-i,--input", arguments->input, "The same")->excludes(file);
+  command->add_option("-o,--output", arguments->output, "The file to write or replace")->capture_default_str();
+  command->add_option("--prompt-name", options.prompt_name, "One of the folder's prompts");
+  command->add_flag_function(
+      "--normalize,!--no-normalize", [&options](int64_t count) { options.normalize = count > 0; },
+      "Scale each vector to a length of 1 (default: as the folder says)");
+  command->add_option("--dimensions", options.dimensions, "Keep only the first so many")->check(at_least(1));
+  command->add_option("--onnx-file", model.onnx_file, "Which of the folder's ONNX files");
+  command->add_option("--pooling", model.pooling, "cls, mean, max or lasttoken, in place of the folder's");
+  command->add_option("--max-length", model.max_length, "The tokens at which a text is cut")->check(at_least(1));
+  add_precision_options(*command, model.session);
+  add_session_options(*command, model.session);
+  command->callback([arguments] { embed_command(*arguments); });
 }
 
 void define(CLI::App& app, Arguments& arguments) {
@@ -166,6 +193,7 @@ void define(CLI::App& app, Arguments& arguments) {
   });
 
   add_serve_command(app);
+  add_embed_command(app);
 
   // Only for the help and the usage error: see program_to_execute.
   app.add_subcommand("exec", "Run a program with Whimbrel in place of ONNX Runtime's shared library")

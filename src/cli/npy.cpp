@@ -154,6 +154,9 @@ std::optional<std::string> strings_to_npy(const Tensor& tensor) {
 
 }  // namespace
 
+// Both numbers together have fewer digits than would pass the next multiple of 64 bytes.
+std::string float_table_header(int64_t rows, int64_t columns) { return npy_header("f4", {rows, columns}); }
+
 bool is_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
 Tensor parse_npy(std::string_view bytes) {

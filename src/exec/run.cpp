@@ -103,6 +103,7 @@ void Run::run_in_order(const Schedule& schedule, const Frame& frame, Destination
   for (size_t index = 0; index < actions.size(); ++index) {
     const Action& action = actions[index];
     if (index + kPrefetchDistance < actions.size()) prefetch(schedule, frame, actions[index + kPrefetchDistance]);
+    if (options_.between_nodes) options_.between_nodes();
     frame.connect(action, slots, destination);
     run_step(schedule.plan, *action.step, slots);
     for (uint32_t i = action.first_release; i < action.end_release; ++i) *frame.find(schedule.releases[i]) = {};

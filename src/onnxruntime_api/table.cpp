@@ -33,10 +33,15 @@ OrtStatus* unknown_entry(const char* table, size_t slot) noexcept {
   return not_implemented(table, entry);
 }
 
-// Slots whose names and arguments are not known. The caller cleans up the arguments on every supported system.
+// For a slot whose name and arguments are not known. The caller cleans up the arguments on every supported system.
+template <binding::Name kTable, size_t kSlot>
+OrtStatus* unknown_slot() {
+  return unknown_entry(kTable.text, kSlot);
+}
+
 template <binding::Name kTable, size_t kFirst, size_t... kSlots>
 constexpr auto unknown_slots(std::index_sequence<kSlots...> /*slots*/) {
-  return std::array<OrtStatus* (*)(), sizeof...(kSlots)>{[] { return unknown_entry(kTable.text, kFirst + kSlots); }...};
+  return std::array<OrtStatus* (*)(), sizeof...(kSlots)>{unknown_slot<kTable, kFirst + kSlots>...};
 }
 
 template <binding::Name kTable, class Table, size_t kSlots>

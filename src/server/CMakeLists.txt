@@ -3,8 +3,9 @@ file(GLOB core_sources CONFIGURE_DEPENDS runtime/*.cpp config/*.cpp protocol/*.c
      http/routes.cpp)
 add_library(whimbrel_server_core STATIC ${core_sources})
 whimbrel_unity(whimbrel_server_core)
-target_link_libraries(whimbrel_server_core PUBLIC whimbrel whimbrel_support Threads::Threads
-                      PRIVATE Boost::headers simdjson::simdjson PkgConfig::TOML PkgConfig::PROMETHEUS OpenSSL::Crypto ZLIB::ZLIB)
+target_link_libraries(whimbrel_server_core PUBLIC whimbrel_text whimbrel_support Threads::Threads
+                      PRIVATE Boost::headers simdjson::simdjson nlohmann_json::nlohmann_json
+                              PkgConfig::TOML PkgConfig::PROMETHEUS OpenSSL::Crypto ZLIB::ZLIB)
 
 add_library(whimbrel_server STATIC serve.cpp http/http_server.cpp)
 target_link_libraries(whimbrel_server PUBLIC whimbrel_server_core PRIVATE Boost::headers OpenSSL::SSL)

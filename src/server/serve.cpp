@@ -48,10 +48,16 @@ void wait_until(Done done, double seconds = HUGE_VAL) {
 
 void check(const ServeOptions& options) {
   if (options.model.empty() == options.model_repository.empty())
-    reject("give either a model's file or --model-repository");
-  if (std::error_code ignored; std::filesystem::is_directory(options.model, ignored))
-    reject("{} is a folder; serve it with --model-repository", options.model);
-  if (!options.name.empty() && options.model.empty()) reject("--name is for a single model's file");
+    reject("give either a model's file or folder, or --model-repository");
+  const std::filesystem::path model = options.model;
+  const auto has = [&](const char* name) { return std::filesystem::exists(model / name); };
+  if (std::filesystem::is_directory(model) && !has("tokenizer.json") && !has("config.json")) {
+    reject(
+        "{} is a folder, but has no tokenizer.json as a text model has; serve a folder of models with "
+        "--model-repository",
+        options.model);
+  }
+  if (!options.name.empty() && options.model.empty()) reject("--name is for a single model");
   if (options.tls_cert.empty() != options.tls_key.empty()) reject("--tls-cert and --tls-key go together");
 }
 

@@ -140,7 +140,7 @@ class Batcher::State final : public RequestQueue {
                  [&](const TicketPtr& ticket) { return item_of(ticket).group == group; });
     if (options_.max_padding) {
       const auto distance = [oldest = item_of(candidates[0]).length](const TicketPtr& ticket) {
-        return std::abs(item_of(ticket).length - oldest);
+        return std::pair(ticket->priority, std::abs(item_of(ticket).length - oldest));
       };
       std::stable_sort(candidates.begin(), candidates.end(),
                        [&](const auto& a, const auto& b) { return distance(a) < distance(b); });

@@ -1,5 +1,7 @@
 #include "serving/request_queue.h"
 
+#include <algorithm>
+
 #include "base/platform/process.h"
 
 namespace whimbrel {
@@ -10,6 +12,13 @@ using Stage = Ticket::Stage;
 constexpr std::chrono::milliseconds kPollInterval{50};
 constexpr const char* kStopped = "it was asked to stop";
 constexpr const char* kLate = "its deadline has passed";
+
+// From the back, where it belongs unless priorities differ.
+std::list<TicketPtr>::iterator place_in(std::list<TicketPtr>& list, const Ticket& ticket) {
+  return std::find_if(list.rbegin(), list.rend(),
+                      [&](const TicketPtr& other) { return other->priority <= ticket.priority; })
+      .base();
+}
 
 }  // namespace
 
@@ -76,7 +85,8 @@ void RequestQueue::admit(Guard& guard, const TicketPtr& ticket, const RequestOpt
     fail(ErrorCode::QueueFull, "{} has {} requests waiting, which is its queue_capacity", name_, capacity_);
   }
   std::list<TicketPtr>& list = is_full ? waiting_room_ : queue_;
-  ticket->place = list.insert(list.end(), ticket);
+  ticket->priority = options.priority;
+  ticket->place = list.insert(place_in(list, *ticket), ticket);
   ticket->stage = is_full ? Stage::WaitingForRoom : Stage::Queued;
   ticket->arrived = clock_->now();
   if (!is_full) on_queue_changed(guard);
@@ -109,9 +119,10 @@ void RequestQueue::unlist(Ticket& ticket) {
   if (ticket.stage != Stage::Queued) return;
   queue_.erase(ticket.place);
   if (waiting_room_.empty()) return;
-  queue_.splice(queue_.end(), waiting_room_, waiting_room_.begin());
-  queue_.back()->stage = Stage::Queued;
-  queue_.back()->moved.notify_one();
+  Ticket& next = *waiting_room_.front();
+  queue_.splice(place_in(queue_, next), waiting_room_, waiting_room_.begin());
+  next.stage = Stage::Queued;
+  next.moved.notify_one();
 }
 
 void RequestQueue::start(const TicketPtr& ticket) {

@@ -27,6 +27,7 @@ struct Ticket {
   // Why it has been cancelled, or null.
   const char* cancelled = nullptr;
   Clock::TimePoint arrived;
+  int64_t priority = 0;
   std::condition_variable moved;
   std::list<std::shared_ptr<Ticket>>::iterator place;
 

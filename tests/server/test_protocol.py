@@ -169,7 +169,7 @@ def lookup_request(ids, mask):
         ("add", body([[1]], outputs=[{"name": "y"}] * 2), "twice"),
         ("add", body([[1]], parameters={"timeout": "soon"}), "microseconds"),
         ("add", body([[1]], parameters={"sequence_id": 3}), "'sequence'"),
-        ("add", body([[1]], parameters={"priority": 1}), "'priority'"),
+        ("add", body([[1]], parameters={"priority": -1}), "'priority'"),
         ("add", body([[1]], outputs=[{"name": "y", "parameters": {"classification": 2}}]), "'classification'"),
         ("add", {"inputs": [tensor([[1]], parameters={"shared_memory_region": "r"})]}, "'shared_memory'"),
         ("lookup", lookup_request([[12345]], [[[1]]]), "12345"),

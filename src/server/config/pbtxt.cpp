@@ -257,6 +257,8 @@ class Reader {
     for (const Field& field : fields_in(batching)) {
       if (field.key == "max_queue_delay_microseconds") {
         set("max_wait_ms", static_cast<double>(number_in(field)) / 1000, field);
+      } else if (field.key == "priority_levels" || field.key == "default_priority_level") {
+        set(field.key, static_cast<double>(number_in(field)), field);
       } else if (field.key == "default_queue_policy") {
         read_queue_policy(field);
       } else {

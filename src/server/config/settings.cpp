@@ -77,11 +77,17 @@ std::vector<Setting> settings_of(ModelSettings& model) {
       {"skip_padding", &model.skip_padding, "Leave out the positions that an attention mask rules out"},
       {"per_row_quantization", &model.per_row_quantization, "Keep a quantized model's rows independent in a batch"},
       {"keep_versions", &model.keep_versions, "How many of the newest versions are served", 1, 1024},
+      {"text", &model.text, "Serve VERSION/model.onnx as a text model too, with the tokenizer.json beside it"},
+      {"onnx_file", &model.onnx_file, "Which of a text model's ONNX files"},
+      {"pooling", &model.pooling, "cls, mean, max or lasttoken, in place of a text model's own"},
+      {"max_length", &model.max_length, "The tokens at which a text is cut; 0 is the model's own limit", 0, 1e9},
       {"instances", &model.instances, "Instances in the pool, which share their weights", 1, 256},
       {"threads", &model.threads, "Threads of an instance; 0 divides the cores", 0, 1024},
       {"concurrency", &model.concurrency, "Unbatched requests that an instance runs at once; 0 is half its threads", 0,
        1024},
       {"queue_capacity", &model.queue_capacity, "Requests that may wait", 1, 1e9},
+      {"priority_levels", &model.priority_levels, "A request's priority above this counts as none; 0 takes any"},
+      {"default_priority_level", &model.default_priority_level, "Of a request that has none; 0 is behind all others"},
       {"max_batch_rows", &model.max_batch_rows, "Join requests into batches of up to so many rows; 0 is off", 0, 1e9},
       {"max_batch_tokens", &model.max_batch_tokens, "A batch's rows times its longest row", 1},
       {"max_wait_ms", &model.max_wait_ms, "How long a batch that is not full waits", 0, 1000 * kDay},
@@ -92,7 +98,8 @@ std::vector<Setting> settings_of(ModelSettings& model) {
 
 std::vector<Setting> settings_of(ServeOptions& options) {
   std::vector<Setting> settings{
-      {"model_repository", &options.model_repository, "A folder of NAME.onnx or NAME/VERSION/model.onnx"},
+      {"model_repository", &options.model_repository,
+       "A folder of NAME.onnx, NAME/VERSION/model.onnx or text models' folders"},
       {"name", &options.name, "The name of a single model, in place of its file's stem"},
       {"config", &options.config, "A TOML file with each model's settings"},
       {"poll_seconds", &options.poll_seconds, "How often to look for changed files; 0 is never", 0, kDay},

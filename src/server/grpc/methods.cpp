@@ -192,7 +192,7 @@ InferRequest request_in(const inference::ModelInferRequest& message) {
   return request;
 }
 
-class GrpcExchange final : public Exchange, public std::enable_shared_from_this<GrpcExchange> {
+class GrpcExchange final : public TensorExchange, public std::enable_shared_from_this<GrpcExchange> {
  public:
   GrpcExchange(Service& service, const GrpcMethod& method, std::string bytes, std::function<void(GrpcReply)> respond)
       : service_(service), method_(method), bytes_(std::move(bytes)), respond_(std::move(respond)) {}

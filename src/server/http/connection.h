@@ -173,7 +173,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!is_health_check(request_) || !parser_->is_done()) {
       service_.gate.check_authorization(header("Authorization"));
       if (surplus_)
-        refuse(Status::Unavailable, "the server has its limit of {} connections", service_.options.max_connections);
+        throw RequestError::overload(
+            fmt::format("the server has its limit of {} connections", service_.options.max_connections));
     }
     if (request_.method != "GET") service_.gate.check_open();
     // Its body would otherwise be read as the next request.
@@ -204,10 +205,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Where the next request would start is not known, so this is the last.
   void refuse_unread(const RequestError& refusal) {
-    ++service_.http_replies[static_cast<size_t>(refusal.status())];
+    const auto target = parser_ ? parser_->get().target() : "";
+    HttpReply reply = HttpReply::from(refusal, {target.data(), target.size()});
+    ++service_.http_replies[static_cast<size_t>(reply.status)];
     parser_.reset();
     keep_alive_ = false;
-    send(HttpReply::from(refusal), {});
+    send(std::move(reply), {});
   }
 
   void send(HttpReply reply, Gate::Pass pass) {

@@ -3,8 +3,12 @@
 #include <boost/beast/http/status.hpp>
 #include <charconv>
 
+#include "server/http/path.h"
+#include "server/models/text_call.h"
+#include "server/protocol/text_reply.h"
 #include "server/service/documents.h"
 #include "server/service/metrics.h"
+#include "server/service/text_models.h"
 
 namespace whimbrel::server {
 namespace {
@@ -20,56 +24,58 @@ constexpr std::pair<std::string_view, std::string_view> kMissingExtensions[] = {
     {"generate", "generate"},
     {"generate_stream", "generate"}};
 
-// A request's path, read from the left.
-class Path {
- public:
-  explicit Path(std::string_view target) : rest_(target.substr(0, target.find('?'))) {
-    // A proxy may send the whole URL.
-    if (rest_.starts_with("http://") || rest_.starts_with("https://"))
-      rest_.remove_prefix(std::min(rest_.find('/', rest_.find("//") + 2), rest_.size()));
-  }
+// The paths of the APIs for text. Each may also follow /models/NAME, for clients that cannot name a model.
+struct TextPath {
+  enum Kind { Call, Info, Health, Models };
 
-  bool at_end() const { return rest_.empty() || rest_ == "/"; }
-
-  bool take(std::string_view part) {
-    if (at_end() || peek() != part) return false;
-    rest_.remove_prefix(part.size() + 1);
-    return true;
-  }
-
-  bool take_last(std::string_view part) {
-    Path rest = *this;
-    return rest.take(part) && rest.at_end() && take(part);
-  }
-
-  std::string take_name() {
-    const std::string_view part = at_end() ? "" : peek();
-    if (part.empty()) refuse(Status::NotFound, "the path lacks a model's name or version");
-    take(part);
-    std::string name;
-    for (size_t i = 0; i < part.size(); ++i) {
-      uint8_t byte = 0;
-      const char* digits = part.data() + i + 1;
-      const bool is_escape =
-          part[i] == '%' && i + 2 < part.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-      name += is_escape ? static_cast<char>(byte) : part[i];
-      i += is_escape ? 2 : 0;
-    }
-    return name;
-  }
-
- private:
-  std::string_view peek() const { return rest_[0] == '/' ? rest_.substr(1, rest_.find('/', 1) - 1) : ""; }
-
-  std::string_view rest_;
+  std::string_view first;
+  std::string_view second;
+  Dialect dialect;
+  Kind kind;
+  TextRoute route = TextRoute::Tokenize;
+};
+constexpr TextPath kTextPaths[] = {
+    {"v1", "embeddings", Dialect::OpenAi, TextPath::Call, TextRoute::OpenAiEmbeddings},
+    {"embeddings", "", Dialect::OpenAi, TextPath::Call, TextRoute::OpenAiEmbeddings},
+    {"v1", "models", Dialect::OpenAi, TextPath::Models},
+    {"embed", "", Dialect::Tei, TextPath::Call, TextRoute::Embed},
+    {"rerank", "", Dialect::Tei, TextPath::Call, TextRoute::Rerank},
+    {"predict", "", Dialect::Tei, TextPath::Call, TextRoute::Predict},
+    {"tokenize", "", Dialect::Tei, TextPath::Call, TextRoute::Tokenize},
+    {"info", "", Dialect::Tei, TextPath::Info},
+    {"health", "", Dialect::Tei, TextPath::Health},
+    {"v1", "rerank", Dialect::Jina, TextPath::Call, TextRoute::JinaRerank},
+    {"v2", "rerank", Dialect::Cohere, TextPath::Call, TextRoute::CohereRerank},
 };
 
-class HttpExchange final : public Exchange, public std::enable_shared_from_this<HttpExchange> {
+struct TextTarget {
+  // Null if it is none of them.
+  const TextPath* path = nullptr;
+  // Empty unless the path names one.
+  std::string model = {};
+};
+
+TextTarget text_target(std::string_view target) try {
+  Path start(target);
+  const std::string model = start.take("models") ? start.take_name() : "";
+  for (const TextPath& known : kTextPaths) {
+    Path path = start;
+    if (!path.take(known.first) || (!known.second.empty() && !path.take(known.second))) continue;
+    if (path.at_end()) return {&known, model};
+    if (known.kind == TextPath::Models) return {&known, path.take_rest()};
+  }
+  return {};
+} catch (const RequestError&) {
+  return {};  // A name is empty.
+}
+
+class HttpExchange final : public TensorExchange, public std::enable_shared_from_this<HttpExchange> {
  public:
   HttpExchange(Service& service, HttpRequest request, Respond respond)
       : service_(service), request_(std::move(request)), respond_(std::move(respond)) {}
 
   void route() {
+    if (const TextTarget target = text_target(request_.target); target.path != nullptr) return route_text(target);
     Path path(request_.target);
     if (path.take_last("metrics"))
       return get([&] { return metrics_text(service_); }, "text/plain; version=0.0.4; charset=utf-8");
@@ -107,13 +113,51 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
   }
 
   void finish(const RequestError* refusal) override {
-    if (refusal != nullptr) reply_ = HttpReply::from(*refusal);
+    if (refusal != nullptr) reply_ = HttpReply::from(*refusal, request_.target);
     reply_.allowed_method = expected_method_;
     pass.hold_regardless(reply_.body.bytes.size());
     std::exchange(respond_, nullptr)(std::move(reply_), std::move(pass));
   }
 
  private:
+  void route_text(const TextTarget& target) {
+    const Repository& repository = service_.repository;
+    const auto named = [&] { return find_text_model(repository, target.model, TextRoute::Tokenize); };
+    switch (target.path->kind) {
+      case TextPath::Models:
+        return get([&] { return target.model.empty() ? openai_models(repository) : openai_model(*named()); });
+      case TextPath::Info:
+        return get([&] { return text_model_info(*named()); });
+      case TextPath::Health:
+        // It needs no token, so it does not tell which models there are.
+        if (!service_.ready()) refuse(Status::Unavailable, "the server is not ready");
+        return get([] { return R"({"ready":true})"; });
+      case TextPath::Call:
+        expect("POST");
+        if (is_light()) return call_text(target);
+        return service_.workers.post(
+            [self = shared_from_this(), target] { self->catching_errors([&] { self->call_text(target); }); });
+    }
+  }
+
+  // The reply is not compressed. Every client offers that, and it would take longer than a small model does.
+  void call_text(const TextTarget& target) {
+    const std::string body = take_body(kMaxTextBodyBytes);
+    // The parser's copies, and for each item its place in the parser's tables.
+    constexpr size_t kBytesPerItem = 32;
+    pass.hold_at_most(4 * body.size() + kBytesPerItem * std::count(body.begin(), body.end(), ','));
+    TextRequest request = parse_text_request(target.path->route, body);
+    auto model =
+        find_text_model(service_.repository, target.model.empty() ? request.model : target.model, request.route);
+    answer_text(std::move(model), std::move(request), shared_from_this(), service_.workers,
+                [this](std::string reply) { reply_.body.bytes = std::move(reply); });
+  }
+
+  // Whether it can be decoded on the event loop.
+  bool is_light() const {
+    return request_.body.size() < Workers::kLeastOffloadedBytes && request_.content_encoding.empty();
+  }
+
   void route_model(Path path) {
     const Repository& repository = service_.repository;
     if (path.take_last("stats")) return get([&] { return model_statistics(repository.served()); });
@@ -146,8 +190,7 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
   void infer(const std::string& name, const std::string& version) {
     expect("POST");
     const std::shared_ptr<ServedModel> model = service_.repository.find(name, version);
-    if (request_.body.size() < Workers::kLeastOffloadedBytes && request_.content_encoding.empty())
-      return model->infer(shared_from_this());
+    if (is_light()) return model->infer(shared_from_this());
     service_.workers.post([model, self = shared_from_this()] { self->catching_errors([&] { model->infer(self); }); });
   }
 
@@ -174,10 +217,11 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
     });
   }
 
-  std::string take_body() {
+  std::string take_body(int64_t limit = INT64_MAX) {
     std::string body = std::move(request_.body);
+    if (std::ssize(body) > limit) refuse(Status::TooLarge, "the body is over this route's limit of {} bytes", limit);
     if (encoding_named(request_.content_encoding) == Encoding::Identity) return body;
-    return decompress(body, service_.options.max_body_bytes,
+    return decompress(body, std::min(limit, service_.options.max_body_bytes),
                       [&](size_t size) { pass.hold(std::max(size, body.size())); });
   }
 
@@ -203,6 +247,12 @@ class HttpExchange final : public Exchange, public std::enable_shared_from_this<
 
 }  // namespace
 
+HttpReply HttpReply::from(const RequestError& refusal, std::string_view target) {
+  const TextPath* const text = text_target(target).path;
+  WrittenError error = write_error(refusal, text != nullptr ? text->dialect : Dialect::KServe);
+  return {error.status, {std::move(error.body)}};
+}
+
 std::string HttpReply::head(bool keep_alive) const {
   std::string head = fmt::format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n", static_cast<int>(status),
@@ -211,7 +261,7 @@ std::string HttpReply::head(bool keep_alive) const {
   if (body.json_size) head += fmt::format("Inference-Header-Content-Length: {}\r\n", *body.json_size);
   if (encoding != Encoding::Identity)
     head += encoding == Encoding::Gzip ? "Content-Encoding: gzip\r\n" : "Content-Encoding: deflate\r\n";
-  if (status == Status::Unavailable) head += "Retry-After: 1\r\n";
+  if (status == Status::Unavailable || status == Status::TooManyRequests) head += "Retry-After: 1\r\n";
   if (status == Status::WrongMethod) head += fmt::format("Allow: {}\r\n", allowed_method);
   if (status == Status::Unauthenticated) head += "WWW-Authenticate: Bearer\r\n";
   head += "\r\n";
@@ -220,7 +270,9 @@ std::string HttpReply::head(bool keep_alive) const {
 
 bool is_health_check(const HttpRequest& request) {
   Path path(request.target);
-  return request.method == "GET" && path.take("v2") && path.take("health");
+  const TextPath* const text = text_target(request.target).path;
+  return request.method == "GET" &&
+         (text != nullptr ? text->kind == TextPath::Health : path.take("v2") && path.take("health"));
 }
 
 void answer_http(Service& service, HttpRequest request, Gate::Pass pass, std::stop_token stop, Respond respond) {

@@ -26,7 +26,8 @@ struct HttpReply {
   Encoding encoding = Encoding::Identity;
   std::string_view allowed_method = {};
 
-  static HttpReply from(const RequestError& refusal) { return {refusal.status(), {write_error(refusal.what())}}; }
+  /// In the words of the API that the request's target belongs to.
+  static HttpReply from(const RequestError& refusal, std::string_view target);
   /// The status line and the headers.
   std::string head(bool keep_alive) const;
 };

@@ -6,7 +6,7 @@
 #include "server/models/file_state.h"
 #include "server/runtime/refusal.h"
 #include "server/runtime/text.h"
-#include "whimbrel/session.h"
+#include "whimbrel/text.h"
 
 namespace whimbrel::server {
 namespace {
@@ -37,6 +37,37 @@ bool holds_onnx(const fs::path& folder) {
   const fs::directory_iterator entries(folder, ignored);
   return std::any_of(begin(entries), end(entries),
                      [](const fs::directory_entry& entry) { return is_onnx(entry.path()); });
+}
+
+bool has_tokenizer(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / "tokenizer.json", ignored);
+}
+
+// A folder's name may have dots in it, and its path may be "." or end in a slash.
+std::string default_name(const fs::path& model) {
+  std::error_code ignored;
+  if (!fs::is_directory(model, ignored)) return model.stem().string();
+  return (fs::absolute(model, ignored) / "").lexically_normal().parent_path().filename().string();
+}
+
+// Makes a version a text model if its folder is one, and returns the other files that it then reads. A model.onnx with
+// a tokenizer beside it may be any model, such as a decoder, so there the settings must say so.
+std::vector<fs::path> find_text(ModelSource& source) {
+  const fs::path folder = source.file.parent_path();
+  std::error_code ignored;
+  if (source.text_folder.empty() &&
+      (source.settings.text || (has_tokenizer(folder) && !fs::exists(source.file, ignored))))
+    source.text_folder = folder;
+  if (source.text_folder.empty()) return {};
+  // A text's result must not depend on the others in its batch.
+  source.settings.per_row_quantization |=
+      source.settings.provider == ModelSettings().provider || source.settings.provider == "cpu";
+  if (source.settings.onnx_file.empty() && source.file.filename() != "model.onnx")
+    source.settings.onnx_file = source.file.filename().string();
+  TextFiles files = find_text_files(source.text_folder, source.settings.onnx_file);
+  source.file = files.onnx;
+  return std::move(files.others);
 }
 
 std::string leads_outside(const fs::path& path) {
@@ -89,8 +120,7 @@ Catalog Scanner::scan(const TomlSettings& toml) {
   earlier_files_ = std::exchange(files_, {});
   Catalog catalog;
   if (!options_.model.empty()) {
-    add(options_.name.empty() ? fs::path(options_.model).stem().string() : options_.name, options_.model, toml,
-        catalog);
+    add(options_.name.empty() ? default_name(options_.model) : options_.name, options_.model, toml, catalog);
     return catalog;
   }
   for (const fs::path& path : visible_entries(options_.model_repository)) {
@@ -110,7 +140,11 @@ void Scanner::add(const std::string& given_name, const fs::path& path, const Tom
     if (catalog.contains(name)) reject("two files or folders have the name '{}'", name);
     ModelSettings settings = options_.defaults;
     std::error_code ignored;
-    fs::is_directory(path, ignored) ? read_folder(path, listing, settings) : listing.versions.push_back({1, path});
+    if (!fs::is_directory(path, ignored)) {
+      listing.versions.push_back({1, path});
+    } else if (!read_text_folder(path, listing)) {
+      read_folder(path, listing, settings);
+    }
     toml.apply(name, settings);
     for (ModelSource& version : listing.versions) {
       choose_digests(version, settings);
@@ -121,6 +155,19 @@ void Scanner::add(const std::string& given_name, const fs::path& path, const Tom
   }
   // A folder with no sign of a model is something else's.
   if (!listing.versions.empty() || !listing.problem.empty()) catalog[name] = std::move(listing);
+}
+
+// One as the hub has it, without versions.
+bool Scanner::read_text_folder(const fs::path& folder, Listing& listing) const {
+  check_inside(folder);
+  const bool has_versions = std::ranges::any_of(visible_entries(folder), is_version);
+  if (has_versions && !options_.model.empty())
+    reject("{} has versions; serve the folder above it with --model-repository", folder.string());
+  if (options_.model.empty() && (has_versions || !has_tokenizer(folder))) return false;
+  listing.versions.push_back({.file = folder / "model.onnx", .text_folder = folder});
+  // In a repository, it may be a tokenizer that other programs use.
+  listing.is_stray = options_.model.empty() && !holds_onnx(folder) && !holds_onnx(folder / "onnx");
+  return true;
 }
 
 void Scanner::read_folder(const fs::path& folder, Listing& listing, ModelSettings& settings) const {
@@ -165,14 +212,22 @@ void Scanner::read_folder(const fs::path& folder, Listing& listing, ModelSetting
 }
 
 void Scanner::stamp(ModelSource& source, Listing& listing) {
+  std::vector<fs::path> text_files;
+  try {
+    text_files = find_text(source);
+  } catch (const Error& error) {
+    source.problem = error.what();
+    return;
+  }
   if (!is_inside(source.file)) {
     source.problem = leads_outside(source.file);
     return;
   }
   source.stamp = stamp_of(source.file);
   const auto known = earlier_files_.find(source.stamp);
-  const std::vector<fs::path>& files = files_[source.stamp] =
+  std::vector<fs::path> files = files_[source.stamp] =
       known != earlier_files_.end() ? known->second : external_files(source);
+  files.insert(files.end(), text_files.begin(), text_files.end());
   for (const fs::path& file : files) {
     source.stamp += stamp_of(file);
     if (!is_inside(file)) {

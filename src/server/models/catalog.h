@@ -18,6 +18,8 @@ struct ModelSource {
   ModelSettings settings = {};
   /// Why it must not be loaded, if so.
   std::string problem = {};
+  /// Of a text model: the folder that has its tokenizer. The stamp covers its other files too.
+  std::filesystem::path text_folder = {};
 
   bool operator==(const ModelSource&) const = default;
 };
@@ -53,6 +55,7 @@ class Scanner {
 
   void add(const std::string& given_name, const Path& path, const TomlSettings& toml, Catalog& catalog);
   void read_folder(const Path& folder, Listing& listing, ModelSettings& settings) const;
+  bool read_text_folder(const Path& folder, Listing& listing) const;
   void stamp(ModelSource& source, Listing& listing);
   bool is_inside(const Path& path) const;
   void check_inside(const Path& path) const;

@@ -40,13 +40,16 @@ Session load(const ModelSource& source, const std::stop_token& stop) {
 
 // A server has its machine to itself, so the limits that a pool keeps inside another program do not apply. Concurrent
 // runs share the cores, and more of them make up for a model that is too small to use many threads.
-PoolOptions pool_options(const ModelSettings& settings, int cores) {
+PoolOptions pool_options(const ModelSource& source, int cores) {
+  const ModelSettings& settings = source.settings;
   const auto threads =
       static_cast<int>(settings.threads > 0 ? settings.threads : std::max<int64_t>(cores / settings.instances, 1));
+  // A text model's runs keep their places while they give way to each other.
+  const int least = source.text_folder.empty() ? 1 : detail::TextModel::kLanes;
   return {.instances = static_cast<int>(settings.instances),
           .threads_per_instance = threads,
           .concurrency_per_instance =
-              settings.concurrency > 0 ? static_cast<int>(settings.concurrency) : std::max(threads / 2, 1),
+              std::max(settings.concurrency > 0 ? static_cast<int>(settings.concurrency) : threads / 2, least),
           .queue_capacity = settings.queue_capacity};
 }
 
@@ -72,13 +75,14 @@ struct ServedModel::Execution {
   std::vector<std::string> outputs = {};
   int64_t rows = 1;
   std::vector<int64_t> row_lengths = {};
+  std::function<void()> between_nodes = nullptr;
   TimePoint started = {};
   TimePoint ended = {};
 };
 
 struct ServedModel::Job {
   std::shared_ptr<ServedModel> model;
-  std::shared_ptr<Exchange> exchange;
+  std::shared_ptr<TensorExchange> exchange;
   InferRequest request = {};
   // Places in the signature's outputs.
   std::vector<size_t> chosen = {};
@@ -110,7 +114,7 @@ ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers,
             return std::make_shared<Values>(
                 execute(*static_cast<Session*>(instance), *static_cast<Execution*>(run.get()), std::move(cancel)));
           },
-          pool_options(source_.settings, weights_.intra_op_threads())) {
+          pool_options(source_, weights_.intra_op_threads())) {
   for (const std::string& output : signature_.left_out) {
     log(Level::Warning, "output_left_out",
         {{"model", name_},
@@ -118,6 +122,7 @@ ServedModel::ServedModel(std::string name, ModelSource source, Workers& workers,
          {"message", fmt::format("the protocol cannot carry output '{}'", output)}});
   }
   if (source_.settings.max_batch_rows > (source_.settings.batching_is_implied ? 1 : 0)) start_batching();
+  if (!source_.text_folder.empty()) start_text();
 }
 
 Session ServedModel::build_instance(const InstanceContext& context, const std::stop_token& closing) {
@@ -150,14 +155,36 @@ Session ServedModel::build_instance(const InstanceContext& context, const std::s
   return instance;
 }
 
+Values ServedModel::run_on_pool(const Inputs& inputs, const RunOptions& options) {
+  const auto run = std::make_shared<Execution>(Execution{.inputs = &inputs,
+                                                         .rows = rows_of(inputs),
+                                                         .row_lengths = options.row_lengths,
+                                                         .between_nodes = options.between_nodes});
+  return pool_.run(run, {.stop_token = options.stop_token}, WhenFull::Block).take<Values>();
+}
+
+void ServedModel::start_text() {
+  const ModelSettings& settings = source_.settings;
+  const TextOptions options{settings.onnx_file,        settings.pooling,        settings.max_length,
+                            settings.max_batch_tokens, settings.queue_capacity, session_options(settings, 0)};
+  const auto on_pool = std::bind_front(&ServedModel::run_on_pool, this);
+  if (text_
+          .emplace(source_.text_folder, options,
+                   detail::TextHost{weights_, on_pool, static_cast<int>(settings.instances)})
+          .info()
+          .is_pooling_guessed) {
+    log(Level::Warning, "pooling_guessed",
+        {{"model", name_}, {"message", "its folder does not say how to pool, so the mean is used; --pooling chooses"}});
+  }
+  // The trial run was no request.
+  const std::lock_guard lock(mutex_);
+  statistics_ = {};
+}
+
 void ServedModel::start_batching() {
   const ModelSettings& settings = source_.settings;
   if (!settings.batching_is_implied) signature_.check_batchable();
-  const auto on_pool = [this](const Inputs& inputs, const RunOptions& options) {
-    const auto run = std::make_shared<Execution>(
-        Execution{.inputs = &inputs, .rows = rows_of(inputs), .row_lengths = options.row_lengths});
-    return pool_.run(run, {.stop_token = options.stop_token}, WhenFull::Block).take<Values>();
-  };
+  const auto on_pool = std::bind_front(&ServedModel::run_on_pool, this);
   const detail::TensorBatching& batching = batching_.emplace(
       weights_, TensorBatcherOptions{batcher_options(settings), settings.pad, on_pool,
                                      settings.max_batch_rows > 1 && !settings.batching_is_implied ? BatchMode::Stack
@@ -191,7 +218,8 @@ Values ServedModel::execute(const Session& instance, Execution& run, std::stop_t
   gate_.wait_for_room(stop);
   run.started = now();
   Values results =
-      instance.run(*run.inputs, run.outputs, {.row_lengths = run.row_lengths, .stop_token = std::move(stop)});
+      instance.run(*run.inputs, run.outputs,
+                   {.row_lengths = run.row_lengths, .stop_token = std::move(stop), .between_nodes = run.between_nodes});
   run.ended = now();
   const std::lock_guard lock(mutex_);
   ++statistics_.executions;
@@ -201,7 +229,7 @@ Values ServedModel::execute(const Session& instance, Execution& run, std::stop_t
   return results;
 }
 
-void ServedModel::infer(std::shared_ptr<Exchange> exchange) {
+void ServedModel::infer(std::shared_ptr<TensorExchange> exchange) {
   const auto job = std::make_shared<Job>(Job{shared_from_this(), std::move(exchange)});
   try {
     job->request = job->exchange->decode();
@@ -212,13 +240,21 @@ void ServedModel::infer(std::shared_ptr<Exchange> exchange) {
     job->exchange->pass.hold(bytes);
     submit(job);
   } catch (...) {
-    fail(*job, std::current_exception());
+    finish(*job, std::current_exception());
   }
 }
 
+RequestOptions ServedModel::request_options(const Exchange& exchange, const Scheduling& scheduling) const {
+  const ModelSettings& settings = source_.settings;
+  RequestOptions options{.stop_token = exchange.stop_token, .priority = scheduling.priority};
+  if (scheduling.timeout) options.deadline = exchange.arrived + *scheduling.timeout;
+  if (options.priority == 0 || (settings.priority_levels > 0 && options.priority > settings.priority_levels))
+    options.priority = settings.default_priority_level > 0 ? settings.default_priority_level : INT64_MAX;
+  return options;
+}
+
 void ServedModel::submit(const std::shared_ptr<Job>& job) {
-  RequestOptions options{.stop_token = job->exchange->stop_token};
-  if (job->request.timeout) options.deadline = job->exchange->arrived + *job->request.timeout;
+  const RequestOptions options = request_options(*job->exchange, job->request.scheduling);
   job->queued = now();
   if (batching_ && submit_to_batcher(*batching_, job, options)) return;
   if (batching_) job->run.rows = rows_of(job->request.inputs);
@@ -260,7 +296,7 @@ void ServedModel::on_outcome(const std::shared_ptr<Job>& job, const detail::Outc
     job->exchange->pass.hold_regardless(bytes);
     workers_.post([this, job] { reply(*job); });
   } catch (...) {
-    fail(*job, std::current_exception());
+    finish(*job, std::current_exception());
   }
 }
 
@@ -275,53 +311,62 @@ void ServedModel::reply(Job& job) {
     }
     job.exchange->encode(reply);
   } catch (...) {
-    return fail(job, std::current_exception());
+    return finish(job, std::current_exception());
   }
   finish(job, nullptr);
 }
 
-void ServedModel::fail(Job& job, const std::exception_ptr& failure) {
-  RequestError refusal = RequestError::from(failure);
-  const std::optional<std::chrono::microseconds>& timeout = job.request.timeout;
-  // The client knows the model by its name, and has no business with its path.
-  const std::string path = source_.file.string() + ": ";
-  if (refusal.status() == Status::Cancelled && timeout && now() >= job.exchange->arrived + *timeout) {
-    refusal = {Status::DeadlineExceeded, fmt::format("the timeout of {} microseconds has expired", timeout->count())};
-  } else if (std::string_view(refusal.what()).starts_with(path)) {
-    refusal = {refusal.status(), refusal.what() + path.size()};
-  }
-  finish(job, &refusal);
+void ServedModel::finish(Job& job, const std::exception_ptr& failure) {
+  if (job.queue != nullptr) --job.queue->unfinished;
+  conclude(*std::exchange(job.exchange, nullptr),
+           {job.request.id, job.request.scheduling.timeout, job.run.rows, job.decoding, job.queued, job.run.started,
+            job.run.ended},
+           failure);
 }
 
-void ServedModel::finish(Job& job, const RequestError* refusal) {
+RequestError ServedModel::refusal_for(const Exchange& exchange, const Progress& progress,
+                                      const std::exception_ptr& failure) const {
+  const RequestError refusal = RequestError::from(failure);
+  if (refusal.status() == Status::Cancelled && progress.timeout && now() >= exchange.arrived + *progress.timeout)
+    return {Status::DeadlineExceeded,
+            fmt::format("the timeout of {} microseconds has expired", progress.timeout->count())};
+  // The client knows the model by its name, and has no business with its path.
+  const std::string path = source_.file.string() + ": ";
+  return std::string_view(refusal.what()).starts_with(path)
+             ? RequestError(refusal.status(), refusal.what() + path.size())
+             : refusal;
+}
+
+void ServedModel::conclude(Exchange& exchange, const Progress& progress, const std::exception_ptr& failure) {
   using namespace std::chrono;
-  const Status status = refusal != nullptr ? refusal->status() : Status::Ok;
+  const std::optional<RequestError> refusal =
+      failure ? std::optional(refusal_for(exchange, progress, failure)) : std::nullopt;
+  const Status status = refusal ? refusal->status() : Status::Ok;
   const TimePoint ended = now();
-  const nanoseconds taken = ended - job.exchange->arrived;
-  if (job.queue != nullptr) --job.queue->unfinished;
+  const nanoseconds taken = ended - exchange.arrived;
   {
     const std::lock_guard lock(mutex_);
     ++statistics_.outcomes[outcome_of(status)];
     statistics_.last_inference = duration_cast<milliseconds>(system_clock::now().time_since_epoch()).count();
-    (refusal != nullptr ? statistics_.fail : statistics_.success).add(taken);
-    if (refusal == nullptr) {
-      statistics_.rows += job.run.rows;
-      statistics_.decode.add(job.queued - job.decoding);
-      statistics_.queue.add(job.run.started - job.queued);
-      statistics_.compute.add(job.run.ended - job.run.started);
-      statistics_.encode.add(ended - job.run.ended);
+    (refusal ? statistics_.fail : statistics_.success).add(taken);
+    if (!refusal) {
+      statistics_.rows += progress.rows;
+      statistics_.decode.add(progress.queued - progress.decoding);
+      statistics_.queue.add(progress.started - progress.queued);
+      statistics_.compute.add(progress.ended - progress.started);
+      statistics_.encode.add(ended - progress.ended);
     }
   }
   if (log_requests_ || status == Status::Internal) {
     log(status == Status::Internal ? Level::Error : Level::Info, "inference",
         {{"model", name_},
          {"version", version_},
-         {"id", std::string_view(job.request.id).substr(0, 256)},
+         {"id", std::string_view(progress.id).substr(0, 256)},
          {"outcome", kOutcomes[outcome_of(status)]},
          {"microseconds", duration_cast<microseconds>(taken).count()},
-         {"message", refusal != nullptr ? refusal->what() : ""}});
+         {"message", refusal ? refusal->what() : ""}});
   }
-  std::exchange(job.exchange, nullptr)->finish(refusal);
+  exchange.finish(refusal ? &*refusal : nullptr);
 }
 
 Statistics ServedModel::statistics() const {
@@ -334,7 +379,7 @@ std::optional<BatchingDiagnostics> ServedModel::batching() const {
 }
 
 int64_t ServedModel::queued() const {
-  int64_t count = pool_.diagnostics().queued;
+  int64_t count = pool_.diagnostics().queued + (text_ ? text_->queued() : 0);
   for (const InstanceBatcher& queue : batchers_) count += queue.batcher.queued();
   return count;
 }

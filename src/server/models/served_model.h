@@ -11,8 +11,20 @@
 #include "server/runtime/workers.h"
 #include "whimbrel/instance_pool.h"
 #include "whimbrel/tensor_batcher.h"
+#include "whimbrel/text.h"
 
 namespace whimbrel::server {
+
+/// How far a request has come, for the statistics and the log.
+struct Progress {
+  std::string id = {};
+  std::optional<std::chrono::microseconds> timeout = std::nullopt;
+  int64_t rows = 1;
+  Clock::TimePoint decoding = std::chrono::steady_clock::now();
+  Clock::TimePoint queued = {};
+  Clock::TimePoint started = {};
+  Clock::TimePoint ended = {};
+};
 
 /// One version of a model, behind its pool and its batchers. Any threads may call it at once.
 class ServedModel : public std::enable_shared_from_this<ServedModel> {
@@ -22,7 +34,13 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
               const std::stop_token& stop);
 
   /// Decodes the request on this thread, and returns without waiting for its turn. The request keeps the model alive.
-  void infer(std::shared_ptr<Exchange> exchange);
+  void infer(std::shared_ptr<TensorExchange> exchange);
+
+  /// Null unless it is a text model. Its runs go through the pool, and count in the statistics.
+  const detail::TextModel* text() const { return text_ ? &*text_ : nullptr; }
+  RequestOptions request_options(const Exchange& exchange, const Scheduling& scheduling) const;
+  /// Counts and logs a request, and finishes its exchange. Null stands for success.
+  void conclude(Exchange& exchange, const Progress& progress, const std::exception_ptr& failure);
 
   const std::string& name() const { return name_; }
   const std::string& version() const { return version_; }
@@ -50,6 +68,8 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   };
 
   Session build_instance(const InstanceContext& context, const std::stop_token& closing);
+  std::vector<Value> run_on_pool(const Inputs& inputs, const RunOptions& options);
+  void start_text();
   void start_batching();
   void add_batcher(const detail::TensorBatching& batching);
   std::vector<Value> execute(const Session& instance, Execution& run, std::stop_token stop);
@@ -58,8 +78,8 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
                          const RequestOptions& options);
   void on_outcome(const std::shared_ptr<Job>& job, const detail::Outcome& outcome);
   void reply(Job& job);
-  void fail(Job& job, const std::exception_ptr& failure);
-  void finish(Job& job, const RequestError* refusal);
+  void finish(Job& job, const std::exception_ptr& failure);
+  RequestError refusal_for(const Exchange& exchange, const Progress& progress, const std::exception_ptr& failure) const;
 
   const std::string name_;
   const std::string version_;
@@ -77,6 +97,7 @@ class ServedModel : public std::enable_shared_from_this<ServedModel> {
   detail::Pool pool_;
   std::optional<detail::TensorBatching> batching_;
   std::deque<InstanceBatcher> batchers_;
+  std::optional<detail::TextModel> text_;
 };
 
 }  // namespace whimbrel::server

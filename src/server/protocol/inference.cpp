@@ -49,18 +49,23 @@ std::string_view next_string(std::string_view& bytes, std::string_view input) {
 
 }  // namespace
 
-void apply_request_parameter(std::string_view key, const Parameter& value, InferRequest& request) {
-  if (key == "binary_data_output") {
-    request.binary_outputs = flag_in(value, key);
-  } else if (key == "timeout") {
-    const int64_t* timeout = std::get_if<int64_t>(&value);
-    if (timeout == nullptr || *timeout < 0) reject("the parameter 'timeout' must be a whole number of microseconds");
-    if (*timeout > 0) request.timeout = std::min(std::chrono::microseconds(*timeout), kLongestTimeout);
-  } else if (key == "sequence_id" || key == "sequence_start" || key == "sequence_end") {
-    if (is_set(value)) refuse_extension("sequence");
-  } else if (key == "priority") {
-    if (is_set(value)) reject("this server lacks 'priority', of the extension 'schedule_policy'");
+void apply_scheduling_parameter(std::string_view key, const Parameter& value, Scheduling& scheduling) {
+  const int64_t* number = std::get_if<int64_t>(&value);
+  if (key == "timeout") {
+    if (number == nullptr || *number < 0) reject("the parameter 'timeout' must be a whole number of microseconds");
+    if (*number > 0) scheduling.timeout = std::min(std::chrono::microseconds(*number), kLongestTimeout);
+  } else if (key == "priority" && is_set(value)) {
+    if (number == nullptr || *number < 0)
+      reject("the parameter 'priority' must be a whole number, and 1 is the most urgent");
+    scheduling.priority = *number;
   }
+}
+
+void apply_request_parameter(std::string_view key, const Parameter& value, InferRequest& request) {
+  apply_scheduling_parameter(key, value, request.scheduling);
+  if (key == "binary_data_output") request.binary_outputs = flag_in(value, key);
+  if ((key == "sequence_id" || key == "sequence_start" || key == "sequence_end") && is_set(value))
+    refuse_extension("sequence");
 }
 
 void apply_output_parameter(std::string_view key, const Parameter& value, RequestedOutput& output) {

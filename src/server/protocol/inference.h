@@ -18,13 +18,19 @@ struct RequestedOutput {
   std::optional<bool> binary = std::nullopt;
 };
 
+struct Scheduling {
+  std::optional<std::chrono::microseconds> timeout = std::nullopt;
+  /// 1 is the most urgent, and 0 is the model's default.
+  int64_t priority = 0;
+};
+
 struct InferRequest {
   std::string id;
   Inputs inputs;
   /// Empty for all.
   std::vector<RequestedOutput> outputs;
   bool binary_outputs = false;
-  std::optional<std::chrono::microseconds> timeout;
+  Scheduling scheduling;
 };
 
 struct InferReply {
@@ -45,6 +51,7 @@ using Parameter = std::variant<std::monostate, bool, int64_t, std::string_view>;
 
 // These throw a RequestError for a parameter of an extension that we lack. Those that mean nothing to Triton are
 // ignored.
+void apply_scheduling_parameter(std::string_view key, const Parameter& value, Scheduling& scheduling);
 void apply_request_parameter(std::string_view key, const Parameter& value, InferRequest& request);
 void apply_output_parameter(std::string_view key, const Parameter& value, RequestedOutput& output);
 void check_input_parameter(std::string_view key);

@@ -1,4 +1,3 @@
-#include <simdjson.h>
 #include <charconv>
 
 #include <cmath>
@@ -7,119 +6,12 @@
 
 #include "server/protocol/half.h"
 #include "server/protocol/json.h"
+#include "server/protocol/json_document.h"
 #include "server/runtime/refusal.h"
 #include "server/runtime/text.h"
 
 namespace whimbrel::server {
 namespace {
-
-using Array = simdjson::dom::array;
-using Element = simdjson::dom::element;
-using Object = simdjson::dom::object;
-
-// Each thread keeps a parser for bodies up to this size. A larger one would hold on to its memory.
-constexpr size_t kKeptCapacity = 64 << 10;
-
-// Python's and Triton's writers spell these without quotes, although JSON has no such numbers.
-constexpr std::pair<std::string_view, double> kNonFinite[] = {{"NaN", std::numeric_limits<double>::quiet_NaN()},
-                                                              {"Infinity", std::numeric_limits<double>::infinity()},
-                                                              {"-Infinity", -std::numeric_limits<double>::infinity()}};
-
-bool is_huge_integer(std::string_view token) {
-  const auto overflows = [&](auto number) {
-    const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
-    return error == std::errc::result_out_of_range && end == token.data() + token.size();
-  };
-  return token.starts_with('-') ? overflows(int64_t{}) : overflows(uint64_t{});
-}
-
-// Respells the numbers that the parser refuses: those that are not finite, and whole ones beyond 64 bits.
-std::string with_readable_numbers(std::string_view json) {
-  std::string quoted;
-  for (bool in_string = false; !json.empty();) {
-    std::string_view token = json.substr(0, in_string && json[0] == '\\' ? 2 : 1);
-    bool is_bare = false;
-    for (const auto& number : kNonFinite) {
-      if (in_string || !json.starts_with(number.first)) continue;
-      token = number.first;
-      is_bare = true;
-    }
-    if (!in_string && !is_bare) token = json.substr(0, std::max<size_t>(json.find_first_not_of("+-.0123456789eE"), 1));
-    in_string = in_string != (token == "\"");
-    quoted.append(is_bare, '"').append(token).append(is_bare, '"');
-    if (!in_string && is_huge_integer(token)) quoted += ".0";
-    json.remove_prefix(token.size());
-  }
-  return quoted;
-}
-
-std::string excerpt(Element element) {
-  if (element.is_array() || element.is_object()) return element.is_array() ? "an array" : "an object";
-  return simdjson::minify(element).substr(0, 60);
-}
-
-template <class T>
-T as(Element element, std::string_view key, std::string_view kind) {
-  T value{};
-  if (element.get(value) != simdjson::SUCCESS) reject("'{}' must be {}, but is {}", key, kind, excerpt(element));
-  return value;
-}
-
-// Some clients write null for a member that they leave out.
-std::optional<Element> member(Object object, std::string_view key) {
-  Element found;
-  if (object[key].get(found) != simdjson::SUCCESS || found.is_null()) return std::nullopt;
-  return found;
-}
-
-template <class T>
-T required(Object object, std::string_view owner, std::string_view key, std::string_view kind) {
-  const std::optional<Element> found = member(object, key);
-  if (!found) reject("{} has no '{}'", owner, key);
-  return as<T>(*found, key, kind);
-}
-
-Parameter parameter_in(Element element) {
-  if (element.is_bool()) return element.get_bool().value_unsafe();
-  if (element.is_int64()) return element.get_int64().value_unsafe();
-  if (element.is_uint64()) return std::numeric_limits<int64_t>::max();
-  if (element.is_string()) return element.get_string().value_unsafe();
-  return {};
-}
-
-template <class Apply>
-void each_parameter(Object owner, Apply apply) {
-  const std::optional<Element> parameters = member(owner, "parameters");
-  if (!parameters) return;
-  for (const auto& [key, value] : as<Object>(*parameters, "parameters", "an object")) {
-    if (!value.is_null()) apply(key, parameter_in(value));
-  }
-}
-
-// A thread has one at a time.
-class Document {
- public:
-  explicit Document(std::string_view json) {
-    thread_local simdjson::dom::parser kept;
-    simdjson::dom::parser& parser = json.size() <= kKeptCapacity ? kept : own_;
-    json = without_byte_order_mark(json);
-    if (json.empty()) reject("the body is empty, but must be a JSON object");
-    simdjson::error_code error = simdjson::SUCCESS;
-    if (parser.capacity() < json.size()) error = parser.allocate(json.size(), kMaxJsonDepth);
-    if (!error) error = parser.parse(json.data(), json.size()).get(root_);
-    if (error && error != simdjson::MEMALLOC && error != simdjson::DEPTH_ERROR)
-      error = parser.parse(with_readable_numbers(json)).get(root_);
-    if (error == simdjson::MEMALLOC) throw std::bad_alloc();
-    if (error == simdjson::DEPTH_ERROR) reject("the JSON nests too deeply: the limit is {}", kMaxJsonDepth);
-    if (error) reject("the body is not valid JSON: {}", simdjson::error_message(error));
-  }
-
-  Object root() const { return as<Object>(root_, "body", "a JSON object"); }
-
- private:
-  simdjson::dom::parser own_;
-  Element root_;
-};
 
 bool read(Element element, double& number) {
   if (element.get(number) == simdjson::SUCCESS) return true;

@@ -61,7 +61,8 @@ void Gate::wait_for_room(const std::stop_token& stop) {
 void Gate::check_fits(int64_t own, int64_t all) const {
   if (own > max_bytes_)
     refuse(Status::TooLarge, "the request needs {} bytes, but max_buffered_bytes is {}", own, max_bytes_);
-  if (all > max_bytes_) refuse(Status::Unavailable, "other requests fill max_buffered_bytes, which is {}", max_bytes_);
+  if (all > max_bytes_)
+    throw RequestError::overload(fmt::format("other requests fill max_buffered_bytes, which is {}", max_bytes_));
 }
 
 void Gate::check_authorization(std::string_view header) const {

@@ -22,6 +22,10 @@ struct ModelSettings {
   bool per_row_quantization = false;
   bool skip_padding = false;
   int64_t keep_versions = 1;
+  bool text = false;
+  std::string onnx_file;
+  std::string pooling;
+  int64_t max_length = 0;
   // Only a config.pbtxt sets these. Empty is any version.
   std::set<int64_t> only_versions;
   std::string file_name = "model.onnx";
@@ -33,6 +37,8 @@ struct ModelSettings {
   int64_t threads = 0;
   int64_t concurrency = 0;
   int64_t queue_capacity = 256;
+  int64_t priority_levels = 0;
+  int64_t default_priority_level = 0;
 
   int64_t max_batch_rows = 0;
   int64_t max_batch_tokens = 4096;

@@ -15,7 +15,6 @@ Status status_of(ErrorCode code) {
       return Status::Invalid;
     case ErrorCode::Cancelled:
       return Status::Cancelled;
-    case ErrorCode::QueueFull:
     case ErrorCode::Closed:
     case ErrorCode::OutOfMemory:
     case ErrorCode::ProviderUnavailable:
@@ -43,13 +42,20 @@ std::string presentable(std::string_view message) {
 RequestError::RequestError(Status status, std::string_view message)
     : Error(ErrorCode::InvalidArgument, presentable(message)), status_(status) {}
 
+RequestError RequestError::overload(std::string_view message) {
+  RequestError refusal(Status::Unavailable, message);
+  refusal.is_overload_ = true;
+  return refusal;
+}
+
 RequestError RequestError::from(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const RequestError& refusal) {
     return refusal;
   } catch (const Error& error) {
-    return {status_of(error.code()), error.what()};
+    return error.code() == ErrorCode::QueueFull ? overload(error.what())
+                                                : RequestError(status_of(error.code()), error.what());
   } catch (const std::bad_alloc&) {
     return {Status::Unavailable, "the server is out of memory"};
   } catch (const std::exception& error) {

@@ -21,6 +21,10 @@ enum class Status {
   TooSlow = 408,
   TooLarge = 413,
   UnknownEncoding = 415,
+  Unprocessable = 422,
+  /// The model is not of the kind that the route needs.
+  WrongKind = 424,
+  TooManyRequests = 429,
   HeadersTooLarge = 431,
   Cancelled = 499,
   Internal = 500,
@@ -33,12 +37,16 @@ class RequestError : public Error {
  public:
   RequestError(Status status, std::string_view message);
 
+  /// Unavailable, because the server has too much to do.
+  static RequestError overload(std::string_view message);
   static RequestError from(const std::exception_ptr& failure);
 
   Status status() const { return status_; }
+  bool is_overload() const { return is_overload_; }
 
  private:
   Status status_;
+  bool is_overload_ = false;
 };
 
 template <class... Args>

@@ -62,9 +62,10 @@ std::string identity_of(const ServedModel& model) {
 }  // namespace
 
 std::string server_metadata() {
-  return fmt::format(R"({{"name":"whimbrel","version":"{}","extensions":)"
-                     R"(["binary_tensor_data","model_configuration","model_repository","statistics"]}})",
-                     version());
+  return fmt::format(
+      R"({{"name":"whimbrel","version":"{}","extensions":)"
+      R"(["binary_tensor_data","model_configuration","model_repository","schedule_policy","statistics"]}})",
+      version());
 }
 
 std::string model_metadata(const Repository& repository, std::string_view name, std::string_view version) {

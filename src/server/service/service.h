@@ -18,6 +18,8 @@ struct Service {
   Service(const ServeOptions& given, std::string token)
       : options(given), gate(std::move(token), options.max_buffered_bytes), repository(options, workers, gate) {}
 
+  static unsigned worker_count() { return std::clamp(std::thread::hardware_concurrency() / 2, 2U, 8U); }
+
   bool ready() const { return !terminating && repository.ready(); }
 
   /// Throws a RequestError for a model that is unknown.
@@ -33,7 +35,7 @@ struct Service {
   const ServeOptions options;
   Gate gate;
   /// For decoding and encoding.
-  Workers workers{std::clamp(std::thread::hardware_concurrency() / 2, 2U, 8U)};
+  Workers workers{worker_count()};
   Repository repository;
   /// For the clients' loads and unloads, which take long.
   Workers control{1};
