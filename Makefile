@@ -52,7 +52,7 @@ test-full: test test-sanitized test-server test-install test-windows test-aarch6
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-avx512.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
-	$(PYTHON) -m pytest -rs $(addprefix tests/full/,batched_embedder.py built_decoders.py real_models.py large_model.py vulkan.py)
+	$(PYTHON) -m pytest -rs $(addprefix tests/full/,batched_embedder.py built_decoders.py hub_tokenizers.py text_models.py real_models.py large_model.py vulkan.py)
 
 test-sanitized: setup ## Run the kernels, operators and passes under AddressSanitizer and UndefinedBehaviorSanitizer
 	PYTHON="$(PYTHON)" JOBS=$(JOBS) scripts/check-sanitized.sh $(ARGS)
@@ -68,10 +68,10 @@ test-aarch64: setup setup-demo ## Cross-compile the engine for AArch64, and run 
 	@scripts/install-packages.sh aarch64
 	PYTHON="$(PYTHON)" JOBS=$(JOBS) scripts/check-aarch64.sh
 
-test-server: build ## Run KServe's client, perf_analyzer and the examples for Ray
+test-server: build ## Run the clients of KServe, OpenAI and Cohere, LangChain, perf_analyzer and the examples for Ray
 	@scripts/install-packages.sh server
 	@scripts/install-python.sh "$(SERVER_VENV)" server-full
-	$(SERVER_VENV)/bin/python -m pytest $(addprefix tests/server/clients/,kserve_client.py perf_analyzer.py ray_examples.py)
+	$(SERVER_VENV)/bin/python -m pytest $(addprefix tests/server/clients/,kserve_client.py perf_analyzer.py ray_examples.py text_clients.py)
 
 test-clients: setup setup-builder configure ## Run programs for ONNX Runtime on both engines; ARGS go to pytest
 	cmake --build build/release -j $(JOBS) --target python whimbrel_cli whimbrel_onnxruntime classify
@@ -116,8 +116,9 @@ bench-gpu: setup-bench configure ## Count and time real models on Vulkan, and Re
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench.gpu $(ARGS)
 
-bench-server: setup-bench configure ## Measure `whimbrel serve` beside FastAPI; ARGS=--help lists options
+bench-server: setup-bench configure ## Measure `whimbrel serve` beside infinity and FastAPI; ARGS=--help lists options
 	@scripts/install-packages.sh server
+	@scripts/install-python.sh build/infinity-venv infinity
 	cmake --build build/release -j $(JOBS) --target python whimbrel_cli
 	@$(WITH_WHIMBREL) -m bench.server $(ARGS)
 

@@ -12,7 +12,7 @@ RUN scripts/install-packages.sh build \
 FROM debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends libfmt9 libgrpc++1.51 libprometheus-cpp-core1.0 libprotobuf32 libre2-9 \
-      libsimdjson14 libssl3 libtomlplusplus3 libzip4 zlib1g \
+      libpcre2-8-0 libsimdjson14 libssl3 libtomlplusplus3 libutf8proc2 libzip4 zlib1g \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/whimbrel /opt/whimbrel
 USER 65532:65532

@@ -10,7 +10,7 @@ compiled=(fmtlib re2)
 headers_only=(libprotozero-dev libutfcpp-dev nlohmann-json3-dev)
 case "${3:-}" in
   tests) compiled+=(googletest) ;;
-  command) compiled+=(simdjson prometheus-cpp libzip) headers_only+=(libcli11-dev libtomlplusplus-dev) ;;
+  command) compiled+=(simdjson prometheus-cpp libzip pcre2 utf8proc) headers_only+=(libcli11-dev libtomlplusplus-dev) ;;
   *) echo "$usage" >&2 && exit 2 ;;
 esac
 
@@ -41,7 +41,7 @@ for package in *.deb; do dpkg-deb --extract "$package" root; done
 for name in "${compiled[@]}"; do
   mkdir "$name"
   tar -xf "$name"_*.orig.tar.?z -C "$name" --strip-components 1
-  cp "$name"/LICENSE* "$prefix/licences/$name"
+  cp "$name"/LICEN[CS]E* "$prefix/licences/$name"
 done
 for name in "${headers_only[@]}"; do cp "root/usr/share/doc/$name/copyright" "$prefix/licences/${name%-dev}"; done
 cp -r root/usr/include "$prefix"
@@ -64,6 +64,7 @@ for name in "${compiled[@]}"; do
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="${OPTIMIZE:--O2} -DNDEBUG -ffunction-sections -fdata-sections" \
     -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_{C,CXX}_VISIBILITY_PRESET=hidden -DCMAKE_INSTALL_LIBDIR=lib \
     -DFMT_TEST=OFF -DFMT_DOC=OFF -DFMT_OS=OFF -DRE2_BUILD_TESTING=OFF -DBUILD_GMOCK=OFF \
+    -DPCRE2_SUPPORT_JIT=ON -DPCRE2_BUILD_PCRE2GREP=OFF -DPCRE2_BUILD_TESTS=OFF \
     -DENABLE_PULL=OFF -DENABLE_PUSH=OFF -DENABLE_TESTING=OFF -DUSE_THIRDPARTY_LIBRARIES=OFF "${deflate_only[@]}"
   cmake --build "$name/build" -j "${JOBS:-$(nproc)}" --target install
 done

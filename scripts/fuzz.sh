@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-(($#)) || set -- array config request model run
+(($#)) || set -- array config request tokenizer model run
 cmake --preset fuzz --log-level=WARNING
 cmake --build build/fuzz -j "$(nproc)" --target "${@/#/fuzz_}"
 [[ -d build/fuzz/seeds ]] || {

@@ -5,12 +5,21 @@ import resource
 from collections.abc import Callable
 
 from bench.server.measurements import identity, latency, minilm, overload, swaps
+from bench.server.text import embeddings, queries
 
 
 def main() -> None:
-    measurements: list[Callable[[argparse.Namespace], None]] = [minilm, latency, identity, overload, swaps]
+    measurements: list[Callable[[argparse.Namespace], None]] = [
+        embeddings,
+        queries,
+        minilm,
+        latency,
+        identity,
+        overload,
+        swaps,
+    ]
     by_name = {measure.__name__: measure for measure in measurements}
-    listing = "\n".join(f"  {name:<10}{measure.__doc__}" for name, measure in by_name.items())
+    listing = "\n".join(f"  {name:<12}{measure.__doc__}" for name, measure in by_name.items())
     parser = argparse.ArgumentParser("python -m bench.server", description=__doc__, epilog=listing)
     parser.formatter_class = argparse.RawTextHelpFormatter
     parser.add_argument("names", nargs="*", help="the measurements to take (default: all)")

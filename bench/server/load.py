@@ -63,11 +63,11 @@ def drive(
     seconds: float,
     rate: float | None = None,
     done: Callable[[], bool] = lambda: False,
+    path: str = PATH,
 ) -> Tally:
     """Each connection sends again as soon as it is answered. With `rate`, requests leave by the clock instead."""
-    requests = itertools.cycle(
-        f"POST {PATH} HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode() for body in bodies
-    )
+    head = f"POST {path} HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\nContent-Length:"
+    requests = itertools.cycle(f"{head} {len(body)}\r\n\r\n{body}".encode() for body in bodies)
     sockets = [socket.create_connection(("127.0.0.1", port)) for _ in range(connections)]
     selector, free, tally = selectors.DefaultSelector(), deque(sockets), Tally(seconds)
     for connection in sockets:

@@ -1,4 +1,4 @@
-"""Starts either server on loopback. Both serve their model under the name "model"."""
+"""Starts a server on loopback. Each serves its model under the name "model"."""
 
 import contextlib
 import http.client
@@ -23,6 +23,7 @@ CORES = len(os.sched_getaffinity(0))
 class Running:
     port: int
     pid: int
+    start_seconds: float = 0
 
     def get(self, path: str) -> Any:
         """The reply's JSON, or None if there is no good one."""
@@ -35,22 +36,28 @@ class Running:
             return json.load(reply) if reply.status == 200 else None
 
     def resident_mib(self) -> float:
-        return memory_mib("VmRSS", self.pid)
+        """With that of its workers."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        return sum(memory_mib("VmRSS", process) for process in [self.pid, *map(int, children)])
 
 
 @contextlib.contextmanager
-def _started(command: list[str], port_flag: str, env: dict[str, str]) -> Iterator[Running]:
+def _started(
+    command: list[str], port_flag: str, env: dict[str, str], ready: str = "/v2/health/ready"
+) -> Iterator[Running]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with (ROOT / "build/bench-server.log").open("a") as log:
-        process = subprocess.Popen([*command, f"{port_flag}={port}"], cwd=ROOT, env=os.environ | env, stderr=log)
+        process = subprocess.Popen(
+            [*command, f"{port_flag}={port}"], cwd=ROOT, env=os.environ | env, stdout=log, stderr=log
+        )
     try:
-        server = Running(port, process.pid)
-        while not server.get("/v2/health/ready"):
+        start = time.perf_counter()
+        while not Running(port, process.pid).get(ready):
             if process.poll() is not None:
                 raise SystemExit(f"the server did not start; see {log.name}")
-            time.sleep(0.1)
-        yield server
+            time.sleep(0.02)
+        yield Running(port, process.pid, time.perf_counter() - start)
     finally:
         process.terminate()
         process.wait()
@@ -68,8 +75,23 @@ PEERS = {
 }
 
 
-def peer(name: str, model: Path) -> contextlib.AbstractContextManager[Running]:
+def peer(name: str, model: Path, module: str = "peer") -> contextlib.AbstractContextManager[Running]:
     processes, threads, style = PEERS[name]
-    command = [sys.executable, "-m", "uvicorn", "bench.server.peer:app", f"--workers={processes}", "--no-access-log"]
+    command = [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        f"bench.server.{module}:app",
+        f"--workers={processes}",
+        "--no-access-log",
+    ]
     settings = {"PEER_MODEL": str(model), "PEER_THREADS": str(threads), "PEER_STYLE": style}
     return _started(command, "--port", settings)
+
+
+def infinity(folder: Path) -> contextlib.AbstractContextManager[Running]:
+    """On its ONNX Runtime engine, in the environment that `make bench-server` installs."""
+    command = [str(ROOT / "build/infinity-venv/bin/infinity_emb"), "v2", f"--model-id={folder}", "--engine=optimum"]
+    command += ["--served-model-name=model", "--device=cpu", "--host=127.0.0.1", "--log-level=warning"]
+    offline = {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "INFINITY_HOME": str(ROOT / "build/infinity-home")}
+    return _started(command, "--port", offline, "/health")

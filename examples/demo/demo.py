@@ -1,4 +1,4 @@
-"""Runs a real model on Whimbrel and on ONNX Runtime, and prints both times and the largest difference."""
+"""Ranks sentences with a model from the hub. Then times it on Whimbrel and on ONNX Runtime, and compares the results."""
 
 import os
 import statistics
@@ -53,22 +53,18 @@ def run_both(model: str, feeds: dict[str, NDArray[Any]]) -> NDArray[np.float32]:
     return ours
 
 
-def rank_sentences(model: str, tokenizer_file: str) -> None:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(tokenizer_file)
-    tokenizer.enable_padding()
-    encodings = tokenizer.encode_batch([QUERY, *SENTENCES])
-    ids = np.array([encoding.ids for encoding in encodings], np.int64)
-    mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
-    print(f"Embedding {ids.shape[0]} sentences of up to {ids.shape[1]} tokens")
-    states = run_both(model, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
-
-    embeddings = (states * mask[:, :, None]).sum(axis=1)
-    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-    print(QUERY)
-    for score, sentence in sorted(zip(embeddings[1:] @ embeddings[0], SENTENCES, strict=True), reverse=True):
+def rank_sentences(embedder: whimbrel.Embedder, model: str) -> None:
+    vectors = embedder.embed([QUERY, *SENTENCES], normalize=True)
+    print(f"\n{QUERY}")
+    for score, sentence in sorted(zip(vectors[1:] @ vectors[0], SENTENCES, strict=True), reverse=True):
         print(f"  {score:6.3f}  {sentence}")
+
+    rows = [embedder.tokenizer.encode(text).ids for text in [QUERY, *SENTENCES]]
+    ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows])
+    print(f"\nIts ONNX file on those {ids.shape[0]} sentences, padded to {ids.shape[1]} tokens:")
+    run_both(model, {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": np.zeros_like(ids)})
+    print("To serve it to OpenAI's clients, after `pip install .`:")
+    print(f"  whimbrel serve {REPOSITORY} --name minilm --pooling mean")
 
 
 def classify_digits() -> None:
@@ -85,12 +81,12 @@ def main() -> None:
 
     print(f"Fetching {REPOSITORY} (90 MB, once)", flush=True)
     try:
-        files = [hf_hub_download(REPOSITORY, name) for name in ("onnx/model.onnx", "tokenizer.json")]
+        model = hf_hub_download(REPOSITORY, "onnx/model.onnx")
     except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
         print(f"The hub cannot be reached ({type(error).__name__}), so this runs a small digit classifier instead.")
         classify_digits()
     else:
-        rank_sentences(*files)
+        rank_sentences(whimbrel.Embedder(REPOSITORY, pooling="mean"), model)
 
 
 if __name__ == "__main__":

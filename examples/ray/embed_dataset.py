@@ -19,10 +19,9 @@ def embed(dataset: Any, embedder: Embedder, workers: int = 2) -> Any:
     """Adds the column "embedding". Ray starts a worker that dies again, and repeats its blocks."""
     return dataset.map_batches(
         EmbedBatch,
-        # In the object store, the model crosses to each machine once.
         fn_constructor_args=[ray.put(embedder)],
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers),
-        batch_size=32,
+        batch_size=256,
         num_cpus=1,
     )
 

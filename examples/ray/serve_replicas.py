@@ -24,7 +24,6 @@ def start(embedder: Embedder, replicas: int = 2) -> Any:
     """A handle that spreads calls over the replicas."""
     serve.start(proxy_location="Disabled")
     deployment = serve.deployment(Replica, num_replicas=replicas, max_ongoing_requests=32)
-    # In the object store, the model crosses to each machine once.
     return serve.run(deployment.bind(ray.put(embedder)), route_prefix=None)
 
 

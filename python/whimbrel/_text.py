@@ -1,8 +1,10 @@
 """Models that take text. native/text.cpp holds the other half."""
 
+import copy
 import os
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -75,13 +77,28 @@ class _TextModel:
         max_length: int = 0,
     ) -> None:
         """`model` is a folder, or a name on Hugging Face's hub. The last three stand for what the folder says."""
-        folder = _hub.download(model, onnx_file) if isinstance(model, str) and _hub.is_hub_name(model) else model
-        settings = options or SessionOptions()
+        is_on_hub = isinstance(model, str) and _hub.is_hub_name(model)
+        source = os.fspath(model) if is_on_hub else os.path.abspath(model)  # noqa: PTH100  # `Path` is a type here.
+        folder, settings = (
+            _hub.download(source, onnx_file) if is_on_hub else model,
+            copy.copy(options or SessionOptions()),
+        )
+        choices: dict[str, Any] = {
+            "provider": provider,
+            "onnx_file": onnx_file,
+            "pooling": pooling,
+            "max_length": max_length,
+        }
+        self._load_again = partial(type(self), source, settings, **choices)
         self._native = self._native_class(encode_path(folder), onnx_file, pooling, max_length, settings, provider)
         self._info: dict[str, Any] = self._native.info()
         if self._info["is_pooling_guessed"]:
             message = f"{os.fspath(model)} does not say how to pool, so the mean is used; pass pooling= to choose"
             warnings.warn(message, stacklevel=2)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the hub name or the folder's path, and loads the model from there."""
+        return self._load_again, ()
 
     @property
     def max_length(self) -> int:

@@ -8,6 +8,7 @@ import json
 import sys
 import zlib
 from collections import Counter
+from itertools import cycle
 from pathlib import Path
 from unittest import mock
 
@@ -15,11 +16,13 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from tokenizers import AddedToken, Tokenizer, models, processors
 
 import whimbrel
 from conformance.cases import load_cases
 from differential.random_graph import RandomGraph
 from small_models import ROOT, lookup, parse
+from text.tokenizer.test_tokenizer import NORMALIZERS, PRE_TOKENIZERS
 
 LARGEST = 64 << 10
 
@@ -160,6 +163,38 @@ def request():
     for packed in (gzip.compress(body, mtime=0) * 2, zlib.compress(body), zlib.compress(body * 99)[2:-4]):
         yield b"z" + packed
     yield from (b'x{"ready": true}', b'l{"parameters": {"file": 1}}', b"edeflate")
+    ranking = {"query": "é", "documents": ["a", {"text": "b"}], "top_n": 1, "max_tokens_per_doc": 9}
+    for route, fields in enumerate(
+        [
+            {"input": ["a", [1, 2]], "encoding_format": "base64", "dimensions": 1, "model": "m"},
+            {"inputs": [1, 2], "normalize": False, "truncation_direction": "Left", "parameters": {"priority": 1}},
+            {"query": "a", "texts": ["b", ""], "return_text": True, "raw_scores": True, "truncate": False},
+            {"inputs": [["a"], ["b", "c"]]},
+            {"inputs": "a", "prompt_name": "p", "add_special_tokens": None},
+            ranking,
+            ranking | {"rank_fields": ["text"]},
+        ]
+    ):
+        yield b"t" + bytes([route]) + json.dumps(fields).encode()
+
+
+def tokenizer():
+    """See targets/tokenizer.cpp for the zero."""
+    words = ["[x]", "a", "b", "ab", "##b", "▁", "▁a", "é", "<0x21>"]
+    ids = {word: index for index, word in enumerate(words)}
+    kinds = [
+        models.WordPiece(ids, unk_token="[x]"),
+        models.BPE(ids, [("a", "b"), ("▁", "a")], unk_token="[x]", fuse_unk=True, byte_fallback=True),
+        models.Unigram([(word, -1.5 - index) for word, index in ids.items()], 0, True),
+    ]
+    template = processors.TemplateProcessing("[x] $A", "$A [x] $B:1", [("[x]", 0)])
+    framings = [template, processors.RobertaProcessing(("[x]", 0), ("a", 1)), None]
+    parts = zip(cycle(NORMALIZERS.values()), PRE_TOKENIZERS.values(), cycle(kinds), cycle(framings + framings[:1]))
+    for normalizer, pre_tokenizer, kind, framing in parts:
+        made = Tokenizer(kind)
+        made.normalizer, made.pre_tokenizer, made.post_processor = normalizer, pre_tokenizer, framing
+        made.add_tokens([AddedToken("[x]", lstrip=True, rstrip=True), AddedToken("Ab", single_word=True)])
+        yield f"{made.to_str()}\0ab  [x] Ab é!ﬁ 1234 中e\u0301\r\n".encode()
 
 
 def config():
@@ -173,7 +208,7 @@ def config():
     yield b"tmodels.m.sha256 = 'ab'\nmodels.m.threads = 0x10"
 
 
-TARGETS = {seeds.__name__: seeds for seeds in (array, config, request, model, run)}
+TARGETS = {seeds.__name__: seeds for seeds in (array, config, request, tokenizer, model, run)}
 
 
 def write(folder, seeds):

@@ -10,7 +10,7 @@ from fuzz.seeds import TARGETS, write
 from small_models import ROOT
 
 PROGRAMS = ROOT / "build" / os.environ.get("WHIMBREL_PRESET", "release") / "tests" / "fuzz"
-ROUNDS = {"array": 10_000, "config": 10_000, "request": 10_000, "model": 5_000, "run": 30_000}
+ROUNDS = {"array": 10_000, "config": 10_000, "request": 10_000, "tokenizer": 10_000, "model": 5_000, "run": 30_000}
 
 
 @pytest.mark.parametrize("target", TARGETS)

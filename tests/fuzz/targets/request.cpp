@@ -1,7 +1,9 @@
 // Reads a request's body. The first byte says which kind it is, and in an inference request a zero ends the JSON.
+// In one for text, the second byte is the route.
 #include "fuzz/target.h"
 #include "server/protocol/compression.h"
 #include "server/protocol/json.h"
+#include "server/protocol/text_reply.h"
 #include "server/runtime/refusal.h"
 
 namespace whimbrel::fuzz {
@@ -18,6 +20,12 @@ void echo(std::string_view body) {
   write_infer_reply(reply);
 }
 
+void answer_text(TextRoute route, std::string_view body) {
+  const TextRequest request = parse_text_request(route, body);
+  const TextInfo info{.labels = {"label"}};
+  write_text_reply(request, {"m", info, Tensor(ElementType::Float32, {std::ssize(request.inputs), 1})});
+}
+
 }  // namespace
 
 void consume(std::string_view input) {
@@ -28,6 +36,8 @@ void consume(std::string_view input) {
     parse_index_request(body);
   } else if (input.starts_with('l')) {
     parse_load_request(body);
+  } else if (input.starts_with('t') && !body.empty()) {
+    answer_text(static_cast<TextRoute>(static_cast<uint8_t>(body[0]) % 7), body.substr(1));
   } else if (input.starts_with('e')) {
     write_error(RequestError(Status::Invalid, body).what());
     preferred_encoding(body);

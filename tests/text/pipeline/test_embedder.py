@@ -1,5 +1,6 @@
 """Embedders and rerankers in process."""
 
+import pickle
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -74,6 +75,10 @@ def test_calls_of_every_size_at_once_get_their_own_rows(load):
         results = list(callers.map(lambda pick: embedder.embed([TEXTS[index] for index in pick]), picks))
     for pick, rows in zip(picks, results, strict=True):
         assert_near(rows, expected[pick])
+
+
+def test_a_pickle_loads_the_folder_again_with_the_same_choices(load):
+    assert_near(pickle.loads(pickle.dumps(load(max_length=7))).embed(TEXTS), unit(means(TEXTS, 7)))
 
 
 def test_a_call_can_be_ended(load):
