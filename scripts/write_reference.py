@@ -163,7 +163,7 @@ def page(title: str, introduction: str, sections: dict[str, list[Entry]]) -> str
 
 def pages() -> dict[str, str]:
     headers = {f"`whimbrel/{header.name}`": header_entries(header) for header in sorted(HEADERS.glob("*.h"))}
-    in_c = {"`whimbrel/whimbrel.h`": headers.pop("`whimbrel/whimbrel.h`")}
+    in_c = {name: headers.pop(name) for name in ("`whimbrel/whimbrel.h`", "`whimbrel/whimbrel_text.h`")}
     in_python: dict[str, list[Entry]] = {"Functions": []}
     errors = []
     for name in whimbrel.__all__:
@@ -177,7 +177,9 @@ def pages() -> dict[str, str]:
             in_python[f"`{name}`"] = [entry]
     return {
         "cpp.md": page(
-            "C++ reference", "Include `whimbrel/whimbrel.hpp`. All is in the namespace `whimbrel`.", headers
+            "C++ reference",
+            "Include `whimbrel/whimbrel.hpp`, and for text `whimbrel/text.h`. All is in the namespace `whimbrel`.",
+            headers,
         ),
         "c.md": page("C reference", "[The C interface](../c-abi.md) has the rules that all of these follow.", in_c),
         "python.md": page(

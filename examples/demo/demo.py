@@ -1,4 +1,4 @@
-"""Ranks sentences with a model from the hub. Then times it on Whimbrel and on ONNX Runtime, and compares the results."""
+"""Ranks sentences with a model from the hub. Then times it beside ONNX Runtime, and compares the results."""
 
 import os
 import statistics

@@ -17,6 +17,7 @@ from on_vulkan import has_vulkan
 from server.harness import Server, adder, put
 from small_models import BUILD, DIGITS, ROOT, TABLE, parse
 from stand_in_voices import write_voices
+from text import folders
 
 # Commands that take minutes, download, or change the machine are only rehearsed. The longer checks run them.
 REHEARSALS = {
@@ -71,6 +72,10 @@ def desk(tmp_path, prefix, monkeypatch):
     (tmp_path / "script.py").write_text("import onnxruntime\nassert 'whimbrel' in repr(onnxruntime.InferenceSession)")
     shutil.copy(ROOT / "examples/classify/classify.cpp", tmp_path / "app.cpp")
     (tmp_path / "program").symlink_to(shutil.which("true"))
+    folders.write(tmp_path / "reranker", folders.classifier_files("LABEL_0"))
+    # A folder of a hub model's name comes before the hub.
+    folders.write(tmp_path / "Xenova/all-MiniLM-L6-v2", folders.embedder_files())
+    (tmp_path / "lines.txt").write_text("a b\nc\n")
     write_voices(tmp_path)
     shutil.copy(tmp_path / "voice.bin", tmp_path / "af_heart.bin")
     shutil.copy(tmp_path / "piper.onnx", tmp_path / "en_US-ljspeech-medium.onnx")
@@ -126,7 +131,7 @@ def test_commands(snippet):
                 line = re.sub(pattern, rehearsal, line)
             line = line.replace("/opt/onnxruntime", str(ROOT / "build/onnxruntime"))
             printed = output_of("bash", "-ec", on_ports_of(server, line) if server else line)
-            assert not line.startswith("curl") or '"outputs"' in printed
+            assert not line.startswith("curl") or '"outputs"' in printed or '"embedding"' in printed
 
 
 @each_in("cpp")

@@ -16,6 +16,11 @@ FairShare::Duration FairShare::least_used() const {
   return least;
 }
 
+bool FairShare::leads(const Lane& lane) const {
+  const auto is_behind = [&](const Lane& other) { return other.is_running && other.used < lane.used - kSlack; };
+  return std::count_if(lanes_.begin(), lanes_.end(), is_behind) >= room_;
+}
+
 // Time that a lane has had, or missed, while it did not compete is forgotten.
 void FairShare::start(size_t index) {
   const std::lock_guard lock(mutex_);

@@ -21,7 +21,9 @@ class FairShare {
   // Lanes that differ by less are level.
   static constexpr std::chrono::milliseconds kSlack{5};
 
-  explicit FairShare(size_t lanes, Now now = std::chrono::steady_clock::now) : now_(std::move(now)), lanes_(lanes) {}
+  // `room` is how many runs have cores of their own. A lane pauses only for so many that are behind it.
+  FairShare(size_t lanes, size_t room, Now now = std::chrono::steady_clock::now)
+      : room_(room), now_(std::move(now)), lanes_(lanes) {}
 
   void start(size_t lane);
   // Charges the lane for its time so far, and tells whether another is behind it.
@@ -40,8 +42,9 @@ class FairShare {
   void charge(Lane& lane);
   // Of the running lanes; Duration::max() if there is none.
   Duration least_used() const;
-  bool leads(const Lane& lane) const { return lane.used - kSlack > least_used(); }
+  bool leads(const Lane& lane) const;
 
+  const size_t room_;
   const Now now_;
   std::mutex mutex_;
   std::condition_variable changed_;

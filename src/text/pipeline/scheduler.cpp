@@ -61,7 +61,7 @@ Scheduler::Scheduler(const Encoder& encoder, Finish finish, const Options& optio
     : encoder_(encoder),
       finish_(std::move(finish)),
       options_(options),
-      shares_(detail::TextModel::kLanes * options.parallel_batches) {
+      shares_(detail::TextModel::kLanes * options.parallel_batches, options.parallel_batches) {
   // A part counts a row for each token. Nothing waits for company: batches form while the one before them runs.
   const BatcherOptions batching{
       .max_rows = options.batch_tokens,

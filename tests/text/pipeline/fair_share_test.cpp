@@ -13,7 +13,7 @@ constexpr size_t kBulk = 1;
 class Shares : public testing::Test {
  protected:
   std::chrono::steady_clock::time_point now{1h};
-  FairShare shares{2, [this] { return now; }};
+  FairShare shares{2, 1, [this] { return now; }};
 };
 
 TEST_F(Shares, ALaneThatIsAloneNeverGivesWay) {
@@ -30,6 +30,15 @@ TEST_F(Shares, BulkWorkGivesWayToAQueryUntilThatEnds) {
   EXPECT_TRUE(shares.is_ahead(kBulk));
   shares.finish(kQuery);
   EXPECT_FALSE(shares.is_ahead(kBulk));
+}
+
+TEST_F(Shares, RunsThatHaveCoresOfTheirOwnDoNotPauseForEachOther) {
+  FairShare two_instances(3, 2, [this] { return now; });
+  two_instances.start(kBulk);
+  two_instances.start(kQuery);
+  EXPECT_FALSE(two_instances.is_ahead(kBulk));
+  two_instances.start(2);
+  EXPECT_TRUE(two_instances.is_ahead(kBulk));
 }
 
 TEST_F(Shares, QueriesWithoutAPauseCannotStarveIt) {
