@@ -114,7 +114,9 @@ void add_kernel_info_entries(OrtApi& api) {
   ENTRY(KernelInfo_GetConfigEntries) = [](const Info& info, OrtKeyValuePairs*& out) {
     out = new OrtKeyValuePairs(info.config);
   };
-  ENTRY(KernelInfoGetAllocator) = [](const Info&, OrtMemType, OrtAllocator*& out) { out = &default_allocator(); };
+  ENTRY(KernelInfoGetAllocator) = [](const Info&, int /*memory_type*/, OrtAllocator*& out) {
+    out = &default_allocator();
+  };
 }
 
 // Null for an output that the node omits.
@@ -164,7 +166,7 @@ void add_kernel_context_entries(OrtApi& api) {
   };
 }
 
-AttributeValue attribute_from(const void* data, size_t count, OrtOpAttrType type) {
+AttributeValue attribute_from(const void* data, size_t count, int type) {
   const auto list = [&]<class T>(const T* items) { return std::vector<T>(items, items + count); };
   switch (type) {
     case ORT_OP_ATTR_INT:
@@ -182,13 +184,12 @@ AttributeValue attribute_from(const void* data, size_t count, OrtOpAttrType type
       return std::vector<std::string>(texts.begin(), texts.end());
     }
     default:
-      fail(ORT_INVALID_ARGUMENT, "an attribute of type {} cannot be made", static_cast<int>(type));
+      fail(ORT_INVALID_ARGUMENT, "an attribute of type {} cannot be made", type);
   }
 }
 
 void add_standard_operator_entries(OrtApi& api) {
-  ENTRY(CreateOpAttr) = [](const std::string& name, NotNull<const void> data, int count, OrtOpAttrType type,
-                           OrtOpAttr*& out) {
+  ENTRY(CreateOpAttr) = [](const std::string& name, NotNull<const void> data, int count, int type, OrtOpAttr*& out) {
     out = new OrtOpAttr{name, attribute_from(data.pointer, std::max(count, 0), type)};
   };
   RELEASE_ENTRY(OpAttr);

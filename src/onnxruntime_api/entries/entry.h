@@ -4,10 +4,11 @@
 //
 // The function takes the entry's arguments in their order. Where it takes a reference, a string, a path or a NotNull
 // for a pointer, a null one is refused before it is called. It throws to fail. An entry that returns a status gives
-// that of the exception, and any other gives zero.
+// that of the exception, and any other gives zero. It takes an int for an enumeration, in which C may pass any number.
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -46,6 +47,14 @@ auto& item_at(List& list, size_t index, std::string_view what) {
   return list[index];
 }
 
+// For an enumeration without gaps.
+template <class Enum>
+Enum enumerator(int number, Enum first, Enum last, std::string_view what) {
+  if (number < static_cast<int>(first) || number > static_cast<int>(last))
+    fail(ORT_INVALID_ARGUMENT, "{} is no {}", number, what);
+  return static_cast<Enum>(number);
+}
+
 // Tells a caller with a null buffer the size that it needs. Otherwise `size` is the room that it has, and becomes what
 // was written.
 template <class T>
@@ -68,6 +77,19 @@ struct Name {
   constexpr Name(const char (&given)[kSize]) { std::copy_n(given, kSize, text); }  // NOLINT: implicit
   char text[kSize];
 };
+
+// C++ may not read an enumeration that holds a number outside its range, so this copies its bytes.
+template <class Argument>
+auto without_enumeration(const Argument& argument) {
+  if constexpr (std::is_enum_v<Argument>) {
+    int number = 0;
+    static_assert(sizeof(Argument) == sizeof(number));
+    std::memcpy(&number, &argument, sizeof(number));
+    return number;
+  } else {
+    return argument;
+  }
+}
 
 template <class Parameter, class Argument>
 decltype(auto) convert(Argument argument, size_t position) {
@@ -97,7 +119,7 @@ Result call(Result (Function::* /*signature*/)(Parameters...) const, std::index_
 template <Name kName, class Function, class Result, class... Arguments>
 Result ORT_API_CALL guarded(Arguments... arguments) noexcept {
   const auto invoke = [&] {
-    return call(&Function::operator(), std::index_sequence_for<Arguments...>(), arguments...);
+    return call(&Function::operator(), std::index_sequence_for<Arguments...>(), without_enumeration(arguments)...);
   };
   try {
     if constexpr (std::is_void_v<decltype(invoke())>) {
@@ -126,10 +148,14 @@ struct Slot {
   Pointer& pointer;
 };
 
+template <Name kName, class Pointer>
+Slot<kName, Pointer> slot(Pointer& pointer) {
+  return {pointer};
+}
+
 }  // namespace binding
 
-#define ENTRY(name) \
-  ::whimbrel::ort::binding::Slot<#name, decltype(api.name)> { api.name }
+#define ENTRY(name) ::whimbrel::ort::binding::slot<#name>(api.name)
 #define RELEASE_ENTRY(type) ENTRY(Release##type) = [](Ort##type* object) { delete object; }
 
 // Each fills in the entries of one file.

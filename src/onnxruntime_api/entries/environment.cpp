@@ -20,7 +20,9 @@ OrtEnv* create_environment(int level, const char* id, OrtLoggingFunction functio
 }
 
 void add_status_entries(OrtApi& api) {
-  api.CreateStatus = make_status;
+  ENTRY(CreateStatus) = [](int code, const char* message) {
+    return make_status(code >= ORT_OK && code <= ORT_NOT_FOUND ? static_cast<OrtErrorCode>(code) : ORT_FAIL, message);
+  };
   ENTRY(GetErrorCode) = [](const OrtStatus& status) { return status.code; };
   ENTRY(GetErrorMessage) = [](const OrtStatus* status) { return status != nullptr ? status->message.c_str() : ""; };
   api.ReleaseStatus = release_status;
@@ -68,39 +70,37 @@ void add_environment_entries(OrtApi& api) {
   add_threading_entries(api);
   add_pair_entries(api);
 
-  ENTRY(CreateEnv) = [](OrtLoggingLevel level, const char* id, OrtEnv*& out) {
+  ENTRY(CreateEnv) = [](int level, const char* id, OrtEnv*& out) {
     out = create_environment(level, id, nullptr, nullptr, nullptr);
   };
-  ENTRY(CreateEnvWithCustomLogger) = [](OrtLoggingFunction function, void* parameter, OrtLoggingLevel level,
-                                        const char* id, OrtEnv*& out) {
+  ENTRY(CreateEnvWithCustomLogger) = [](OrtLoggingFunction function, void* parameter, int level, const char* id,
+                                        OrtEnv*& out) {
     out = create_environment(level, id, function, parameter, nullptr);
   };
-  ENTRY(CreateEnvWithGlobalThreadPools) = [](OrtLoggingLevel level, const char* id, const OrtThreadingOptions& threads,
+  ENTRY(CreateEnvWithGlobalThreadPools) = [](int level, const char* id, const OrtThreadingOptions& threads,
                                              OrtEnv*& out) {
     out = create_environment(level, id, nullptr, nullptr, &threads);
   };
-  ENTRY(CreateEnvWithCustomLoggerAndGlobalThreadPools) = [](OrtLoggingFunction function, void* parameter,
-                                                            OrtLoggingLevel level, const char* id,
-                                                            const OrtThreadingOptions& threads, OrtEnv*& out) {
-    out = create_environment(level, id, function, parameter, &threads);
-  };
+  ENTRY(CreateEnvWithCustomLoggerAndGlobalThreadPools) =
+      [](OrtLoggingFunction function, void* parameter, int level, const char* id, const OrtThreadingOptions& threads,
+         OrtEnv*& out) { out = create_environment(level, id, function, parameter, &threads); };
   ENTRY(CreateEnvWithOptions) = [](const OrtEnvCreationOptions& options, OrtEnv*& out) {
     out = create_environment(options.logging_severity_level, options.log_id, options.custom_logging_function,
                              options.custom_logging_param, options.threading_options);
   };
   ENTRY(ReleaseEnv) = [](OrtEnv&) { OrtEnv::release(); };
-  ENTRY(UpdateEnvWithCustomLogLevel) = [](OrtEnv& environment, OrtLoggingLevel level) {
+  ENTRY(UpdateEnvWithCustomLogLevel) = [](OrtEnv& environment, int level) {
     environment.change([&](OrtEnv::Settings& settings) { settings.logger.level = checked_level(level); });
   };
   // These three steer ONNX Runtime's telemetry. Whimbrel has none.
   ENTRY(EnableTelemetryEvents) = [](const OrtEnv&) {};
   ENTRY(DisableTelemetryEvents) = [](const OrtEnv&) {};
-  ENTRY(SetLanguageProjection) = [](const OrtEnv&, OrtLanguageProjection) {};
+  ENTRY(SetLanguageProjection) = [](const OrtEnv&, int /*language*/) {};
 
   ENTRY(Logger_GetLoggingSeverityLevel) = [](const OrtLogger& logger, OrtLoggingLevel& out) { out = logger.level; };
-  ENTRY(Logger_LogMessage) = [](const OrtLogger& logger, OrtLoggingLevel level, const std::string& message,
+  ENTRY(Logger_LogMessage) = [](const OrtLogger& logger, int level, const std::string& message,
                                 const std::filesystem::path& file, int line, const std::string& function) {
-    logger.log(level, fmt::format("{}:{} {}", file.filename().string(), line, function), message);
+    logger.log(checked_level(level), fmt::format("{}:{} {}", file.filename().string(), line, function), message);
   };
 }
 

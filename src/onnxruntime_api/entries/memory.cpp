@@ -12,7 +12,13 @@ namespace {
 
 constexpr uint32_t kNvidia = 0x10DE;
 
-OrtMemoryInfo memory_named(const std::string& name, OrtAllocatorType allocator, int id, OrtMemType type) {
+OrtAllocatorType allocator_type(int number) {
+  return enumerator(number, OrtInvalidAllocator, OrtReadOnlyAllocator, "type of allocator");
+}
+
+OrtMemoryInfo memory_named(const std::string& name, int allocator_number, int id, int type_number) {
+  const OrtAllocatorType allocator = allocator_type(allocator_number);
+  const OrtMemType type = enumerator(type_number, OrtMemTypeCPUInput, OrtMemTypeDefault, "type of memory");
   if (name == "Cpu") return {.allocator_type = allocator, .memory_type = type};
   if (name != "Cuda" && name != "CudaPinned")
     fail(ORT_INVALID_ARGUMENT, "the memory is named '{}', but must be Cpu, Cuda or CudaPinned", name);
@@ -31,18 +37,23 @@ void register_allocator(OrtEnv& environment, const OrtMemoryInfo& memory, OrtAll
 }
 
 void add_description_entries(OrtApi& api) {
-  ENTRY(CreateMemoryInfo) = [](const std::string& name, OrtAllocatorType allocator, int id, OrtMemType type,
-                               OrtMemoryInfo*& out) {
+  ENTRY(CreateMemoryInfo) = [](const std::string& name, int allocator, int id, int type, OrtMemoryInfo*& out) {
     out = new OrtMemoryInfo(memory_named(name, allocator, id, type));
   };
-  ENTRY(CreateCpuMemoryInfo) = [](OrtAllocatorType allocator, OrtMemType type, OrtMemoryInfo*& out) {
+  ENTRY(CreateCpuMemoryInfo) = [](int allocator, int type, OrtMemoryInfo*& out) {
     out = new OrtMemoryInfo(memory_named("Cpu", allocator, 0, type));
   };
-  ENTRY(CreateMemoryInfo_V2) = [](const std::string& name, OrtMemoryInfoDeviceType device, uint32_t vendor, int32_t id,
-                                  OrtDeviceMemoryType type, size_t /*alignment*/, OrtAllocatorType allocator,
-                                  OrtMemoryInfo*& out) {
+  ENTRY(CreateMemoryInfo_V2) = [](const std::string& name, int device, uint32_t vendor, int32_t id, int type,
+                                  size_t /*alignment*/, int allocator, OrtMemoryInfo*& out) {
     const OrtMemType access = type == OrtDeviceMemoryType_DEFAULT ? OrtMemTypeDefault : OrtMemTypeCPU;
-    out = new OrtMemoryInfo{name, allocator, id, access, device, type, vendor};
+    out = new OrtMemoryInfo{
+        name,
+        allocator_type(allocator),
+        id,
+        access,
+        enumerator(device, OrtMemoryInfoDeviceType_CPU, OrtMemoryInfoDeviceType_NPU, "type of device"),
+        enumerator(type, OrtDeviceMemoryType_DEFAULT, OrtDeviceMemoryType_HOST_ACCESSIBLE, "type of device memory"),
+        vendor};
   };
   RELEASE_ENTRY(MemoryInfo);
   ENTRY(CompareMemoryInfo) = [](const OrtMemoryInfo& a, const OrtMemoryInfo& b, int& out) { out = a == b ? 0 : -1; };

@@ -9,12 +9,12 @@ namespace {
 
 using Options = OrtSessionOptions;
 
-OptimizationLevel engine_level(GraphOptimizationLevel level) {
+OptimizationLevel engine_level(int level) {
   if (level == ORT_DISABLE_ALL) return OptimizationLevel::None;
   if (level == ORT_ENABLE_BASIC) return OptimizationLevel::Basic;
   if (level == ORT_ENABLE_EXTENDED || level == ORT_ENABLE_LAYOUT || level == ORT_ENABLE_ALL)
     return OptimizationLevel::All;
-  fail(ORT_INVALID_ARGUMENT, "{} is no optimization level", static_cast<int>(level));
+  fail(ORT_INVALID_ARGUMENT, "{} is no optimization level", level);
 }
 
 void add_config_entry(TextMap& config, const std::string& key, const std::string& value) {
@@ -99,7 +99,7 @@ void add_option_entries(OrtApi& api) {
   ENTRY(CloneSessionOptions) = [](const Options& options, Options*& out) { out = new Options(options); };
   RELEASE_ENTRY(SessionOptions);
 
-  ENTRY(SetSessionGraphOptimizationLevel) = [](Options& options, GraphOptimizationLevel level) {
+  ENTRY(SetSessionGraphOptimizationLevel) = [](Options& options, int level) {
     options.engine.optimization = engine_level(level);
   };
   ENTRY(SetOptimizedModelFilePath) = [](Options& options, const std::filesystem::path& path) {
@@ -112,9 +112,8 @@ void add_option_entries(OrtApi& api) {
     options.engine.inter_op_threads = std::max(count, 0);
   };
   ENTRY(DisablePerSessionThreads) = [](Options& options) { options.uses_global_threads = true; };
-  ENTRY(SetSessionExecutionMode) = [](Options& options, ExecutionMode mode) {
-    if (mode != ORT_SEQUENTIAL && mode != ORT_PARALLEL)
-      fail(ORT_INVALID_ARGUMENT, "{} is no execution mode", static_cast<int>(mode));
+  ENTRY(SetSessionExecutionMode) = [](Options& options, int mode) {
+    if (mode != ORT_SEQUENTIAL && mode != ORT_PARALLEL) fail(ORT_INVALID_ARGUMENT, "{} is no execution mode", mode);
     options.runs_nodes_in_parallel = mode == ORT_PARALLEL;
   };
   ENTRY(EnableCpuMemArena) = [](Options& options) { options.engine.use_arena = true; };

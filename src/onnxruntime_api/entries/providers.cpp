@@ -90,7 +90,7 @@ void add_device_entries(OrtApi& api) {
   ENTRY(EpDevice_EpMetadata) = [](const OrtEpDevice&) { return &no_pairs; };
   ENTRY(EpDevice_EpOptions) = [](const OrtEpDevice&) { return &no_pairs; };
   ENTRY(EpDevice_Device) = [](const OrtEpDevice&) { return &kCpu; };
-  ENTRY(EpDevice_MemoryInfo) = [](const OrtEpDevice&, OrtDeviceMemoryType type) {
+  ENTRY(EpDevice_MemoryInfo) = [](const OrtEpDevice&, int type) {
     return type == OrtDeviceMemoryType_DEFAULT ? &host_memory() : nullptr;
   };
   ENTRY(HardwareDevice_Type) = [](const OrtHardwareDevice&) { return OrtHardwareDeviceType_CPU; };
@@ -106,7 +106,7 @@ void add_device_entries(OrtApi& api) {
     append_provider(options, kCpuProvider, {});
   };
   // Every policy picks the one device.
-  ENTRY(SessionOptionsSetEpSelectionPolicy) = [](OrtSessionOptions&, OrtExecutionProviderDevicePolicy) {};
+  ENTRY(SessionOptionsSetEpSelectionPolicy) = [](OrtSessionOptions&, int /*policy*/) {};
 }
 
 }  // namespace

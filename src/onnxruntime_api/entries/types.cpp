@@ -20,7 +20,9 @@ size_t count_elements(const TensorInfo& info) {
 void add_tensor_info_entries(OrtApi& api) {
   ENTRY(CreateTensorTypeAndShapeInfo) = [](TensorInfo*& out) { out = new TensorInfo; };
   RELEASE_ENTRY(TensorTypeAndShapeInfo);
-  ENTRY(SetTensorElementType) = [](TensorInfo& info, ONNXTensorElementDataType type) { info.type = type; };
+  ENTRY(SetTensorElementType) = [](TensorInfo& info, int type) {
+    info.type = api_type(type == 0 ? ElementType::Undefined : engine_type(type));
+  };
   ENTRY(SetDimensions) = [](TensorInfo& info, const int64_t* sizes, size_t rank) {
     const auto given = array_of(sizes, rank, "dimensions");
     if (std::any_of(given.begin(), given.end(), [](int64_t size) { return size < -1; }))

@@ -13,7 +13,7 @@ Shape shape_from(const int64_t* sizes, size_t rank) {
   return {given.begin(), given.end()};
 }
 
-Tensor view_of(void* data, size_t bytes, const Shape& shape, ONNXTensorElementDataType type) {
+Tensor view_of(void* data, size_t bytes, const Shape& shape, int type) {
   const ElementType element = engine_type(type);
   if (element == ElementType::String) fail(ORT_INVALID_ARGUMENT, "strings cannot be in the caller's memory");
   if (const size_t needed = bytes_of(element, shape); bytes < needed) {
@@ -111,25 +111,23 @@ Value copy_of_part(const Value& whole, int index, OrtAllocator& allocator) {
 }
 
 void add_creating_entries(OrtApi& api) {
-  ENTRY(CreateTensorAsOrtValue) = [](OrtAllocator& allocator, const int64_t* sizes, size_t rank,
-                                     ONNXTensorElementDataType type, OrtValue*& out) {
+  ENTRY(CreateTensorAsOrtValue) = [](OrtAllocator& allocator, const int64_t* sizes, size_t rank, int type,
+                                     OrtValue*& out) {
     out = new OrtValue{allocate_tensor(allocator, engine_type(type), shape_from(sizes, rank))};
   };
   ENTRY(CreateTensorWithDataAsOrtValue) = [](const OrtMemoryInfo& memory, void* data, size_t bytes,
-                                             const int64_t* sizes, size_t rank, ONNXTensorElementDataType type,
-                                             OrtValue*& out) {
+                                             const int64_t* sizes, size_t rank, int type, OrtValue*& out) {
     expect_on_host(memory);
     out = new OrtValue{view_of(data, bytes, shape_from(sizes, rank), type), memory};
   };
   ENTRY(CreateTensorWithDataAndDeleterAsOrtValue) = [](OrtAllocator& deleter, void* data, size_t bytes,
-                                                       const int64_t* sizes, size_t rank,
-                                                       ONNXTensorElementDataType type, OrtValue*& out) {
+                                                       const int64_t* sizes, size_t rank, int type, OrtValue*& out) {
     // The data stays the caller's if it is refused.
     const Tensor view = view_of(data, bytes, shape_from(sizes, rank), type);
     out =
         new OrtValue{Tensor::view(view.type(), view.shape(), data, std::shared_ptr<void>(data, FreeThrough{&deleter}))};
   };
-  ENTRY(CreateValue) = [](const OrtValue* const* parts, size_t count, ONNXType kind, OrtValue*& out) {
+  ENTRY(CreateValue) = [](const OrtValue* const* parts, size_t count, int kind, OrtValue*& out) {
     if (kind != ONNX_TYPE_SEQUENCE && kind != ONNX_TYPE_MAP) fail(ORT_FAIL, "it makes only sequences and maps");
     out = new OrtValue{(kind == ONNX_TYPE_MAP ? map_of : sequence_of)(pointers_of(parts, count, "values"))};
   };

@@ -23,9 +23,9 @@ OrtTypeInfo tensor_of_any_shape(ElementType type) { return {.kind = ONNX_TYPE_TE
 
 }  // namespace
 
-ElementType engine_type(ONNXTensorElementDataType type) {
+ElementType engine_type(int type) {
   const ElementType known = from_onnxruntime_type(type);
-  if (known == ElementType::Undefined) fail(ORT_NOT_IMPLEMENTED, "{} is no element type", static_cast<int>(type));
+  if (known == ElementType::Undefined) fail(ORT_NOT_IMPLEMENTED, "{} is no element type", type);
   return known;
 }
 

@@ -48,7 +48,7 @@ struct OrtTypeInfo {
 namespace whimbrel::ort {
 
 // Throws for a number that names no type.
-ElementType engine_type(ONNXTensorElementDataType type);
+ElementType engine_type(int type);
 ONNXTensorElementDataType api_type(ElementType type);
 ONNXType api_kind(ValueKind kind);
 
