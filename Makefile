@@ -24,6 +24,8 @@ setup: ## Install what is missing: Debian packages, and a Python environment in 
 	@scripts/install-packages.sh build
 	@scripts/install-python.sh "$(VENV)" test
 	@scripts/install-onnxruntime-headers.sh "$(ONNXRUNTIME)"
+	@scripts/install-vulkan-tools.sh "$(CURDIR)/build/vulkan" build
+	@scripts/install-vulkan-tools.sh "$(CURDIR)/build/vulkan-device" device
 
 setup-demo setup-bench setup-builder setup-generation: setup-%:
 	@scripts/install-packages.sh build

@@ -55,6 +55,30 @@ class Shim:
         return lambda *given: function(*(x.encode() if isinstance(x, str) else ctypes.c_long(x) for x in given))
 
 
+INTEGRATED, DISCRETE = 1, 2
+DISGUISES = {
+    "discrete": {"type": DISCRETE},
+    "smallest": {
+        "type": INTEGRATED,
+        "invocations": 128,
+        "shared_bytes": 16384,
+        "groups": 65535,
+        "range": 1 << 27,
+        "alignment": 256,
+        "bindings": 8,
+        "extensions": 0,
+        "subgroup_operations": 1,
+        "sloppy": 1,
+    },
+}
+"""What the device can be made to look like. The second is the least that Vulkan allows, with eight bindings."""
+
+if disguise := os.environ.get("WHIMBREL_TEST_DISGUISE"):
+    os.environ["WHIMBREL_VULKAN_LIBRARY"] = str(SHIM)
+    for limit in DISGUISES[disguise].items():
+        Shim().limit(*limit)
+
+
 def on_vulkan(proto, optimize=True, options=None, **settings):
     options = options or whimbrel.SessionOptions()
     if not optimize:
@@ -74,6 +98,10 @@ def keep_context(session):
 def last_run(session, *names):
     counts = session.diagnostics()["device"]["last_run"]
     return tuple(counts[name] for name in names) if len(names) > 1 else counts[names[0]]
+
+
+def features():
+    return on_vulkan(identity(np.float32)).diagnostics()["device"]["features"]
 
 
 def run_watched(session, feeds, names=None):

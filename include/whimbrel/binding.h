@@ -24,8 +24,11 @@ class WHIMBREL_API Binding {
 
   /// Each run allocates this output anew. The name may also be that of a value between nodes.
   void bind_output(const std::string& name);
-  /// Each run writes this output to `buffer`, which must have its exact type and shape.
+  /// Each run writes this output to `buffer`, which must have its exact type and shape. It may be on the session's
+  /// device.
   void bind_output(const std::string& name, Tensor buffer);
+  /// Each run allocates this output anew on the session's device, and leaves it there.
+  void bind_output_on_device(const std::string& name);
 
   void clear_inputs();
   void clear_outputs();
@@ -41,7 +44,7 @@ class WHIMBREL_API Binding {
   std::vector<std::string> known_inputs_;
   Inputs inputs_;
   std::vector<std::string> output_names_;
-  /// Of type Undefined where the run allocates.
+  /// Of type Undefined where the run allocates. Such a one has a device if the output is to stay there.
   std::vector<Tensor> buffers_;
   std::vector<Value> outputs_;
 };

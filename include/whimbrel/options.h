@@ -30,11 +30,12 @@ enum class OptimizationLevel {
 enum class Precision {
   Float32,   ///< Nothing is rounded further than the model says. Half types compute in float32.
   BFloat16,  ///< Products with weights, convolutions and attention round both factors to bfloat16, and sum in float32.
-  Int8,  ///< Large products with weights, convolutions and embedding tables are quantized to 8 bits as they load and
-         ///< run.
+  Int8,     ///< Large products with weights, convolutions and embedding tables are quantized to 8 bits as they load and
+            ///< run.
+  Float16,  ///< Only on Vulkan: tiled products and convolutions round both factors to float16.
 };
 
-/// "fp32", "bf16" or "int8".
+/// "fp32", "bf16", "int8" or "fp16".
 WHIMBREL_API std::string_view to_string(Precision precision);
 /// The reverse. Throws InvalidArgument for any other name.
 WHIMBREL_API Precision parse_precision(std::string_view name);

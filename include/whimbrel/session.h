@@ -70,6 +70,10 @@ class WHIMBREL_API Session {
   /// Computes the outputs that `binding` names. If it throws, the contents of the bound buffers are undefined.
   void run_bound(Binding& binding, const RunOptions& options = {}) const;
 
+  /// A copy on the session's device, which runs of any session with the same VulkanContext or provider options read
+  /// there, and which a Binding takes as a buffer. Throws InvalidArgument unless the provider is Vulkan.
+  Tensor to_device(const Tensor& host) const;
+
   /// Computes every node output of the main graph, by name.
   std::map<std::string, Value> run_keeping_all(const Inputs& inputs, const RunOptions& options = {}) const;
 

@@ -14,10 +14,14 @@
 
 namespace whimbrel {
 
+class Tensor;
+
 /// A device whose memory the host cannot read.
 struct Device {
   /// The execution provider that drives it.
   std::string_view provider;
+  /// What Tensor::to_host() calls.
+  Tensor (*copy_to_host)(const Tensor&) = nullptr;
 };
 
 /// A dense row-major array. Copies share their elements; any threads may read them at once.
@@ -54,8 +58,10 @@ class WHIMBREL_API Tensor {
   /// For a provider: elements in the memory of `device`, which must outlive the tensor. `storage` becomes its owner().
   static Tensor on_device(ElementType type, Shape shape, const Device& device, std::shared_ptr<const void> storage);
 
-  /// Null for host memory. Inputs and results of a run are always in host memory.
+  /// Null for host memory. Only Session::to_device() and a Binding give tensors that are elsewhere.
   const Device* device() const noexcept { return device_; }
+  /// A copy in host memory, or the tensor itself if it is there.
+  Tensor to_host() const;
 
   ElementType type() const noexcept { return type_; }
   const Shape& shape() const noexcept { return shape_; }

@@ -100,7 +100,7 @@ typedef struct whimbrel_session_options {
   int32_t skip_sha256;
   int32_t low_memory;
   int32_t strict_limits;
-  /* "fp32", "bf16" or "int8". */
+  /* "fp32", "bf16", "int8" or "fp16". */
   const char* precision;
   /* The pins of the external data, each as "LOCATION=HEX", with a null after the last. */
   const char* const* expected_external_sha256;

@@ -116,6 +116,7 @@ Tensor tensor_from_python(nb::handle plain) {
 }
 
 nb::object tensor_to_python(const Tensor& tensor) {
+  if (tensor.device() != nullptr) return nb::cast(DeviceTensor{tensor});
   const auto* common = std::find_if(kCommonTypes.begin(), kCommonTypes.end(),
                                     [&](const CommonType& each) { return each.type == tensor.type(); });
   if (common != kCommonTypes.end() && tensor.size() > 0) {
@@ -163,6 +164,7 @@ bool is_plain_array(nb::handle value) { return ArrayBuffer(value).usable(); }
 Value value_from_python(nb::handle plain) {
   if (const ArrayBuffer array(plain); array.usable()) return array.view();
   if (plain.is_none()) return {};
+  if (nb::isinstance<DeviceTensor>(plain)) return nb::cast<const DeviceTensor&>(plain).tensor;
   if (nb::isinstance<nb::list>(plain)) {
     std::vector<Value> items;
     for (const nb::handle item : plain) items.push_back(value_from_python(item));

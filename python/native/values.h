@@ -16,6 +16,11 @@
 //   map       (keys, values) as two tensors on the way in, and a dict on the way out
 namespace whimbrel::python {
 
+/// One that no array can view.
+struct DeviceTensor {
+  Tensor tensor;
+};
+
 /// A reference that any thread may drop.
 std::shared_ptr<PyObject> share(nanobind::handle object);
 

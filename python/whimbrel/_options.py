@@ -48,8 +48,8 @@ class SessionOptions(OrtSessionSettings):
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     disabled_passes: list[str] = field(default_factory=list)
     """Passes to leave out, from `pass_names()`."""
-    precision: Literal["fp32", "bf16", "int8"] = "fp32"
-    """Of products and convolutions. "int8" needs no calibration, and "bf16" a CPU with such instructions."""
+    precision: Literal["fp32", "bf16", "int8", "fp16"] = "fp32"
+    """Of products and convolutions. "int8" needs no calibration, "bf16" a CPU that has it, and "fp16" Vulkan."""
     float_nodes: list[str] = field(default_factory=list)
     """Nodes that stay in float32 at any precision, with all that is fused with them. One without a name is "#index"."""
     low_memory: bool = False

@@ -200,7 +200,8 @@ class InferenceSession(OrtMethods):
 
     def _convert_one(self, name: str, value: Any) -> Any:
         try:
-            return to_engine(value._value if isinstance(value, OrtValue) else value, self._declared.get(name))
+            plain = value._held_for(self._session) if isinstance(value, OrtValue) else value
+            return to_engine(plain, self._declared.get(name))
         except (TypeError, ValueError, OverflowError) as error:
             raise InvalidArgument(f"input {name!r} cannot be read as a tensor: {error}") from error
 

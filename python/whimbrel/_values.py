@@ -74,8 +74,8 @@ def to_engine(value: Any, declared: NodeArg | None) -> Any:
     element_type = declared._element_type if declared else 0
     if type(value) is np.ndarray:
         return _tensor_to_engine(value, element_type)
-    if value is None:
-        return None
+    if value is None or isinstance(value, _native.DeviceTensor):
+        return value
     if isinstance(value, Mapping):
         key_type = declared._key_type if declared else 0
         return _tensor_to_engine(list(value), key_type), _tensor_to_engine(list(value.values()), element_type)

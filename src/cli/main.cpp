@@ -86,7 +86,7 @@ void add_precision_options(CLI::App& command, SessionOptions& session) {
   const auto set_precision = [&session](const std::string& name) { session.precision = parse_precision(name); };
   command
       .add_option_function<std::string>("--precision", set_precision, "Of products and convolutions (default: fp32)")
-      ->check(CLI::IsMember({"fp32", "bf16", "int8"}));
+      ->check(CLI::IsMember({"fp32", "bf16", "int8", "fp16"}));
   add_list(command, "--float-nodes", "NAME", session.float_nodes, "Keep a node in float32 at any precision");
 }
 

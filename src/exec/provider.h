@@ -46,7 +46,11 @@ class DeviceRun {
   // Turns the device tensors among the values into host tensors, with one wait for all of them.
   virtual void fetch(std::span<Value> values) = 0;
 
-  // Fetches the run's results, and waits for the rest of its work.
+  // Puts results in device memory that outlives the run: each in its target, or in new memory if that has the type
+  // Undefined. A result may share memory with any target. Those whose target is not on a device stay as they are.
+  virtual void keep(std::span<Value> results, std::span<const Tensor> targets) = 0;
+
+  // Fetches the run's results, but for those that are kept, and waits for the rest of its work.
   virtual void finish(std::span<Value> results) = 0;
 };
 
@@ -58,7 +62,10 @@ class DeviceSession {
  public:
   virtual ~DeviceSession() = default;
 
-  virtual std::unique_ptr<DeviceRun> begin_run(RunContext& run) = 0;
+  // A run that `may_be_cancelled` has a stop token or a deadline.
+  virtual std::unique_ptr<DeviceRun> begin_run(RunContext& run, bool may_be_cancelled) = 0;
+  // A copy on the device, which lasts from run to run.
+  virtual Tensor keep(const Tensor& host, const Limits& limits) = 0;
   virtual DeviceReport report() const = 0;
 };
 

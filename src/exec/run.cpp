@@ -49,20 +49,26 @@ Run::Run(Compute run_compute, const Limits& run_limits, const std::shared_ptr<Al
       observed_(options.events != nullptr || options.verbose || options.require_finite),
       start_ns_(observed_ ? now_ns() : 0),
       seed_(options.seed),
-      device_(device != nullptr ? device->begin_run(*this) : nullptr) {
+      device_(device != nullptr ? device->begin_run(*this, options.stop_token.stop_possible() || options.deadline)
+                                : nullptr) {
   if (options.events != nullptr || options.parallel_stats != nullptr || options.serial_tasks)
     compute.measure(&meter_.emplace(), options.serial_tasks);
 }
 
-std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> buffers) {
+std::vector<Value> Run::execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> buffers,
+                                FunctionRef<void(std::span<Value>)> keep) {
   if (!schedule.unsupported.empty()) {
     fail(ErrorCode::UnsupportedOperator, "the run needs operators that are not supported: {}", schedule.unsupported);
   }
   std::vector<Value> results(schedule.results.size());
   execute(schedule, inputs, {}, results,
           [&](int result) { return Port{.leaves_run = true, .buffer = buffers.empty() ? nullptr : &buffers[result]}; });
-  if (device_) device_->finish(results);
+  if (device_) {
+    keep(results);
+    device_->finish(results);
+  }
   for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].kind() == ValueKind::Tensor && results[i].tensor().device() != nullptr) continue;
     if (buffers.empty() || buffers[i].type() == ElementType::Undefined) results[i] = detach(std::move(results[i]));
   }
   if (ParallelStats* stats = options_.parallel_stats; stats != nullptr && meter_) {

@@ -20,8 +20,9 @@ class Run final : public RunContext {
 
   // Runs a main graph. `inputs` go by the plan's, and are moved from. `buffers` is empty, or has a tensor for each
   // result. A result without a buffer, or with one of type Undefined, owns its memory. Any other may have been made in
-  // its buffer, or may share any memory.
-  std::vector<Value> execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> buffers);
+  // its buffer, or may share any memory. With a device, `keep` first gets the results, and may leave some there.
+  std::vector<Value> execute(const Schedule& schedule, std::span<Value> inputs, std::span<const Tensor> buffers,
+                             FunctionRef<void(std::span<Value>)> keep);
 
   // Runs any graph. `destination(i)` says, as an output's Port does, where result i is bound for.
   using Destination = FunctionRef<Port(int)>;

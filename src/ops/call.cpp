@@ -60,7 +60,8 @@ Tensor& Call::allocate_output(int index, ElementType type, Shape shape) {
   const Port& port = site_.outputs[index];
   if (const Tensor* reusable = index == 0 ? reusable_input(type, shape, port.leaves_run) : nullptr) {
     *port.value = *reusable;
-  } else if (port.buffer != nullptr && port.buffer->type() == type && port.buffer->size() == element_count(shape)) {
+  } else if (port.buffer != nullptr && port.buffer->device() == nullptr && port.buffer->type() == type &&
+             port.buffer->size() == element_count(shape)) {
     *port.value = port.buffer->reshaped(std::move(shape));
   } else if (port.leaves_run) {
     check_limits(shape);

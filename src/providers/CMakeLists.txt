@@ -6,8 +6,8 @@ add_library(whimbrel_providers STATIC ${sources})
 target_link_libraries(whimbrel_providers PUBLIC whimbrel_exec)
 
 # Only the headers: the loader is opened at run time.
-find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h)
-find_program(GLSLANG glslangValidator)
+find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h HINTS ${PROJECT_SOURCE_DIR}/build/vulkan/include)
+find_program(GLSLANG glslangValidator HINTS ${PROJECT_SOURCE_DIR}/build/vulkan/bin)
 if(WHIMBREL_VULKAN AND VULKAN_INCLUDE_DIR AND GLSLANG)
   include(vulkan/shaders/shaders.cmake)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS vulkan/*.cpp)

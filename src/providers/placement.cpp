@@ -45,7 +45,7 @@ bool is_heavy(const Node& node, const OperatorEntry& entry) {
   if (is_product(node) || node.op.starts_with(kCustomPrefix)) return true;
   if (entry.is_dynamic || entry.is_random || entry.half_inputs == HalfInputs::Either) return false;
   if (is_one_of(node, {"Cast", "CastLike", "Range", "ConstantOfShape", "EyeLike", "OneHot", "NonZero", "ArgMax",
-                       "ArgMin", "Scatter", "ScatterElements", "ScatterND"})) {
+                       "ArgMin", "Scatter", "ScatterElements", "ScatterND", "com.microsoft.GatherBlockQuantized"})) {
     return false;
   }
   return std::ranges::any_of(node.inputs(), is_number) || std::ranges::any_of(node.outputs(), is_number);

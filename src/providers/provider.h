@@ -35,13 +35,13 @@ class Provider {
  protected:
   ~Provider() = default;
 
-  // For check(): refuses what only the CPU's kernels can do.
-  void expect_no_cpu_options(const SessionOptions& options) const {
+  // For check(): refuses what only the CPU's kernels can do, and any lower precision but its `own`.
+  void expect_no_cpu_options(const SessionOptions& options, Precision own = Precision::Float32) const {
     if (options.flush_denormals)
       fail(ErrorCode::ProviderUnavailable, "{} cannot be told to flush denormal numbers", name());
-    if (options.precision != Precision::Float32)
+    if (options.precision != Precision::Float32 && options.precision != own)
       fail(ErrorCode::ProviderUnavailable, "{} has no precision {}; only {} has", name(), to_string(options.precision),
-           kCpuProvider);
+           options.precision == Precision::Float16 ? kVulkanProvider : kCpuProvider);
   }
 };
 

@@ -41,6 +41,11 @@ void Binding::bind_output(const std::string& name, Tensor buffer) {
   buffers_[index] = std::move(buffer);
 }
 
+void Binding::bind_output_on_device(const std::string& name) {
+  static constexpr Device kOfTheSession{"the session"};
+  bind_output(name, Tensor::on_device(ElementType::Undefined, {0}, kOfTheSession, nullptr));
+}
+
 void Binding::clear_inputs() { inputs_.clear(); }
 
 void Binding::clear_outputs() {

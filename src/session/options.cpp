@@ -36,14 +36,15 @@ void normalize_digest(std::string& digest, std::string_view name) {
 }  // namespace
 
 std::string_view to_string(Precision precision) {
+  if (precision == Precision::Float16) return "fp16";
   return precision == Precision::BFloat16 ? "bf16" : precision == Precision::Int8 ? "int8" : "fp32";
 }
 
 Precision parse_precision(std::string_view name) {
-  for (const Precision precision : {Precision::Float32, Precision::BFloat16, Precision::Int8}) {
+  for (const Precision precision : {Precision::Float32, Precision::BFloat16, Precision::Int8, Precision::Float16}) {
     if (name == to_string(precision)) return precision;
   }
-  fail(ErrorCode::InvalidArgument, "precision is '{}', but must be fp32, bf16 or int8", name);
+  fail(ErrorCode::InvalidArgument, "precision is '{}', but must be fp32, bf16, int8 or fp16", name);
 }
 
 std::vector<std::string> available_providers() { return usable_providers(); }

@@ -181,6 +181,10 @@ void Session::run_bound(Binding& binding, const RunOptions& options) const {
   });
 }
 
+Tensor Session::to_device(const Tensor& host) const {
+  return translating_bad_alloc([&] { return state_->open_runner()->to_device(host); });
+}
+
 std::map<std::string, Value> Session::run_keeping_all(const Inputs& inputs, const RunOptions& options) const {
   return translating_bad_alloc([&] {
     const Strings& names = state_->description().signature.inner_names();

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from whimbrel import _native
 from whimbrel._errors import InvalidArgument
-from whimbrel._ort.value import ElementType, OrtValue, array_at, require_cpu
+from whimbrel._ort.value import ElementType, OrtValue, array_at, is_vulkan, require_cpu
 from whimbrel._values import buffer_to_engine, from_engine
 
 
@@ -21,14 +21,15 @@ class IOBinding:
 
     def __init__(self, session: _Session) -> None:
         self._binding = _native.Binding(session._session)
+        self._session = session._session
         self._convert = session._convert_one
         self._copied_inputs: dict[str, Any] = {}
         """Those that the engine cannot read where they lie. Each run converts them again."""
         self._buffers: dict[str, NDArray[Any] | None] = {}
-        """In the binding's order. None where each run allocates the output."""
+        """In the binding's order. None where each run allocates the output, or it is on a device."""
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
-        if _native.is_plain_array(arr_on_cpu):
+        if _native.is_plain_array(arr_on_cpu) or isinstance(arr_on_cpu, _native.DeviceTensor):
             self._binding.bind_input(name, arr_on_cpu)
             self._copied_inputs.pop(name, None)
         else:
@@ -48,7 +49,7 @@ class IOBinding:
         self.bind_cpu_input(name, array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, ortvalue._value)
+        self.bind_cpu_input(name, ortvalue._held_for(self._session))
 
     def bind_output(
         self,
@@ -59,7 +60,11 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without a buffer, each run allocates the output anew."""
+        """Without a buffer, each run allocates the output anew. On "vulkan" it stays on the session's device."""
+        if buffer_ptr is None and is_vulkan(device_type):
+            self._binding.bind_output_on_device(name)
+            self._buffers[name] = None
+            return
         require_cpu(device_type)
         if buffer_ptr is None:
             self._bind_buffer(name, None)
@@ -69,14 +74,21 @@ class IOBinding:
             self._bind_buffer(name, array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._bind_buffer(name, ortvalue.numpy())
+        if isinstance(tensor := ortvalue._held_for(self._session), _native.DeviceTensor):
+            self._binding.bind_output(name, tensor)
+            self._buffers[name] = None
+        else:
+            self._bind_buffer(name, ortvalue.numpy())
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were first bound."""
         return [OrtValue(result) for result in self._results()]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [result.copy() if result is not None else None for result in self._results()]
+        def copy(result: Any) -> Any:
+            return OrtValue(result).numpy() if isinstance(result, _native.DeviceTensor) else result.copy()
+
+        return [copy(result) if result is not None else None for result in self._results()]
 
     def clear_binding_inputs(self) -> None:
         self._binding.clear_inputs()
@@ -87,7 +99,7 @@ class IOBinding:
         self._buffers.clear()
 
     def synchronize_inputs(self) -> None:
-        """There is nothing to wait for: values are in the host's memory."""
+        """There is nothing to wait for: a value is where it belongs once it is bound."""
 
     def synchronize_outputs(self) -> None:
         """There is nothing to wait for: a run returns with its outputs written."""

@@ -1,5 +1,8 @@
 """ONNX Runtime's functions that concern the whole process."""
 
+import ctypes
+from pathlib import Path
+
 from whimbrel import _native, _providers
 
 INTERFACE_VERSION = "1.32.0"
@@ -48,4 +51,8 @@ def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_thr
 
 
 def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
-    """Has no effect: a provider opens its libraries when a session asks for it."""
+    """Opens the CUDA libraries in `directory`. The provider finds those that pip installed without being asked."""
+    names = ["cudart", "cublasLt", "cublas", "nvrtc", "curand", "cufft"] * cuda + ["cudnn"] * cudnn
+    for name in names if directory else []:
+        for path in Path(str(directory)).glob(f"lib{name}.so.*"):
+            ctypes.CDLL(str(path))

@@ -1,4 +1,4 @@
-"""`OrtValue`. Here it only wraps a value as `run` takes and gives them, so it is always in the host's memory."""
+"""`OrtValue`. It wraps a value as `run` takes and gives them, or a tensor on a Vulkan device."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from whimbrel._errors import InvalidArgument, ProviderUnavailable
-from whimbrel._values import NAMES, PACKED_BITS, code_of, dtype_of
+from whimbrel._native import DeviceTensor, Session
+from whimbrel._values import NAMES, PACKED_BITS, code_of, dtype_of, from_engine, to_engine
 
 ElementType = DTypeLike | int
 """A NumPy type, or a number from `onnx.TensorProto`."""
@@ -29,9 +30,16 @@ def onnx_type_name(code: int) -> str:
     return f"tensor({_ONNX_SPELLINGS.get(NAMES[code], NAMES[code].replace('_', ''))})"
 
 
+def is_vulkan(device_type: str) -> bool:
+    """The only other place for a value is the CPU."""
+    if device_type.lower() not in ("cpu", "vulkan"):
+        raise ProviderUnavailable(f"values cannot be on {device_type!r}, but only on 'cpu' or 'vulkan'")
+    return device_type.lower() == "vulkan"
+
+
 def require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise ProviderUnavailable(f"values cannot be on {device_type!r}: every provider takes and gives them on 'cpu'")
+    if is_vulkan(device_type):
+        raise InvalidArgument("memory on 'vulkan' has no address: bind an OrtValue")
 
 
 def _plain_dtype(element_type: ElementType) -> np.dtype[Any]:
@@ -87,19 +95,25 @@ class _Capsule:
 class OrtValue:
     """A tensor, or a sequence, map or empty optional that a run gave."""
 
-    __slots__ = ("_value",)
+    __slots__ = ("_is_on_vulkan", "_value")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, device_type: str = "cpu") -> None:
         self._value = value
+        self._is_on_vulkan = is_vulkan(device_type) or isinstance(value, DeviceTensor)
+
+    def _held_for(self, session: Session) -> Any:
+        """An array that is meant for Vulkan moves to the device of the first session that uses it."""
+        if self._is_on_vulkan and not isinstance(self._value, DeviceTensor):
+            self._value = DeviceTensor(session, to_engine(self._value, None))
+        return self._value
 
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: NDArray[Any], /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> "OrtValue":
-        """It shares the array's memory if that is contiguous."""
-        require_cpu(device_type)
+        """It shares the array's memory if that is contiguous. On "vulkan" it is a copy, on the session's device."""
         code_of(numpy_obj.dtype)
-        return cls(np.asarray(numpy_obj, order="C"))
+        return cls((np.array if is_vulkan(device_type) else np.asarray)(numpy_obj, order="C"), device_type)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], /, onnx_element_type: int) -> "OrtValue":
@@ -118,8 +132,7 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> "OrtValue":
-        require_cpu(device_type)
-        return cls(np.zeros(_checked_shape(shape), _plain_dtype(element_type)))
+        return cls(np.zeros(_checked_shape(shape), _plain_dtype(element_type)), device_type)
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
@@ -132,12 +145,19 @@ class OrtValue:
         return cls(array_at(array.ctypes.data, array.dtype, array.shape, array) if is_capsule else array)
 
     def numpy(self) -> NDArray[Any]:
-        """The tensor, without a copy."""
+        """The tensor, without a copy unless it is on a device."""
+        if isinstance(self._value, DeviceTensor):
+            return np.asarray(from_engine(self._value.to_host()))
         if not isinstance(self._value, np.ndarray):
             raise InvalidArgument(f"the value is not a tensor, but {type(self._value).__name__}")
         return self._value
 
+    def _tensor(self) -> NDArray[Any] | DeviceTensor:
+        return self._value if isinstance(self._value, DeviceTensor) else self.numpy()
+
     def update_inplace(self, data: "NDArray[Any] | OrtValue") -> None:
+        if self._is_on_vulkan:
+            raise InvalidArgument("only a run can write to a value on 'vulkan': bind a new one")
         target, source = self.numpy(), np.asarray(data)
         if (source.dtype, source.size) != (target.dtype, target.size):
             raise InvalidArgument(
@@ -146,10 +166,11 @@ class OrtValue:
         target[...] = source.reshape(target.shape)
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def element_type(self) -> int:
-        return code_of(self.numpy().dtype)
+        tensor = self._tensor()
+        return tensor.element_type if isinstance(tensor, DeviceTensor) else code_of(tensor.dtype)
 
     def data_type(self) -> str:
         if self.is_tensor_sequence() and self._value:
@@ -157,19 +178,20 @@ class OrtValue:
         return onnx_type_name(self.element_type())
 
     def data_ptr(self) -> int:
+        require_cpu(self.device_name())
         return self.numpy().ctypes.data if self.numpy().size else 0
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._tensor().nbytes
 
     def device_name(self) -> str:
-        return "cpu"
+        return "vulkan" if self._is_on_vulkan else "cpu"
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
+        return isinstance(self._value, np.ndarray | DeviceTensor)
 
     def is_sparse_tensor(self) -> bool:
         return False
@@ -181,6 +203,7 @@ class OrtValue:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
+        require_cpu(self.device_name())
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

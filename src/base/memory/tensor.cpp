@@ -27,10 +27,16 @@ Tensor Tensor::view(ElementType type, Shape shape, const void* data, std::shared
 }
 
 Tensor Tensor::on_device(ElementType type, Shape shape, const Device& device, std::shared_ptr<const void> storage) {
-  Tensor tensor = view(type, std::move(shape), &device, std::move(storage));
+  Tensor tensor = type == ElementType::Undefined ? Tensor() : view(type, std::move(shape), &device, std::move(storage));
   tensor.data_ = nullptr;
   tensor.device_ = &device;
   return tensor;
+}
+
+Tensor Tensor::to_host() const {
+  if (device_ != nullptr && device_->copy_to_host != nullptr) return device_->copy_to_host(*this);
+  expect_on_host(*this);
+  return *this;
 }
 
 size_t Tensor::byte_size() const noexcept { return (static_cast<size_t>(size_) * bit_width(type_) + 7) / 8; }

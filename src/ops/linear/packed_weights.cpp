@@ -39,7 +39,7 @@ std::vector<std::shared_ptr<const PackedWeights>> pack_weights(Preparation& load
     Constant& constant = *load.constant(input.index);
     const bool quantizes = !balance.empty() && gains_from_8_bits(input.over(nullptr, constant.shape()));
     const Precision precision =
-        load.precision() == Precision::Int8 && !quantizes ? Precision::Float32 : load.precision();
+        quantizes || load.precision() == Precision::BFloat16 ? load.precision() : Precision::Float32;
     const Ints form{static_cast<int64_t>(precision), input.is_transposed, std::bit_cast<int32_t>(input.alpha),
                     std::ssize(input.column_scales)};
     const std::string key =

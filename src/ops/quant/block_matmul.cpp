@@ -41,40 +41,45 @@ class BlockFactor {
 
   BlockFactor(Attributes& attributes, Inputs inputs, const std::string& suffix)
       : in_(inputs),
-        depth_(attributes.require<int64_t>("K")),
-        columns_(attributes.require<int64_t>("N" + suffix)),
-        bits_(attributes.get<int64_t>("bits", 4)),
-        block_(attributes.require<int64_t>("block_size")),
+        format_{.depth = attributes.require<int64_t>("K"),
+                .columns = attributes.require<int64_t>("N" + suffix),
+                .bits = attributes.get<int64_t>("bits", 4),
+                .block = attributes.require<int64_t>("block_size"),
+                .layout = static_cast<BlockLayout>(attributes.get<int64_t>("layout", 0))},
         may_round_(attributes.get<int64_t>("accuracy_level", 0) == 4),
-        layout_(static_cast<BlockLayout>(attributes.get<int64_t>("layout", 0))),
         has_zeros_(attributes.has_input(in_.zeros)) {
     if (attributes.get<int64_t>("weight_prepacked", 0) != 0)
       fail(ErrorCode::UnsupportedOperator, "weights that are packed for another provider are not supported");
-    if (bits_ != 2 && bits_ != 4 && bits_ != 8)
-      fail(ErrorCode::InvalidModel, "attribute 'bits' is {}, but must be 2, 4 or 8", bits_);
-    if (block_ <= 0 || block_ % 16 != 0 || block_ > kLargestSize)
-      fail(ErrorCode::InvalidModel, "attribute 'block_size' is {}, but must be a multiple of 16", block_);
-    if (std::min(depth_, columns_) <= 0 || std::max(depth_, columns_) > kLargestSize)
-      fail(ErrorCode::InvalidModel, "K is {} and N is {}, but must be from 1 to {}", depth_, columns_, kLargestSize);
+    if (format_.bits != 2 && format_.bits != 4 && format_.bits != 8)
+      fail(ErrorCode::InvalidModel, "attribute 'bits' is {}, but must be 2, 4 or 8", format_.bits);
+    if (format_.block <= 0 || format_.block % 16 != 0 || format_.block > kLargestSize)
+      fail(ErrorCode::InvalidModel, "attribute 'block_size' is {}, but must be a multiple of 16", format_.block);
+    if (std::min(format_.depth, format_.columns) <= 0 || std::max(format_.depth, format_.columns) > kLargestSize)
+      fail(ErrorCode::InvalidModel, "K is {} and N is {}, but must be from 1 to {}", format_.depth, format_.columns,
+           kLargestSize);
   }
+
+  const BlockFormat& format() const { return format_; }
 
   // Checks the inputs, and gives the shape of the sums.
   Dims infer(Inference& io) const {
     expect_floats(io, kRows, "the input");
     expect_floats(io, in_.scales, "the scale");
     expect_floats(io, in_.bias, "the bias");
-    expect_count(io, in_.bias, columns_, "the bias");
-    if (layout_ == BlockLayout::Bytes) {
+    expect_count(io, in_.bias, format_.columns, "the bias");
+    if (format_.layout == BlockLayout::Bytes) {
       expect_type(io, in_.codes, UInt8, "the tensor of weights");
-      expect_count(io, in_.codes, Dim(columns_) * blocks() * (block_ * bits_ / 8), "the tensor of weights");
-      expect_count(io, in_.scales, columns_ * blocks(), "the scale");
+      expect_count(io, in_.codes, Dim(format_.columns) * format_.blocks() * (format_.block * format_.bits / 8),
+                   "the tensor of weights");
+      expect_count(io, in_.scales, format_.columns * format_.blocks(), "the scale");
       const bool packed = io.has_input(in_.zeros) && io.type(in_.zeros) == UInt8;
       if (!packed) expect_floats(io, in_.zeros, "the zero point");
-      expect_count(io, in_.zeros, columns_ * (packed ? zero_bytes() : blocks()), "the zero point");
+      expect_count(io, in_.zeros, format_.columns * (packed ? format_.zero_bytes() : format_.blocks()),
+                   "the zero point");
     }
     const Dims a = io.shape(kRows);
-    if (a.empty() || differ(a.back(), depth_))
-      fail(ErrorCode::InvalidArgument, "the input has shape {}, but its last size must be {}", a, depth_);
+    if (a.empty() || differ(a.back(), format_.depth))
+      fail(ErrorCode::InvalidArgument, "the input has shape {}, but its last size must be {}", a, format_.depth);
     return sums_shape(a);
   }
 
@@ -82,14 +87,14 @@ class BlockFactor {
     Constant* codes = load.constant(in_.codes);
     Constant* scales = load.constant(in_.scales);
     Constant* zeros = load.constant(in_.zeros);
-    if (codes == nullptr || scales == nullptr || !fits(codes->size(), scales->size(), zeros)) return;
+    if (codes == nullptr || scales == nullptr || !format_.fits(*codes, *scales, zeros)) return;
     if (zeros == nullptr && has_zeros_) return;
     const std::span column_scales = optional_floats(load, in_.column_scales);
-    const Ints identity{depth_,
-                        columns_,
-                        bits_,
-                        block_,
-                        static_cast<int64_t>(layout_),
+    const Ints identity{format_.depth,
+                        format_.columns,
+                        format_.bits,
+                        format_.block,
+                        static_cast<int64_t>(format_.layout),
                         reinterpret_cast<intptr_t>(scales),
                         reinterpret_cast<intptr_t>(zeros)};
     packed_ = codes->derived<cpu::BlockWeights>(packing_key("blocks", identity, column_scales), [&] {
@@ -102,7 +107,7 @@ class BlockFactor {
 
   // Packs them for this run, unless they were at load.
   std::shared_ptr<const cpu::BlockWeights> weights(Call& io) const {
-    io.count_flops(2 * io.input(kRows).size() * columns_);
+    io.count_flops(2 * io.input(kRows).size() * format_.columns);
     if (packed_) return packed_;
     return std::make_shared<const cpu::BlockWeights>(
         pack(io.compute(), io.input(in_.codes).raw_data(), io.input(in_.codes).type(), io.input(in_.scales),
@@ -110,89 +115,51 @@ class BlockFactor {
   }
 
   void multiply(Call& io, std::span<const cpu::BlockProduct> products) const {
-    cpu::block_gemm(io.input<float>(kRows), io.input(kRows).size() / depth_, products, may_round_, io.compute());
+    cpu::block_gemm(io.input<float>(kRows), io.input(kRows).size() / format_.depth, products, may_round_, io.compute());
   }
 
   const float* bias(const Call& io) const { return optional_floats(io, in_.bias).data(); }
 
   template <class Sizes>
   Sizes sums_shape(Sizes a) const {
-    a.back() = columns_;
+    a.back() = format_.columns;
     return a;
   }
 
  private:
-  int64_t blocks() const { return divide_up(depth_, block_); }
-  int64_t zero_bytes() const { return divide_up(blocks() * bits_, 8); }
-
   // Older files flatten these inputs, so only their sizes count.
   static void expect_count(const Inference& io, int index, Dim count, std::string_view what) {
     if (!io.has_input(index) || !differ(product(io.shape(index)), count)) return;
     fail(ErrorCode::InvalidModel, "{} has shape {}, but must have {} elements", what, io.shape(index), count);
   }
 
-  // A node in a subgraph is prepared even if its shape rule has failed; its run then reports why.
-  bool fits(int64_t codes, int64_t scales, const Constant* zeros) const {
-    if (layout_ != BlockLayout::Bytes) return true;
-    return codes == columns_ * blocks() * (block_ * bits_ / 8) && scales == columns_ * blocks() &&
-           (zeros == nullptr || zeros->size() == columns_ * (zeros->type() == UInt8 ? zero_bytes() : blocks()));
-  }
-
   cpu::BlockWeights pack(const Compute& compute, const void* codes, ElementType type, const Tensor& scales,
                          const Tensor* zeros, std::span<const float> column_scales) const {
-    const bool bytes = layout_ == BlockLayout::Bytes;
-    const bool depth_first = layout_ == BlockLayout::DepthFirst;
-    const Floats scale_values = to_floats(scales);
-    Floats zero_values;
-    if (zeros != nullptr && bytes && zeros->type() == UInt8) {
-      for (int64_t i = 0; i < columns_ * blocks(); ++i) {
-        const uint8_t* row = zeros->data<uint8_t>() + i / blocks() * zero_bytes();
-        zero_values.push_back(static_cast<float>(cpu::read_packed(row, i % blocks(), static_cast<int>(bits_))));
-      }
-    } else if (zeros != nullptr) {
-      zero_values = to_floats(*zeros);
-    }
-    const float first_zero = !zero_values.empty() ? zero_values[0] : static_cast<float>(bytes ? 1 << (bits_ - 1) : 0);
-    const bool uniform =
-        std::all_of(zero_values.begin(), zero_values.end(), [&](float zero) { return zero == first_zero; });
-    const int64_t many = scales.size() > 1 ? 1 : 0;
-    return cpu::BlockWeights({.depth = depth_,
-                              .columns = columns_,
-                              .bits = static_cast<int>(bits_),
-                              .block = block_,
-                              .codes = codes,
-                              .is_signed = type == Int8 || type == Int4 || type == Int2,
-                              .code_depth_stride = depth_first ? columns_ : 1,
-                              .code_column_stride = depth_first ? 1
-                                                    : bytes     ? blocks() * block_
-                                                                : depth_,
-                              .scales = scale_values.data(),
-                              .zeros = uniform ? nullptr : zero_values.data(),
-                              .zero = first_zero,
-                              .scale_block_stride = many * (depth_first ? columns_ : 1),
-                              .scale_column_stride = many * (depth_first ? 1 : blocks()),
-                              .column_scales = column_scales.data()},
-                             compute);
+    std::optional<cpu::BlockWeights> packed;
+    format_.describe(codes, type, scales, zeros, [&](cpu::BlockSource source) {
+      source.column_scales = column_scales.data();
+      packed.emplace(source, compute);
+    });
+    return std::move(*packed);
   }
 
   Inputs in_;
-  int64_t depth_;
-  int64_t columns_;
-  int64_t bits_;
-  int64_t block_;
+  BlockFormat format_;
   bool may_round_;
-  BlockLayout layout_;
   bool has_zeros_;
   std::shared_ptr<const cpu::BlockWeights> packed_;
 };
 
-class BlockMatMul final : public Operator {
- public:
-  enum Input { kCodes = 1, kScales = FusedEpilogue::kResidual + 1, kZeros, kInputs };
+class BlockMatMul final : public OperatorWithSpec<BlockMatMulSpec> {
+  using enum BlockMatMulSpec::Input;
+  static_assert(kScales == FusedEpilogue::kResidual + 1);
 
+ public:
   explicit BlockMatMul(Attributes& attributes)
       : epilogue_(attributes),
-        factor_(attributes, {kCodes, FusedEpilogue::kBias, FusedEpilogue::kScale, kScales, kZeros}, "") {}
+        factor_(attributes, {kCodes, FusedEpilogue::kBias, FusedEpilogue::kScale, kScales, kZeros}, "") {
+    spec_ = {factor_.format(), epilogue_.activation()};
+  }
 
   void infer(Inference& io) const override {
     io.set_type(0, io.type(kRows));
@@ -265,8 +232,49 @@ std::vector<Edge*> matmul_nbits(Attributes& attributes, const std::vector<Edge*>
 
 }  // namespace
 
+bool BlockFormat::fits(const Constant& codes, const Constant& scales, const Constant* zeros) const {
+  if (layout != BlockLayout::Bytes) return true;
+  return codes.size() == columns * blocks() * (block * bits / 8) && scales.size() == columns * blocks() &&
+         (zeros == nullptr || zeros->size() == columns * (zeros->type() == UInt8 ? zero_bytes() : blocks()));
+}
+
+void BlockFormat::describe(const void* codes, ElementType type, const Tensor& scales, const Tensor* zeros,
+                           FunctionRef<void(cpu::BlockSource)> use) const {
+  const bool bytes = layout == BlockLayout::Bytes;
+  const bool depth_first = layout == BlockLayout::DepthFirst;
+  const Floats scale_values = to_floats(scales);
+  Floats zero_values;
+  if (zeros != nullptr && bytes && zeros->type() == UInt8) {
+    for (int64_t i = 0; i < columns * blocks(); ++i) {
+      const uint8_t* row = zeros->data<uint8_t>() + i / blocks() * zero_bytes();
+      zero_values.push_back(static_cast<float>(cpu::read_packed(row, i % blocks(), static_cast<int>(bits))));
+    }
+  } else if (zeros != nullptr) {
+    zero_values = to_floats(*zeros);
+  }
+  const float first_zero = !zero_values.empty() ? zero_values[0] : static_cast<float>(bytes ? 1 << (bits - 1) : 0);
+  const bool uniform =
+      std::all_of(zero_values.begin(), zero_values.end(), [&](float zero) { return zero == first_zero; });
+  const int64_t many = scales.size() > 1 ? 1 : 0;
+  use({.depth = depth,
+       .columns = columns,
+       .bits = static_cast<int>(bits),
+       .block = block,
+       .codes = codes,
+       .is_signed = type == Int8 || type == Int4 || type == Int2,
+       .code_depth_stride = depth_first ? columns : 1,
+       .code_column_stride = depth_first ? 1
+                             : bytes     ? blocks() * block
+                                         : depth,
+       .scales = scale_values.data(),
+       .zeros = uniform ? nullptr : zero_values.data(),
+       .zero = first_zero,
+       .scale_block_stride = many * (depth_first ? columns : 1),
+       .scale_column_stride = many * (depth_first ? 1 : blocks())});
+}
+
 void add_block_matmul_ops(Registry& ops) {
-  ops.add<BlockMatMul>(kBlockMatMul, since(1)).inputs(2, BlockMatMul::kInputs).in_place(FusedEpilogue::kResidual);
+  ops.add<BlockMatMul>(kBlockMatMul, since(1)).inputs(2, BlockMatMulSpec::kInputs).in_place(FusedEpilogue::kResidual);
   ops.add<BlockMatMulGroup>(kBlockMatMulGroup, since(1)).inputs(2, kAnyNumber);
   ops.expand("com.microsoft.MatMulNBits", since(1), matmul_nbits).inputs(3, 6);
 }

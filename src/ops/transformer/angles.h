@@ -16,6 +16,9 @@ struct Angles {
   Tensor sin;
 };
 
+// Throws InvalidArgument unless the table has that row.
+int64_t checked_position(int64_t position, const Tensor& table);
+
 // Positions [starts.size(), length] that count up from each start.
 Tensor counted_positions(const Call& io, const Shape& starts, int64_t length);
 

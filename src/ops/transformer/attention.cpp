@@ -5,6 +5,7 @@
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
 #include "ops/transformer/kv_cache.h"
+#include "ops/transformer/specs.h"
 
 namespace whimbrel {
 namespace {
@@ -16,16 +17,16 @@ int64_t read_window(Attributes& attributes, std::string_view name) {
   return std::min<int64_t>(size, INT64_MAX / 4);
 }
 
-class Attention final : public Operator {
+class Attention final : public OperatorWithSpec<StandardAttentionSpec> {
  public:
   explicit Attention(Attributes& attributes)
-      : heads_(read_head_count(attributes, "q_num_heads", false)),
-        kv_heads_(read_head_count(attributes, "kv_num_heads", false)),
-        scale_(attributes.find<float>("scale")),
-        softcap_(attributes.get("softcap", 0.0F)),
-        causal_(attributes.get("is_causal", false)),
-        left_(read_window(attributes, "left_window_size")),
-        right_(read_window(attributes, "right_window_size")),
+      : OperatorWithSpec({.heads = read_head_count(attributes, "q_num_heads", false),
+                          .kv_heads = read_head_count(attributes, "kv_num_heads", false),
+                          .scale = attributes.find<float>("scale"),
+                          .softcap = attributes.get("softcap", 0.0F),
+                          .causal = attributes.get("is_causal", false),
+                          .left_window = read_window(attributes, "left_window_size"),
+                          .right_window = read_window(attributes, "right_window_size")}),
         stage_(attributes.get<int64_t>("qk_matmul_output_mode", 0)) {
     // The softmax runs in float32, or in the double of its inputs.
     attributes.ignore({"softmax_precision"});
@@ -43,9 +44,9 @@ class Attention final : public Operator {
   void infer(Inference& io) const override {
     for (const int i : {0, 1, 3}) io.set_type(i, common_type(io, 0, 1));
     io.set_type(2, io.type(2));
-    const Dims q = head_shape(io, 0, heads_);
-    Dims k = head_shape(io, 1, kv_heads_);
-    Dims v = head_shape(io, 2, kv_heads_);
+    const Dims q = head_shape(io, 0, spec_.heads);
+    Dims k = head_shape(io, 1, spec_.kv_heads);
+    Dims v = head_shape(io, 2, spec_.kv_heads);
     if (io.has_input(kPastKey)) {
       k = appended_shape(io.shape(kPastKey), k);
       v = appended_shape(io.shape(kPastValue), v);
@@ -74,48 +75,26 @@ class Attention final : public Operator {
   }
 
  private:
-  static constexpr int kMask = 3;
-  static constexpr int kPastKey = 4;
-  static constexpr int kPastValue = 5;
-  static constexpr int kLengths = 6;
+  static constexpr int kMask = StandardAttentionSpec::kMask;
+  static constexpr int kPastKey = StandardAttentionSpec::kPastKey;
+  static constexpr int kPastValue = StandardAttentionSpec::kPastValue;
+  static constexpr int kLengths = StandardAttentionSpec::kLengths;
 
   template <class T>
   void run_as(Call& io) const {
     KvCache<T> keys(io, kPastKey, 1);
     KvCache<T> values(io, kPastValue, 2);
     KvCache<T>::leave_copy(keys, values);
-    const Heads<T> k = keys.append({io.input(1), kv_heads_});
-    const Heads<T> v = values.append({io.input(2), kv_heads_});
-    cpu::AttentionOf<T> problem = attention_problem(io, Heads<T>(io.input(0), heads_), k, v, 0);
+    const Heads<T> k = keys.append({io.input(1), spec_.kv_heads});
+    const Heads<T> v = values.append({io.input(2), spec_.kv_heads});
+    cpu::AttentionOf<T> problem = attention_problem(io, Heads<T>(io.input(0), spec_.heads), k, v, 0);
     KvCache<T>::hand_over(keys, values, problem);
-    if (scale_) problem.scale = *scale_;
-    problem.softcap = softcap_;
-    problem.zero_masked_rows = true;
-    problem.causal = causal_ || right_ >= 0;
-    problem.lookahead = causal_ ? 0 : right_;
-    problem.window = left_ + 1;
-    if (io.has_input(kPastKey)) problem.causal_offset = io.input(kPastKey).shape()[2];
-
-    // A mask that is too short hides the keys beyond it, unless it has one column, which broadcasts.
-    const int64_t columns = io.has_input(kMask) ? io.input(kMask).shape().back() : 1;
-    Shape lengths(problem.batches, columns == 1 ? problem.keys : columns);
-    problem.key_lengths = lengths.data();
-    if (io.has_input(kLengths)) {
-      problem.causal_offsets = io.input<int64_t>(kLengths);
-      problem.causal_offset = -problem.queries;
-      for (int64_t batch = 0; batch < problem.batches; ++batch) {
-        const int64_t length = problem.causal_offsets[batch];
-        if (length < 0 || length > problem.keys) {
-          fail(ErrorCode::InvalidArgument, "nonpad_kv_seqlen holds {}, but there are {} keys", length, problem.keys);
-        }
-        lengths[batch] = std::min(lengths[batch], length);
-      }
-    }
+    const VisibleKeys visible = spec_.configure(io, problem);
+    problem.causal_offsets = visible.causal_offsets.data();
+    problem.key_lengths = visible.key_lengths.data();
     Tensor terms;
     if (io.has_input(kMask) && io.input(kMask).type() == ElementType::Bool) {
       problem.keep = flag_view(io.input(kMask));
-      problem.adds_fill = true;
-      problem.fill = -std::numeric_limits<float>::infinity();
     } else if (io.has_input(kMask)) {
       terms = as_type(io, io.input(kMask), kElementType<T>);
       problem.mask = broadcast_view<T>(terms);
@@ -128,17 +107,38 @@ class Attention final : public Operator {
     return {static_cast<const uint8_t*>(flags.raw_data()), strides[0], strides[1], strides[2], strides[3]};
   }
 
-  int64_t heads_;
-  int64_t kv_heads_;
-  std::optional<float> scale_;
-  float softcap_;
-  bool causal_;
-  int64_t left_;
-  int64_t right_;
   int64_t stage_;
 };
 
 }  // namespace
+
+template <class T>
+VisibleKeys StandardAttentionSpec::configure(const Call& io, cpu::AttentionOf<T>& problem) const {
+  if (scale) problem.scale = *scale;
+  problem.softcap = softcap;
+  problem.zero_masked_rows = true;
+  problem.causal = causal || right_window >= 0;
+  problem.lookahead = causal ? 0 : right_window;
+  problem.window = left_window + 1;
+  if (io.has_input(kMask) && io.input(kMask).type() == ElementType::Bool) {
+    problem.adds_fill = true;
+    problem.fill = -std::numeric_limits<float>::infinity();
+  }
+  // A mask that is too short hides the keys beyond it, unless it has one column, which broadcasts.
+  const int64_t columns = io.has_input(kMask) ? io.input(kMask).shape().back() : 1;
+  VisibleKeys visible{Shape(problem.batches, io.has_input(kPastKey) ? io.input(kPastKey).shape()[2] : 0),
+                      Shape(problem.batches, columns == 1 ? problem.keys : columns)};
+  for (int64_t batch = 0; io.has_input(kLengths) && batch < problem.batches; ++batch) {
+    const int64_t length = io.input<int64_t>(kLengths)[batch];
+    if (length < 0 || length > problem.keys)
+      fail(ErrorCode::InvalidArgument, "nonpad_kv_seqlen holds {}, but there are {} keys", length, problem.keys);
+    visible.causal_offsets[batch] = length - problem.queries;
+    visible.key_lengths[batch] = std::min(visible.key_lengths[batch], length);
+  }
+  return visible;
+}
+
+template VisibleKeys StandardAttentionSpec::configure(const Call&, cpu::Attention&) const;
 
 void add_attention_ops(Registry& ops) {
   ops.add<Attention>("Attention", since(23)).inputs(3, 6);

@@ -2,15 +2,17 @@
 
 #include "cpu/reduce/normalize.h"
 #include "ops/registry.h"
-#include "ops/transformer/heads.h"
+#include "ops/transformer/specs.h"
 
 namespace whimbrel {
 namespace {
 
+using enum EmbedLayerNormSpec::Input;
+
 // BERT's first layer: the sum of a token's word, position and segment embeddings, normalised.
-class EmbedLayerNormalization final : public Operator {
+class EmbedLayerNormalization final : public OperatorWithSpec<EmbedLayerNormSpec> {
  public:
-  explicit EmbedLayerNormalization(Attributes& attributes) : epsilon_(attributes.get("epsilon", 1e-12F)) {
+  explicit EmbedLayerNormalization(Attributes& attributes) : OperatorWithSpec({attributes.get("epsilon", 1e-12F)}) {
     attributes.ignore({"mask_index_type"});
     if (attributes.has_input(kSegmentIds) != attributes.has_input(kSegments)) {
       fail(ErrorCode::InvalidModel, "segment_ids and segment_embedding must be given together");
@@ -38,19 +40,17 @@ class EmbedLayerNormalization final : public Operator {
   }
 
   void run(Call& io) const override {
-    const int64_t length = io.input(0).shape()[1];
     const int64_t tokens = io.input(0).size();
     const int64_t width = io.input(kWords).shape()[1];
     auto* sums = io.output<float>(io.has_output(2) ? 2 : 0);
-    const auto id = [&](int input, int64_t token) { return io.input<int32_t>(input)[token % io.input(input).size()]; };
     for (int64_t token = 0; token < tokens; ++token) {
+      const auto row = [&](EmbedLayerNormSpec::Input table) {
+        return io.input<float>(table) + EmbedLayerNormSpec::row_of(io, table, token) * width;
+      };
       float* sum = sums + token * width;
-      const float* word = row(io, kWords, id(0, token), "word");
-      const float* position =
-          row(io, kPositions, io.has_input(kPositionIds) ? id(kPositionIds, token) : token % length, "position");
-      std::transform(word, word + width, position, sum, std::plus<>());
-      if (io.has_input(kSegments))
-        std::transform(sum, sum + width, row(io, kSegments, id(kSegmentIds, token), "segment"), sum, std::plus<>());
+      const float* word = row(kWords);
+      std::transform(word, word + width, row(kPositions), sum, std::plus<>());
+      if (io.has_input(kSegments)) std::transform(sum, sum + width, row(kSegments), sum, std::plus<>());
     }
     if (io.output(0).size() > 0) {
       cpu::normalize(cpu::Normalization<float>{.in = sums,
@@ -59,37 +59,35 @@ class EmbedLayerNormalization final : public Operator {
                                                .channels = width,
                                                .scale = io.input<float>(kGamma),
                                                .bias = io.input<float>(kBeta),
-                                               .epsilon = epsilon_},
+                                               .epsilon = spec_.epsilon},
                      io.compute());
     }
-    for (int64_t batch = 0; io.has_output(1) && batch < io.output(1).size(); ++batch) {
-      const int32_t* mask = io.has_input(kMask) ? io.input<int32_t>(kMask) + batch * length : nullptr;
-      io.output<int32_t>(1)[batch] = mask != nullptr ? static_cast<int32_t>(std::count(mask, mask + length, 1)) : 0;
-    }
+    EmbedLayerNormSpec::count_unmasked(io);
   }
-
- private:
-  static constexpr int kSegmentIds = 1;
-  static constexpr int kWords = 2;
-  static constexpr int kPositions = 3;
-  static constexpr int kSegments = 4;
-  static constexpr int kGamma = 5;
-  static constexpr int kBeta = 6;
-  static constexpr int kMask = 7;
-  static constexpr int kPositionIds = 8;
-
-  static const float* row(const Call& io, int table, int64_t index, std::string_view what) {
-    const Shape& shape = io.input(table).shape();
-    if (index < 0 || index >= shape[0]) {
-      fail(ErrorCode::InvalidArgument, "{} {} is outside the {} rows of its embedding", what, index, shape[0]);
-    }
-    return io.input<float>(table) + index * shape[1];
-  }
-
-  float epsilon_;
 };
 
 }  // namespace
+
+int64_t EmbedLayerNormSpec::row_of(const Call& io, Input table, int64_t token) {
+  const int ids = table == kWords ? kIds : table == kSegments ? kSegmentIds : kPositionIds;
+  const int64_t row =
+      io.has_input(ids) ? io.input<int32_t>(ids)[token % io.input(ids).size()] : token % io.input(kIds).shape()[1];
+  const int64_t rows = io.input(table).shape()[0];
+  if (row >= 0 && row < rows) return row;
+  fail(ErrorCode::InvalidArgument, "{} {} is outside the {} rows of its embedding",
+       table == kWords      ? "word"
+       : table == kSegments ? "segment"
+                            : "position",
+       row, rows);
+}
+
+void EmbedLayerNormSpec::count_unmasked(Call& io) {
+  const int64_t length = io.input(kIds).shape()[1];
+  for (int64_t batch = 0; io.has_output(1) && batch < io.output(1).size(); ++batch) {
+    const int32_t* mask = io.has_input(kMask) ? io.input<int32_t>(kMask) + batch * length : nullptr;
+    io.output<int32_t>(1)[batch] = mask != nullptr ? static_cast<int32_t>(std::count(mask, mask + length, 1)) : 0;
+  }
+}
 
 void add_embed_layer_normalization_ops(Registry& ops) {
   ops.add<EmbedLayerNormalization>("com.microsoft.EmbedLayerNormalization", since(1)).inputs(1, 9);

@@ -6,30 +6,30 @@
 #include "ops/registry.h"
 #include "ops/transformer/kv_cache.h"
 #include "ops/transformer/packed_attention.h"
+#include "ops/transformer/specs.h"
 
 namespace whimbrel {
 namespace {
 
-// The attributes and masks that the two share.
-class PaddedAttention {
- public:
-  PaddedAttention(Attributes& attributes, int mask, int bias)
-      : heads_(read_head_count(attributes, "num_heads")),
-        scale_(attributes.get("scale", 0.0F)),
-        filter_(attributes.get("mask_filter_value", -10000.0F)),
-        causal_(attributes.get("unidirectional", false)),
-        mask_(mask),
-        bias_(bias) {}
-
-  int64_t heads() const { return heads_; }
+// What the two have in common.
+class PaddedAttention : public OperatorWithSpec<PaddedAttentionSpec> {
+ protected:
+  PaddedAttention(Attributes& attributes, int mask, int bias, int past)
+      : OperatorWithSpec({.heads = read_head_count(attributes, "num_heads"),
+                          .scale = attributes.get("scale", 0.0F),
+                          .filter = attributes.get("mask_filter_value", -10000.0F),
+                          .causal = attributes.get("unidirectional", false),
+                          .mask = mask,
+                          .bias = bias,
+                          .past = past}) {}
 
   void check_masks(const Inference& io, const Dims& scores) const {
-    if (io.has_input(bias_)) expect_broadcasts_to(shape_of_rank(io, bias_, 4), scores, "attention_bias");
-    if (!io.has_input(mask_)) return;
-    if (io.type(mask_) != ElementType::Int32) {
-      fail(ErrorCode::InvalidModel, "the mask has type {}, but must be int32", io.type(mask_));
+    if (io.has_input(spec_.bias)) expect_broadcasts_to(shape_of_rank(io, spec_.bias, 4), scores, "attention_bias");
+    if (!io.has_input(spec_.mask)) return;
+    if (io.type(spec_.mask) != ElementType::Int32) {
+      fail(ErrorCode::InvalidModel, "the mask has type {}, but must be int32", io.type(spec_.mask));
     }
-    const Dims mask = shape_of_rank(io, mask_, 1, 3);
+    const Dims mask = shape_of_rank(io, spec_.mask, 1, 3);
     const Dim batch = scores[0];
     if (mask.size() > 1) {
       expect_broadcasts_to(mask, mask.size() == 2 ? Dims{batch, scores[3]} : Dims{batch, scores[2], scores[3]},
@@ -39,13 +39,14 @@ class PaddedAttention {
     }
   }
 
-  void run(Call& io, const Heads<float>& q, const Heads<float>& k, const Heads<float>& v, int64_t past) const {
-    cpu::Attention problem = attention_problem(io, q, k, v, scale_);
-    problem.causal = causal_ && problem.queries > 1;
+  void attend_to(Call& io, const Heads<float>& q, const Heads<float>& k, const Heads<float>& v, int64_t past) const {
+    cpu::Attention problem = attention_problem(io, q, k, v, spec_.scale);
+    problem.causal = spec_.causal && problem.queries > 1;
     problem.causal_offset = past;
     problem.zero_masked_rows = problem.causal;
-    Tensor terms = io.has_input(mask_) ? padding_terms(io, problem.batches, problem.keys) : Tensor();
-    if (io.has_input(bias_)) terms = io.has_input(mask_) ? sum(io, terms, io.input(bias_)) : io.input(bias_);
+    Tensor terms = io.has_input(spec_.mask) ? spec_.padding_terms(io, problem.batches, problem.keys) : Tensor();
+    if (io.has_input(spec_.bias))
+      terms = io.has_input(spec_.mask) ? sum(io, terms, io.input(spec_.bias)) : io.input(spec_.bias);
     if (terms.size() > 0) problem.mask = broadcast_view<float>(terms);
     attend(io, problem, cpu::ScoreStage::Masked);
   }
@@ -56,46 +57,14 @@ class PaddedAttention {
     cpu::binary(cpu::BinaryOp::Add, a, b, result, io.compute());
     return result;
   }
-
-  // The mask has a flag for each key, or for each batch where its keys end, perhaps followed by where they start.
-  Tensor padding_terms(const Call& io, int64_t batches, int64_t keys) const {
-    const Shape& shape = io.input(mask_).shape();
-    const std::span mask = io.input(mask_).values<int32_t>();
-    // Exporters write a single column where there is no mask.
-    if (shape.size() == 2 && shape[1] == 1) return Tensor::from<float>({}, {0});
-    if (shape.size() > 1) {
-      Tensor terms = io.temporary(ElementType::Float32, {shape[0], 1, shape.size() == 3 ? shape[1] : 1, shape.back()});
-      std::transform(mask.begin(), mask.end(), terms.data<float>(),
-                     [&](int32_t flag) { return flag > 0 ? 0 : filter_; });
-      return terms;
-    }
-    Tensor terms = io.temporary(ElementType::Float32, {batches, 1, 1, keys});
-    for (int64_t batch = 0; batch < batches; ++batch) {
-      const int64_t end = mask[batch];
-      const int64_t start = shape[0] == 2 * batches ? mask[batches + batch] : 0;
-      if (std::min(start, end) < 0 || std::max(start, end) > keys) {
-        fail(ErrorCode::InvalidArgument, "the mask keeps the keys from {} to {}, but there are {}", start, end, keys);
-      }
-      float* row = terms.data<float>() + batch * keys;
-      for (int64_t key = 0; key < keys; ++key) row[key] = key >= start && key < end ? 0 : filter_;
-    }
-    return terms;
-  }
-
-  int64_t heads_;
-  float scale_;
-  float filter_;
-  bool causal_;
-  int mask_;
-  int bias_;
 };
 
 // Inputs: the projected Q, K and V side by side, mask_index, past and attention_bias.
-class PackedAttention final : public Operator {
+class PackedAttention final : public PaddedAttention {
  public:
-  explicit PackedAttention(Attributes& attributes)
-      : attention_(attributes, 1, 3), widths_(attributes.get("qkv_hidden_sizes", Ints())) {
-    if (!widths_.empty() && (widths_.size() != 3 || *std::min_element(widths_.begin(), widths_.end()) < 1)) {
+  explicit PackedAttention(Attributes& attributes) : PaddedAttention(attributes, 1, 3, kPast) {
+    const Ints& widths = spec_.listed_widths = attributes.get("qkv_hidden_sizes", Ints());
+    if (!widths.empty() && (widths.size() != 3 || *std::min_element(widths.begin(), widths.end()) < 1)) {
       fail(ErrorCode::InvalidModel, "attribute 'qkv_hidden_sizes' must hold three positive sizes");
     }
     for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
@@ -107,10 +76,10 @@ class PackedAttention final : public Operator {
   void infer(Inference& io) const override {
     for (const int i : {0, 1}) io.set_type(i, single_or_half(io, 0));
     const Dims qkv = shape_of_rank(io, 0, 3);
-    const Dims width = widths(qkv[2]);
+    const Dims width = spec_.widths(qkv[2]);
     unify(width[0] + width[1] + width[2], qkv[2], "the widths of Q, K and V together and of the projection");
     io.set_shape(0, {qkv[0], qkv[1], width[2]});
-    const int64_t heads = attention_.heads();
+    const int64_t heads = spec_.heads;
     const auto part = [&](int i) { return Dims{qkv[0], heads, qkv[1], head_depth(width[i], heads)}; };
     Dims keys = part(1);
     expect_attendable(part(0), keys, part(2));
@@ -121,15 +90,15 @@ class PackedAttention final : public Operator {
       keys = appended_shape({past.begin() + 1, past.end()}, keys);
     }
     io.set_shape(1, {2, keys[0], keys[1], keys[2], keys[3]});
-    attention_.check_masks(io, {qkv[0], heads, qkv[1], keys[2]});
+    check_masks(io, {qkv[0], heads, qkv[1], keys[2]});
   }
 
   void prepare(Preparation& load) override { prepare_attention(load); }
 
   void run(Call& io) const override {
     const Tensor& qkv = io.input(0);
-    const Shape width = to_shape(widths(qkv.shape()[2]));
-    const Heads<float> q(qkv, attention_.heads(), 0, width[0]);
+    const Shape width = to_shape(spec_.widths(qkv.shape()[2]));
+    const Heads<float> q(qkv, spec_.heads, 0, width[0]);
     // One tensor holds the keys and then the values.
     const auto half_of = [](const Tensor& both, int part) {
       return Tensor::view(both.type(), {both.shape().begin() + 1, both.shape().end()},
@@ -141,25 +110,20 @@ class PackedAttention final : public Operator {
     };
     KvCache<float> keys = cache(0);
     KvCache<float> values = cache(1);
-    const Heads<float> k = keys.append({qkv, attention_.heads(), width[0], width[1]});
-    const Heads<float> v = values.append({qkv, attention_.heads(), width[0] + width[1], width[2]});
-    attention_.run(io, q, k, v, k.length() - q.length());
+    const Heads<float> k = keys.append({qkv, spec_.heads, width[0], width[1]});
+    const Heads<float> v = values.append({qkv, spec_.heads, width[0] + width[1], width[2]});
+    attend_to(io, q, k, v, k.length() - q.length());
   }
 
  private:
   static constexpr int kPast = 2;
-
-  Dims widths(Dim total) const { return widths_.empty() ? Dims(3, total / 3) : Dims(widths_.begin(), widths_.end()); }
-
-  PaddedAttention attention_;
-  Ints widths_;
 };
 
 // Inputs: Q, K and V with their biases added, key_padding_mask, attention_bias, past_key, past_value,
 // past_sequence_length and cache_indirection. With the last but one, the caches are buffers that keep their size.
-class MultiHeadAttention final : public Operator {
+class MultiHeadAttention final : public PaddedAttention {
  public:
-  explicit MultiHeadAttention(Attributes& attributes) : attention_(attributes, 3, 4) {
+  explicit MultiHeadAttention(Attributes& attributes) : PaddedAttention(attributes, 3, 4, kPastKey) {
     if (attributes.has_input(kPastKey) != attributes.has_input(kPastValue)) {
       fail(ErrorCode::InvalidModel, "past_key and past_value must be given together");
     }
@@ -169,9 +133,9 @@ class MultiHeadAttention final : public Operator {
     for (const int i : {0, 1, 2, 3}) io.set_type(i, single_or_half(io, 0));
     common_type(io, 0, 2);
     shape_of_rank(io, 0, 3);
-    const Dims q = head_shape(io, 0, attention_.heads());
-    Dims k = head_shape(io, 1, attention_.heads());
-    Dims v = head_shape(io, 2, attention_.heads());
+    const Dims q = head_shape(io, 0, spec_.heads);
+    Dims k = head_shape(io, 1, spec_.heads);
+    Dims v = head_shape(io, 2, spec_.heads);
     io.set_shape(0, {q[0], q[2], q[1] * v[3]});
     if (io.has_input(kPastKey)) {
       k = appended_shape(io.shape(kPastKey), k);
@@ -183,23 +147,23 @@ class MultiHeadAttention final : public Operator {
     io.set_shape(2, buffered ? io.shape(kPastValue) : v);
     const Dims scores{q[0], q[1], q[2], buffered ? buffered_length(io) : k[2]};
     io.set_shape(3, scores);
-    attention_.check_masks(io, scores);
+    check_masks(io, scores);
   }
 
   void prepare(Preparation& load) override { prepare_attention(load); }
 
   void run(Call& io) const override {
-    const auto heads = [&](int index) { return Heads<float>(io.input(index), attention_.heads()); };
+    const auto heads = [&](int index) { return Heads<float>(io.input(index), spec_.heads); };
     KvCache<float> keys(io, kPastKey, 1);
     KvCache<float> values(io, kPastValue, 2);
     if (!io.has_input(kPastLength) || !io.has_input(kPastKey)) {
-      return attention_.run(io, heads(0), keys.append(heads(1)), values.append(heads(2)),
-                            io.has_input(kPastKey) ? io.input(kPastKey).shape()[2] : 0);
+      return attend_to(io, heads(0), keys.append(heads(1)), values.append(heads(2)),
+                       io.has_input(kPastKey) ? io.input(kPastKey).shape()[2] : 0);
     }
     const int64_t past = io.input_ints(kPastLength)[0];
     Tensor gathered[2];
-    attention_.run(io, heads(0), with_buffer(io, keys, heads(1), past, gathered[0]),
-                   with_buffer(io, values, heads(2), past, gathered[1]), past);
+    attend_to(io, heads(0), with_buffer(io, keys, heads(1), past, gathered[0]),
+              with_buffer(io, values, heads(2), past, gathered[1]), past);
   }
 
  private:
@@ -211,8 +175,8 @@ class MultiHeadAttention final : public Operator {
   Dim buffered_length(const Inference& io) const {
     const Dims buffer = io.shape(kPastKey);
     const Dims past = io.ints(kPastLength);
-    const Dims fresh = head_shape(io, 1, attention_.heads());
-    unify(fresh[2], head_shape(io, 2, attention_.heads())[2], "the numbers of new keys and values");
+    const Dims fresh = head_shape(io, 1, spec_.heads);
+    unify(fresh[2], head_shape(io, 2, spec_.heads)[2], "the numbers of new keys and values");
     if (past.size() != 1 || past[0].number() < 0 || past[0].number() > (buffer[2] - fresh[2]).number()) {
       fail(ErrorCode::InvalidArgument, "past_sequence_length is {}, which leaves no room for {} keys in a cache of {}",
            past, fresh[2], buffer[2]);
@@ -250,8 +214,6 @@ class MultiHeadAttention final : public Operator {
     }
     return result;
   }
-
-  PaddedAttention attention_;
 };
 
 // A private node with the attributes of the one that it stands for, and no output that that one omits.
@@ -286,6 +248,30 @@ std::vector<Edge*> expand_multi_head(Attributes& attributes, const std::vector<E
 }
 
 }  // namespace
+
+Tensor PaddedAttentionSpec::padding_terms(const Call& io, int64_t batches, int64_t keys) const {
+  const Shape& shape = io.input(mask).shape();
+  const std::span flags = io.input(mask).values<int32_t>();
+  // Exporters write a single column where there is no mask.
+  if (shape.size() == 2 && shape[1] == 1) return Tensor::from<float>({}, {0});
+  if (shape.size() > 1) {
+    Tensor terms = io.temporary(ElementType::Float32, {shape[0], 1, shape.size() == 3 ? shape[1] : 1, shape.back()});
+    std::transform(flags.begin(), flags.end(), terms.data<float>(),
+                   [&](int32_t flag) { return flag > 0 ? 0 : filter; });
+    return terms;
+  }
+  Tensor terms = io.temporary(ElementType::Float32, {batches, 1, 1, keys});
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    const int64_t end = flags[batch];
+    const int64_t start = shape[0] == 2 * batches ? flags[batches + batch] : 0;
+    if (std::min(start, end) < 0 || std::max(start, end) > keys) {
+      fail(ErrorCode::InvalidArgument, "the mask keeps the keys from {} to {}, but there are {}", start, end, keys);
+    }
+    float* row = terms.data<float>() + batch * keys;
+    for (int64_t key = 0; key < keys; ++key) row[key] = key >= start && key < end ? 0 : filter;
+  }
+  return terms;
+}
 
 std::vector<Edge*> attend_to_packed(Attributes& attributes, Edge* qkv, Edge* mask_index, Edge* past,
                                     Edge* attention_bias, Builder& graph) {

@@ -4,8 +4,15 @@
 #include "ops/registry.h"
 #include "ops/tensor/as_type.h"
 #include "ops/transformer/angles.h"
+#include "ops/transformer/specs.h"
 
 namespace whimbrel {
+
+int64_t checked_position(int64_t position, const Tensor& table) {
+  if (position >= 0 && position < table.shape()[0]) return position;
+  fail(ErrorCode::InvalidArgument, "position {} is outside the {} rows of the rotary tables", position,
+       table.shape()[0]);
+}
 
 Angles Angles::at(const Call& io, const Tensor& cos, const Tensor& sin, const Tensor& positions) {
   const int64_t pairs = cos.shape()[1];
@@ -13,11 +20,7 @@ Angles Angles::at(const Call& io, const Tensor& cos, const Tensor& sin, const Te
     Tensor rows = io.temporary(ElementType::Float32, {positions.shape()[0], positions.shape()[1], pairs});
     float* next = rows.data<float>();
     for (const int64_t position : positions.values<int64_t>()) {
-      if (position < 0 || position >= table.shape()[0]) {
-        fail(ErrorCode::InvalidArgument, "position {} is outside the {} rows of the rotary tables", position,
-             table.shape()[0]);
-      }
-      next = std::copy_n(table.data<float>() + position * pairs, pairs, next);
+      next = std::copy_n(table.data<float>() + checked_position(position, table) * pairs, pairs, next);
     }
     return rows;
   };
@@ -49,6 +52,11 @@ Tensor counted_positions(const Call& io, const Shape& starts, int64_t length) {
   return positions;
 }
 
+Tensor RotarySpec::positions_of(const Call& io, int64_t length) const {
+  return io.input(positions).rank() == 2 ? io.input(positions)
+                                         : counted_positions(io, io.input_ints(positions), length);
+}
+
 Dim table_pairs(const Inference& io, int cos, int rank) {
   const Dims shape = shape_of_rank(io, cos, rank);
   const Dims other = shape_of_rank(io, cos + 1, rank);
@@ -58,19 +66,17 @@ Dim table_pairs(const Inference& io, int cos, int rank) {
 
 namespace {
 
-// The standard's takes its tables before its positions, which it may omit. com.microsoft's takes them after, may give
-// only the first position, and can tell the heads from the tables' width.
-class RotaryEmbedding final : public Operator {
+class RotaryEmbedding final : public OperatorWithSpec<RotarySpec> {
  public:
   RotaryEmbedding(Attributes& attributes, bool standard)
-      : standard_(standard),
-        cos_(standard ? 1 : 2),
-        positions_(standard ? 3 : 1),
-        heads_(read_head_count(attributes, "num_heads", false)),
-        turned_(attributes.get<int64_t>("rotary_embedding_dim", 0)),
-        interleaved_(attributes.get("interleaved", false)) {
-    if (turned_ < 0)
-      fail(ErrorCode::InvalidModel, "attribute 'rotary_embedding_dim' is {}, but must not be negative", turned_);
+      : OperatorWithSpec({.standard = standard,
+                          .cos = standard ? 1 : 2,
+                          .positions = standard ? 3 : 1,
+                          .heads = read_head_count(attributes, "num_heads", false),
+                          .turned = attributes.get<int64_t>("rotary_embedding_dim", 0),
+                          .interleaved = attributes.get("interleaved", false)}) {
+    if (spec_.turned < 0)
+      fail(ErrorCode::InvalidModel, "attribute 'rotary_embedding_dim' is {}, but must not be negative", spec_.turned);
     // Neither changes what ONNX Runtime computes on a CPU.
     if (!standard) attributes.ignore({"scale", "is_packed_batching"});
   }
@@ -78,46 +84,32 @@ class RotaryEmbedding final : public Operator {
   void infer(Inference& io) const override {
     infer_like_input(io);
     single_or_half(io, 0);
-    const Dim pairs = table_pairs(io, cos_, io.has_input(positions_) ? 2 : 3);
-    const Dims x = head_shape(io, 0, heads(io.shape(0), pairs));
-    const int64_t turned = turned_ > 0 ? turned_ : x[3].number();
+    const Dim pairs = table_pairs(io, spec_.cos, io.has_input(spec_.positions) ? 2 : 3);
+    const Dims x = head_shape(io, 0, spec_.heads_of(io.shape(0), pairs));
+    const int64_t turned = spec_.turned > 0 ? spec_.turned : x[3].number();
     if (turned % 2 != 0 || turned > x[3].number()) {
       fail(ErrorCode::InvalidArgument, "cannot turn {} of a head's {} elements in pairs", turned, x[3]);
     }
-    if (standard_ || differ(2 * pairs, x[3]))
+    if (spec_.standard || differ(2 * pairs, x[3]))
       unify(pairs, turned / 2, "the numbers of pairs in the tables and to turn");
-    if (!io.has_input(positions_)) return expect_broadcasts_to(io.shape(cos_), {x[0], x[2], pairs}, "cos_cache");
-    if (!standard_ && io.rank(positions_) < 2) {
-      unify(product(io.shape(positions_)), 1, "the numbers of first positions given and needed");
+    if (!io.has_input(spec_.positions))
+      return expect_broadcasts_to(io.shape(spec_.cos), {x[0], x[2], pairs}, "cos_cache");
+    if (!spec_.standard && io.rank(spec_.positions) < 2) {
+      unify(product(io.shape(spec_.positions)), 1, "the numbers of first positions given and needed");
     } else {
-      expect_broadcasts_to(shape_of_rank(io, positions_, 2), {x[0], x[2]}, "position_ids");
+      expect_broadcasts_to(shape_of_rank(io, spec_.positions, 2), {x[0], x[2]}, "position_ids");
     }
   }
 
   void run(Call& io) const override {
-    const int64_t count = heads(to_dims(io.input(0).shape()), io.input(cos_).shape().back());
+    const int64_t count = spec_.heads_of(to_dims(io.input(0).shape()), io.input(spec_.cos).shape().back());
     const Heads<float> in(io.input(0), count);
-    Angles angles{io.input(cos_), io.input(cos_ + 1)};
-    if (io.has_input(positions_)) {
-      const Tensor& given = io.input(positions_);
-      angles = Angles::at(io, angles.cos, angles.sin,
-                          given.rank() == 2 ? given : counted_positions(io, io.input_ints(positions_), in.length()));
-    }
-    angles.rotate(io, in, Heads<float>(io.output(0), count), (turned_ > 0 ? turned_ : in.shape[3]) / 2, interleaved_);
+    Angles angles{io.input(spec_.cos), io.input(spec_.cos + 1)};
+    if (io.has_input(spec_.positions))
+      angles = Angles::at(io, angles.cos, angles.sin, spec_.positions_of(io, in.length()));
+    angles.rotate(io, in, Heads<float>(io.output(0), count), (spec_.turned > 0 ? spec_.turned : in.shape[3]) / 2,
+                  spec_.interleaved);
   }
-
- private:
-  int64_t heads(const Dims& shape, Dim pairs) const {
-    if (shape.size() != 3) return 0;
-    return standard_ || turned_ > 0 ? heads_ : (shape[2] / (2 * pairs)).number();
-  }
-
-  bool standard_;
-  int cos_;
-  int positions_;
-  int64_t heads_;
-  int64_t turned_;
-  bool interleaved_;
 };
 
 }  // namespace

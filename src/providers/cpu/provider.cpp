@@ -15,6 +15,8 @@ class CpuProvider final : public Provider {
   void check(SessionOptions& options) const override {
     // Programs for ONNX Runtime give every provider in their list the same device.
     options.device_id = 0;
+    if (options.precision == Precision::Float16)
+      fail(ErrorCode::ProviderUnavailable, "{} has no precision fp16; only {} has", name(), kVulkanProvider);
     if (options.precision == Precision::BFloat16) cpu::bfloat16_product_kernel();
   }
 };

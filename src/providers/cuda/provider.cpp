@@ -47,6 +47,7 @@ class CudaProvider final : public Provider {
   std::unique_ptr<Delegate> open_delegate(const SessionOptions& options) const override {
     ProviderOptions given(options.provider_options);
     const bool wants_tf32 = given.flag("use_tf32");
+    const bool wants_graph = given.flag("enable_cuda_graph");
     if (given.number("device_id", options.device_id, 0, INT_MAX) != options.device_id)
       fail(ErrorCode::InvalidArgument, "provider option 'device_id' differs from the session's, {}", options.device_id);
     const DelegateRequest request{options, given.library("WHIMBREL_ONNXRUNTIME_LIBRARY", "libonnxruntime.so.1"),
@@ -54,6 +55,12 @@ class CudaProvider final : public Provider {
     std::unique_ptr<Delegate> delegate(load_plugin()(request));
     // Only now, as the options of a provider that cannot be used are not judged.
     if (wants_tf32) fail(ErrorCode::InvalidArgument, "use_tf32 is 1, but {} runs in FP32", kCudaProvider);
+    if (wants_graph) {
+      fail(ErrorCode::InvalidArgument,
+           "enable_cuda_graph is 1, but a CUDA graph needs its inputs and outputs at fixed addresses, and {} takes new "
+           "ones in each run",
+           kCudaProvider);
+    }
     return delegate;
   }
 

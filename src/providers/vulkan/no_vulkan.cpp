@@ -17,7 +17,7 @@ class MissingVulkan final : public Provider {
   std::string_view short_name() const override { return "vulkan"; }
   bool is_usable() const override { return false; }
   void check(SessionOptions& options) const override {
-    expect_no_cpu_options(options);
+    expect_no_cpu_options(options, Precision::Float16);
     refuse();
   }
 };

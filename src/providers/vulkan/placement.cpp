@@ -13,8 +13,9 @@ using enum ElementType;
 const KernelTable& kernels() {
   static const KernelTable table = [] {
     KernelTable all;
-    for (const auto add : {add_elementwise_kernels, add_integer_kernels, add_lstm_kernels, add_movement_kernels,
-                           add_product_kernels, add_reduction_kernels, add_spatial_kernels}) {
+    for (const auto add :
+         {add_attention_kernels, add_block_kernels, add_elementwise_kernels, add_integer_kernels, add_lstm_kernels,
+          add_movement_kernels, add_product_kernels, add_reduction_kernels, add_signal_kernels, add_spatial_kernels}) {
       add(all);
     }
     return all;
@@ -29,34 +30,43 @@ bool suits_device(const Edge* edge) {
                              std::ranges::count(std::array{Float32, Int32, Int8, UInt8, Bool}, edge->facts.type) > 0);
 }
 
+bool has_fixed_shape(const Edge* edge) {
+  return edge == nullptr || (edge->facts.shape && all_numbers(*edge->facts.shape));
+}
+
 // The CPU's shape rule, and the device's kernel.
 class DeviceOperator final : public Operator {
  public:
-  DeviceOperator(std::unique_ptr<Operator> rule, Kernel kernel, int inputs)
-      : rule_(std::move(rule)), kernel_(std::move(kernel)), weights_(inputs) {}
+  DeviceOperator(std::unique_ptr<Operator> rule, Kernel kernel, int inputs, NodeTraits traits)
+      : rule_(std::move(rule)), kernel_(std::move(kernel)), weights_(inputs), traits_(traits) {}
 
   void infer(Inference& io) const override { rule_->infer(io); }
 
   void prepare(Preparation& load) override {
     for (int i = 0; i < weights_.size(); ++i) {
       Constant* constant = load.constant(i);
-      if (constant == nullptr || lists(kernel_.host_inputs, i)) continue;
       const bool packs = lists(kernel_.packed_inputs, i);
+      if (constant == nullptr || (lists(kernel_.host_inputs, i) && !packs)) continue;
       weights_[i] = constant->derived<Weight>("vulkan " + (packs ? kernel_.packing : ""), [&] {
         return Weight{packs ? kernel_.pack(constant->tensor()) : constant->tensor()};
       });
       if (packs) load.release(i);
     }
+    kernel_.pack = nullptr;
+    if (!kernel_.has_half_form) return;
+    load.report_precision(load.precision(), Float32);
+    traits_.multiplies_halves = load.precision() == Precision::Float16;
   }
 
   void run(Call& io) const override {
-    kernel_.run({io, static_cast<Stream&>(*static_cast<Run&>(io.context()).device()), weights_});
+    kernel_.run({io, static_cast<Stream&>(*static_cast<Run&>(io.context()).device()), weights_, traits_});
   }
 
  private:
   std::unique_ptr<const Operator> rule_;
   Kernel kernel_;
   std::vector<std::shared_ptr<const Weight>> weights_;
+  NodeTraits traits_;
 };
 
 class VulkanPlacer final : public DevicePlacer {
@@ -73,9 +83,10 @@ class VulkanPlacer final : public DevicePlacer {
     for (int i = 0; i < node.explicit_inputs(); ++i) {
       if (!suits_device(node.input(i)) && !lists(kernel->host_inputs, i)) return std::nullopt;
     }
+    const NodeTraits traits{.has_fixed_sizes = std::ranges::all_of(node.inputs(), has_fixed_shape)};
     return DeviceKernel{kernel->host_inputs,
-                        [own = *kernel, inputs = node.explicit_inputs()](std::unique_ptr<Operator> rule) {
-                          return std::make_unique<DeviceOperator>(std::move(rule), own, inputs);
+                        [own = *kernel, traits, inputs = node.explicit_inputs()](std::unique_ptr<Operator> rule) {
+                          return std::make_unique<DeviceOperator>(std::move(rule), own, inputs, traits);
                         }};
   }
 };

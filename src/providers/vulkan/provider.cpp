@@ -23,15 +23,32 @@ void describe(const Counters& counters, const std::string& path, DeviceReport& r
 
 class VulkanSession final : public DeviceSession {
  public:
-  explicit VulkanSession(std::shared_ptr<Context> context) : context_(std::move(context)) {}
+  // A context that is retired or lost is refused now, and not in the first run.
+  VulkanSession(std::shared_ptr<Context> context, Precision precision) : context_(std::move(context)) {
+    const std::shared_ptr<Resources> resources = context_->lease();
+    if (precision != Precision::Float16 || resources->gpu->features.float16) return;
+    fail(ErrorCode::ProviderUnavailable, "precision fp16 needs the feature shaderFloat16, which {} lacks",
+         context_->is_borrowed() ? "a borrowed device" : std::string_view(resources->gpu->properties.deviceName));
+  }
   ~VulkanSession() override { context_->sweep(); }
 
-  std::unique_ptr<DeviceRun> begin_run(RunContext& run) override {
-    return Stream::begin(context_->lease(), run, [this](const Counters& counters) {
+  std::unique_ptr<DeviceRun> begin_run(RunContext& run, bool may_be_cancelled) override {
+    const auto count = [this](const Counters& counters) {
       const std::lock_guard lock(mutex_);
       total_.add(counters);
       last_run_ = counters;
-    });
+    };
+    return Stream::begin(context_, {run.compute, run.limits, run.allocator, may_be_cancelled, count});
+  }
+
+  Tensor keep(const Tensor& host, const Limits& limits) override {
+    static constexpr Device kAny{kVulkanProvider};
+    const Tensor anywhere = Tensor::on_device(ElementType::Undefined, {0}, kAny, nullptr);
+    Value value = host;
+    const std::unique_ptr<Stream> stream = Stream::begin(context_, {Compute::single(), limits, nullptr});
+    stream->keep({&value, 1}, {&anywhere, 1});
+    stream->finish({&value, 1});
+    return value.tensor();
   }
 
   DeviceReport report() const override {
@@ -62,7 +79,7 @@ std::shared_ptr<DeviceSession> open_session(const SessionOptions& options) {
            "allow_software to 1",
            std::string_view(resources->gpu->properties.deviceName));
     }
-    return std::make_shared<VulkanSession>(context);
+    return std::make_shared<VulkanSession>(context, options.precision);
   }
 
   if (!given.rest().empty()) {
@@ -73,8 +90,7 @@ std::shared_ptr<DeviceSession> open_session(const SessionOptions& options) {
   if (context->is_borrowed() && options.dedicated_run_threads)
     fail(ErrorCode::InvalidArgument,
          "dedicated_run_threads would use a borrowed queue on a thread that is not the caller's");
-  context->lease();  // A retired or lost one is refused now, and not in the first run.
-  return std::make_shared<VulkanSession>(context);
+  return std::make_shared<VulkanSession>(context, options.precision);
 }
 
 // A pass that is not here may make operators that only the CPU has.
@@ -94,7 +110,7 @@ class VulkanProvider final : public Provider {
   bool is_usable() const override { return has_hardware_device(); }
 
   void check(SessionOptions& options) const override {
-    expect_no_cpu_options(options);
+    expect_no_cpu_options(options, Precision::Float16);
     // A device has one queue, which takes the nodes in order.
     options.inter_op_threads = std::min(options.inter_op_threads, 1);
   }

@@ -72,7 +72,7 @@ std::vector<Setting> settings_of(ModelSettings& model) {
       {"sha256", &model.sha256, "Refuse a model with another digest"},
       {"external_sha256", &model.external_sha256, "The same for a file of external data, by its location"},
       {"strict", &model.strict, "Use the limits for untrusted files"},
-      {"precision", &model.precision, "Of products and convolutions: fp32, bf16 or int8"},
+      {"precision", &model.precision, "Of products and convolutions: fp32, bf16, int8, or on Vulkan fp16"},
       {"float_nodes", &model.float_nodes, "Keep a node in float32 at any precision"},
       {"skip_padding", &model.skip_padding, "Leave out the positions that an attention mask rules out"},
       {"per_row_quantization", &model.per_row_quantization, "Keep a quantized model's rows independent in a batch"},

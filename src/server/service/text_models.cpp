@@ -91,6 +91,7 @@ std::string text_model_info(const ServedModel& model) {
                {"served_model_name", model.name()},
                {"model_sha", nullptr},
                {"model_dtype", settings.precision == "fp32"   ? "float32"
+                               : settings.precision == "fp16" ? "float16"
                                : settings.precision == "bf16" ? "bfloat16"
                                                               : "int8"},
                {"model_type", model_type(model)},

@@ -59,9 +59,10 @@ void check_value(const ValueInfo& declared, const Value& value) {
   }
 }
 
-void expect_no_device_tensor(const Value& value) {
-  if (value.kind() == ValueKind::Tensor) expect_on_host(value.tensor());
-  if (value.kind() == ValueKind::Sequence) std::ranges::for_each(value.items(), expect_no_device_tensor);
+void expect_parts_on_host(const Value& value) {
+  for (const Value& item : value.kind() == ValueKind::Sequence ? std::span(value.items()) : std::span<const Value>()) {
+    item.kind() == ValueKind::Tensor ? expect_on_host(item.tensor()) : expect_parts_on_host(item);
+  }
   if (value.kind() != ValueKind::Map) return;
   expect_on_host(value.map_keys());
   expect_on_host(value.map_values());
@@ -103,7 +104,7 @@ void Signature::bind_inputs(const Inputs& inputs, RunRequest& request) const {
     const bool is_boxed = declared.shape && declared.shape->empty() && value.kind() == ValueKind::Tensor &&
                           value.tensor().rank() > 0 && value.tensor().size() == 1;
     const Value& fed = is_boxed ? request.reshaped.emplace_back(value.tensor().reshaped({})) : value;
-    expect_no_device_tensor(fed);
+    expect_parts_on_host(fed);
     check_value(declared, fed);
     if (std::exchange(values[position], &fed) != nullptr)
       fail(ErrorCode::InvalidArgument, "input '{}' is given twice", name);

@@ -17,10 +17,16 @@ class BoundOutputs {
   // state often is, is left out, unless it is a cache that is updated in place.
   std::vector<Tensor> writable_during(const Schedule& schedule, const std::vector<Value>& inputs) const;
 
+  // Leaves on the device the results that are bound there.
+  void keep_on_device(std::span<Value> results, DeviceRun& device) const;
+
   // Copies the results that are not in their buffers yet, and puts the buffers in their place.
   void deliver(std::vector<Value>& results) const;
 
  private:
+  // Throws unless the result is a tensor that its buffer can hold.
+  void check(size_t index, const Value& result) const;
+
   const Strings& names_;
   std::span<const Tensor> buffers_;
 };

@@ -2,12 +2,29 @@
 
 #include <algorithm>
 
+#include "base/memory/buffer.h"
 #include "exec/run.h"
 #include "exec/stop_request.h"
 #include "session/running/run_threads.h"
 #include "session/running/trimmed_batch.h"
 
 namespace whimbrel {
+namespace {
+
+void expect_all_on_host(const Inputs& inputs, const Strings& names, std::span<const Tensor> buffers,
+                        std::string_view provider) {
+  const auto expect = [&](const Tensor& tensor, std::string_view name) {
+    if (tensor.device() == nullptr) return;
+    fail(ErrorCode::InvalidArgument, "'{}' is on a device of {}, but must be in host memory for {}", name,
+         tensor.device()->provider, provider);
+  };
+  for (const auto& [name, value] : inputs) {
+    if (value.kind() == ValueKind::Tensor) expect(value.tensor(), name);
+  }
+  for (size_t i = 0; i < buffers.size(); ++i) expect(buffers[i], names[i]);
+}
+
+}  // namespace
 
 Runner::Runner(std::shared_ptr<LoadedModel> model, const SessionOptions& options)
     : device_(find_provider(options.provider).open_device(options)),
@@ -36,6 +53,7 @@ std::vector<Value> Runner::run(const Inputs& inputs, const Strings& names, const
   std::vector<Value> results;
   model_->source().with_path_in_errors([&] {
     const RunRequest request = model_->description()->signature.bind(inputs, names);
+    if (!device_) expect_all_on_host(inputs, names, buffers, options_.provider);
     const BoundOutputs outputs(names, buffers);
     const auto work = [&] {
       if (model_->delegate() != nullptr) {
@@ -116,7 +134,8 @@ std::vector<Value> Runner::execute(const RunRequest& request, const RunOptions& 
   run.skip_padding = options.skip_padding || options_.skip_padding;
   run.row_lengths = options.row_lengths;
   run.left_padding = left_padding;
-  return run.execute(*schedule, inputs, buffers);
+  return run.execute(*schedule, inputs, buffers,
+                     [&](std::span<Value> results) { outputs.keep_on_device(results, *run.device()); });
 }
 
 std::vector<Value> Runner::delegate(const Inputs& inputs, Strings names, const RunRequest& request,
@@ -144,6 +163,14 @@ std::vector<Value> Runner::delegate(const Inputs& inputs, Strings names, const R
   if (options.events != nullptr)
     std::ranges::move(model_->delegate()->take_events(), std::back_inserter(*options.events));
   return results;
+}
+
+Tensor Runner::to_device(const Tensor& host) const {
+  if (!device_) fail(ErrorCode::InvalidArgument, "{} keeps no values on a device", options_.provider);
+  expect_on_host(host);
+  if (host.type() == ElementType::String || host.type() == ElementType::Undefined)
+    fail(ErrorCode::InvalidArgument, "a tensor of type {} cannot be on a device", host.type());
+  return device_->keep(host, options_.limits);
 }
 
 DeviceReport Runner::device_report() const {

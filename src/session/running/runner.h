@@ -22,6 +22,7 @@ class Runner {
   size_t arena_bytes() const { return workspaces_.idle_bytes(); }
 
   // Empty on the CPU provider.
+  Tensor to_device(const Tensor& host) const;
   DeviceReport device_report() const;
 
   // `buffers` are as BoundOutputs takes them. A result that has a buffer is returned as that buffer.

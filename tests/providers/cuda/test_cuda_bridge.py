@@ -2,7 +2,10 @@
 
 import ctypes
 import hashlib
+import os
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -16,7 +19,7 @@ from onnx import helper
 import whimbrel
 from graphs import Formula, assert_close, graph, model, node, normal, run_ort, single
 from server.harness import Server, adder, body, put
-from small_models import BUILD
+from small_models import BUILD, DIGITS
 
 CUDA, BRIDGE = "CUDAExecutionProvider", "OnnxRuntimeCpuForTests"
 (LIBRARY,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")
@@ -93,6 +96,41 @@ def test_what_the_bridge_cannot_do_is_refused_and_the_session_stays_usable():
         bridged(strict_placement=True)
 
 
+@pytest.mark.parametrize(
+    ("op", "good", "bad", "attributes"),
+    [
+        ("Add", normal(3, 4), normal(3, 5), {}),
+        ("MatMul", normal(4, 2), normal(5, 2), {}),
+        ("Reshape", np.array([4, 3]), np.array([5, 3]), {}),
+        ("Concat", normal(1, 4), normal(1, 5), {"axis": 0}),
+    ],
+)
+def test_a_request_of_the_wrong_shape_is_no_fault_of_the_device(op, good, bad, attributes):
+    proto, feeds = single(op, normal(3, 4), good, **attributes)
+    execute = lambda session, feeds, options: session.run(None, feeds, options)  # noqa: E731
+    with whimbrel.InstancePool(proto.SerializeToString(), execute, providers=[(BRIDGE, {"library": LIBRARY})]) as pool:
+        with pytest.raises(whimbrel.InvalidArgument, match=f"ONNX Runtime.*{op}"):
+            pool.run(feeds | {"x1": bad})
+        assert_close(pool.run(feeds), run_ort(proto, feeds), 0)
+        assert pool.diagnostics()["instances"][0]["recoveries"] == 0
+
+
+@pytest.mark.parametrize("way", ["folder", "path", "beside"])
+def test_a_wheels_library_is_found_by_its_folder_on_the_loaders_path_and_beside_our_package(way, tmp_path):
+    packages = tmp_path / "site [1]"
+    shutil.copytree(Path(whimbrel.__file__).parent, packages / "whimbrel")
+    for ours in BUILD.glob("src/libwhimbrel*.so*"):
+        shutil.copy(ours, packages / "whimbrel")
+    if way == "beside":
+        (packages / "onnxruntime").symlink_to(LIBRARY.parents[1])
+    folders = [packages / "whimbrel", *([LIBRARY.parent] if way == "path" else [])]
+    env = os.environ | {"PYTHONPATH": str(packages), "LD_LIBRARY_PATH": ":".join(map(str, folders))}
+    env["WHIMBREL_ONNXRUNTIME_LIBRARY"] = str(LIBRARY.parent) if way == "folder" else ""
+    script = f"import whimbrel; print(whimbrel.InferenceSession(r'{DIGITS}', providers=['{BRIDGE}']).diagnostics())"
+    printed = subprocess.run([sys.executable, "-c", script], env=env, check=True, stdout=subprocess.PIPE, text=True)
+    assert f"'runtime_version': '{onnxruntime.__version__}'" in printed.stdout
+
+
 def test_a_run_can_be_cancelled():
     body = graph(
         [node("Identity", "go", "on"), node("Neg", "h", "next")],
@@ -131,6 +169,8 @@ def test_cuda_gets_the_device_and_never_tf32(monkeypatch):
     assert shim.shim_cuda_options() == b"device_id=3 gpu_mem_limit=9 use_tf32=0 "
     with pytest.raises(whimbrel.InvalidArgument, match="use_tf32"):
         bridged(provider=CUDA, library=SHIM, use_tf32=True)
+    with pytest.raises(whimbrel.InvalidArgument, match=r"enable_cuda_graph.*fixed addresses"):
+        bridged(provider=CUDA, library=SHIM, enable_cuda_graph=1)
     monkeypatch.setenv("WHIMBREL_ONNXRUNTIME_LIBRARY", str(SHIM))
     assert CUDA in whimbrel.get_available_providers()
 

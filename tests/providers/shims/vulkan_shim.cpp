@@ -9,6 +9,7 @@
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace {
 
@@ -61,6 +62,34 @@ void apply_limit(const char* name, Number& number) {
   if (limits.contains(name)) number = static_cast<Number>(limits[name]);
 }
 
+bool is_set(const char* name) {
+  const Lock lock(mutex);
+  return limits.contains(name);
+}
+
+// Makes each quotient and square root of a float32 one or two units too small in the last place, as a device may.
+std::vector<uint32_t> with_sloppy_arithmetic(const std::vector<uint32_t>& code) {
+  constexpr uint32_t kOpExtInst = 12, kOpTypeFloat = 22, kOpConstant = 43, kOpFMul = 133, kOpFDiv = 136, kSqrt = 31;
+  std::vector<uint32_t> changed(code.begin(), code.begin() + 5);
+  uint32_t next_id = code[3];
+  uint32_t float32 = 0;
+  const uint32_t factor = next_id++;
+  for (const uint32_t* at = &code[5]; at < code.data() + code.size(); at += *at >> 16) {
+    const size_t start = changed.size();
+    changed.insert(changed.end(), at, at + (*at >> 16));
+    const uint32_t opcode = *at & 0xffff;
+    if (opcode == kOpTypeFloat && at[2] == 32) {
+      float32 = at[1];
+      changed.insert(changed.end(), {4 << 16 | kOpConstant, float32, factor, 0x3f7ffffe});
+    } else if ((opcode == kOpFDiv || (opcode == kOpExtInst && at[4] == kSqrt)) && at[1] == float32) {
+      changed[start + 2] = next_id;
+      changed.insert(changed.end(), {5 << 16 | kOpFMul, float32, at[2], next_id++, factor});
+    }
+  }
+  changed[3] = next_id;
+  return changed;
+}
+
 #define HOOK(name, ...) \
   { #name, reinterpret_cast < PFN_vkVoidFunction>(static_cast <PFN_##name>(__VA_ARGS__)) }
 #define FALLIBLE(name, counter)                                  \
@@ -85,7 +114,6 @@ const std::map<std::string, PFN_vkVoidFunction> kHooks{
     COUNTED(vkDestroyBuffer, "buffers"),
     FALLIBLE(vkCreateComputePipelines, "pipelines"),
     COUNTED(vkDestroyPipeline, "pipelines"),
-    FALLIBLE(vkCreateDevice, "devices"),
     FALLIBLE(vkCreateDescriptorPool, "descriptor_pools"),
     FALLIBLE(vkAllocateDescriptorSets, "descriptor_sets"),
     HOOK(vkQueueSubmit,
@@ -108,6 +136,7 @@ const std::map<std::string, PFN_vkVoidFunction> kHooks{
          }),
     HOOK(vkCmdDispatch,
          [](VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
+           count("dispatches", 1);
            note_largest("groups", std::max({x, y, z}));
            REAL(vkCmdDispatch)(commands, x, y, z);
          }),
@@ -129,6 +158,52 @@ const std::map<std::string, PFN_vkVoidFunction> kHooks{
            apply_limit("range", properties->limits.maxStorageBufferRange);
            apply_limit("alignment", properties->limits.minStorageBufferOffsetAlignment);
            apply_limit("bindings", properties->limits.maxPerStageDescriptorStorageBuffers);
+           apply_limit("invocations", properties->limits.maxComputeWorkGroupInvocations);
+           apply_limit("shared_bytes", properties->limits.maxComputeSharedMemorySize);
+           apply_limit("type", properties->deviceType);
+         }),
+    HOOK(vkGetPhysicalDeviceProperties2,
+         [](VkPhysicalDevice device, VkPhysicalDeviceProperties2* properties) {
+           REAL(vkGetPhysicalDeviceProperties2)(device, properties);
+           auto* subgroups = static_cast<VkPhysicalDeviceSubgroupProperties*>(properties->pNext);
+           if (subgroups != nullptr && subgroups->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES)
+             apply_limit("subgroup_operations", subgroups->supportedOperations);
+         }),
+    HOOK(vkEnumerateDeviceExtensionProperties,
+         [](VkPhysicalDevice device, const char* layer, uint32_t* size, VkExtensionProperties* all) {
+           if (is_set("portability")) {
+             if (all != nullptr) *all = {"VK_KHR_portability_subset", 1};
+             *size = 1;
+             return VK_SUCCESS;
+           }
+           const VkResult result = REAL(vkEnumerateDeviceExtensionProperties)(device, layer, size, all);
+           apply_limit("extensions", *size);
+           return result;
+         }),
+    HOOK(vkCreateInstance,
+         [](const VkInstanceCreateInfo* info, auto... rest) {
+           const bool lists_portable = (info->flags & VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR) != 0;
+           return is_set("portability") && !lists_portable ? VK_ERROR_INCOMPATIBLE_DRIVER
+                                                           : REAL(vkCreateInstance)(info, rest...);
+         }),
+    HOOK(vkCreateDevice,
+         [](VkPhysicalDevice device, const VkDeviceCreateInfo* given, auto... rest) {
+           VkDeviceCreateInfo info = *given;
+           if (is_set("portability") && std::exchange(info.enabledExtensionCount, 0) != 1)
+             return VK_ERROR_INITIALIZATION_FAILED;
+           const VkResult result = enter("vkCreateDevice");
+           return result == VK_SUCCESS ? REAL(vkCreateDevice)(device, &info, rest...) : result;
+         }),
+    HOOK(vkCreateShaderModule,
+         [](VkDevice device, const VkShaderModuleCreateInfo* given, auto... rest) {
+           std::vector<uint32_t> code(given->pCode, given->pCode + given->codeSize / 4);
+           const std::string_view text(reinterpret_cast<const char*>(code.data()), given->codeSize);
+           count("shaders_that_keep_infinities", text.find("SPV_KHR_float_controls") != text.npos ? 1 : 0);
+           if (is_set("sloppy")) code = with_sloppy_arithmetic(code);
+           VkShaderModuleCreateInfo info = *given;
+           info.codeSize = 4 * code.size();
+           info.pCode = code.data();
+           return REAL(vkCreateShaderModule)(device, &info, rest...);
          }),
     HOOK(vkGetPhysicalDeviceQueueFamilyProperties,
          [](VkPhysicalDevice device, uint32_t* size, VkQueueFamilyProperties* families) {
@@ -157,7 +232,8 @@ void shim_reset() {
   const Lock lock(mutex);
   failures.clear();
   limits.clear();
-  counts["groups"] = counts["range"] = counts["foreign_submissions"] = 0;
+  counts["groups"] = counts["range"] = counts["foreign_submissions"] = counts["dispatches"] = 0;
+  counts["shaders_that_keep_infinities"] = 0;
   own_thread = std::this_thread::get_id();
 }
 

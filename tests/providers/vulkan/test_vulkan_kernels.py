@@ -27,6 +27,12 @@ def check_formula(build, feeds, tolerance=1e-5, **arguments):
         ((63, 15), (15, 65)),
         ((65, 17), (17, 129)),
         ((3, 0), (0, 2)),
+        ((9, 0), (0, 9)),
+        ((4, 600), (600, 37)),
+        ((128, 72), (72, 256)),
+        ((1280, 36), (36, 1284)),
+        ((700, 9), (9, 510)),
+        ((6, 9000), (9000, 5)),
         ((7,), (2, 7, 3)),
         ((2, 3, 7), (7,)),
         ((2, 1, 3, 1, 4, 5), (3, 1, 2, 5, 6)),
@@ -37,18 +43,27 @@ def test_a_product_is_right_at_any_size(a, b):
     check("MatMul", normal(*a), normal(*b, seed=1), tolerance=2e-5)
 
 
+@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize("sides", [(0, 1), (1, 0), (1, 1)])
+def test_either_factor_may_be_transposed(rows, sides):
+    a, b = normal(rows, 520), normal(520, 44, seed=1)
+    check("Gemm", a.T.copy() if sides[0] else a, b.T.copy() if sides[1] else b, transA=sides[0], transB=sides[1], tolerance=2e-5)
+
+
 CONVOLUTIONS = [
     ((2, 5, 70), (9, 5, 3), {"pads": [2, 1], "dilations": [2]}),
     ((1, 18, 9, 8), (66, 18, 3, 2), {"strides": [2, 1], "pads": [1, 0, 1, 1]}),
     ((2, 6, 7, 7), (6, 1, 3, 3), {"group": 6, "auto_pad": "SAME_LOWER"}),
     ((1, 10, 4, 5, 3), (16, 5, 2, 3, 1), {"group": 2, "pads": [1, 1, 0, 0, 1, 0]}),
     ((1, 1100, 12), (8, 1100, 9), {}),
+    ((1, 24, 8, 8), (32, 12, 3, 3), {"group": 2, "pads": [1, 1, 1, 1]}),
 ]
 
 
 @pytest.mark.parametrize(("x", "w", "attributes"), CONVOLUTIONS)
 def test_a_convolution_is_right(x, w, attributes):
-    check("Conv", normal(*x), normal(*w), normal(w[0]), constant=(1, 2), tolerance=2e-5, **attributes)
+    for constant in ((1, 2), ()):
+        check("Conv", normal(*x), normal(*w), normal(w[0]), constant=constant, tolerance=2e-5, **attributes)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +126,38 @@ def test_a_function_holds_at_its_edges(op):
     session = on_vulkan(proto)
     keep_context(session)
     np.testing.assert_allclose(session.run(None, feeds)[0], run(proto, feeds)[0], rtol=2e-5, atol=1e-30)
+
+
+def test_quotients_and_roots_are_rounded_as_on_the_cpu():
+    whole = np.arange(1, 3001, dtype=F32)
+    spread = (normal(3000) * np.logspace(-15, 15, 3000)).astype(F32)
+    for top, bottom in [(whole * whole[::-1], whole), (spread, normal(3000, seed=1)), (SPECIAL, SPECIAL[::-1])]:
+        check("Div", top, bottom, tolerance=0)
+    for values in (whole * whole, np.abs(spread), np.nextafter(F32([1, 2, 4]), F32(0))):
+        check("Sqrt", values, tolerance=0)
+        check("Reciprocal", values, tolerance=0)
+    same = np.tile(whole[:, None, None], (1, 1, 7))
+    check("ReduceMean", same, np.array([2]), opset=18, constant=(1,), tolerance=0)
+    proto, feeds = single("AveragePool", same, kernel_shape=[7])
+    assert_close(on_vulkan(proto).run(None, feeds), [same[..., :1]], 0)
+
+
+@pytest.mark.parametrize("shape", [(300, 3), (3, 31), (3, 33), (2, 1000), (1, 140_000)])
+def test_whole_rows_are_normalized(shape):
+    x = normal(*shape) * 3 + 1
+    check("LayerNormalization", x, normal(shape[1]), normal(shape[1], seed=1), tolerance=2e-5)
+    check("RMSNormalization", x, normal(shape[1]), opset=23, tolerance=2e-5)
+    x[0, 1:] = -np.inf
+    check("Softmax", np.concatenate([x, np.full_like(x[:1], -np.inf), np.where(x[-1:] > 1, np.nan, x[-1:])]), tolerance=2e-5)
+
+
+@pytest.mark.parametrize(("parts", "length", "step"), [(1, 20, 5), (1, 400, 160), (2, 7, 3)])
+def test_a_short_time_transform_keeps_the_bins_that_nearly_cancel(parts, length, step):
+    steady = (np.sin(np.arange(2000 * parts) * 2 * np.pi / 10) - 0.25).astype(F32).reshape(2, 1000, parts)
+    arrays = steady, np.array(step), np.hanning(length + 1)[:-1].astype(F32)
+    proto, feeds = single("STFT", *arrays, constant=(1, 2), onesided=int(parts == 1))
+    session = on_vulkan(proto, strict_placement=True)
+    np.testing.assert_allclose(session.run(None, feeds)[0], run(proto, feeds)[0], rtol=1e-6, atol=1e-10)
 
 
 def test_a_sine_holds_for_any_angle():

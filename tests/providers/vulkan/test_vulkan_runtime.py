@@ -76,7 +76,7 @@ def test_a_chain_of_adds_stays_on_the_device(first, uploads_again):
 
 
 def test_kernels_are_timed_where_the_device_has_timestamps(shim):
-    session = on_vulkan(layers(), library=SHIM)
+    session = on_vulkan(layers(), optimize=False, library=SHIM)
     session.run(None, X)
     assert device(session)["kernels"]["matmul"]["dispatches"] == 3
     assert device(session)["kernels"]["matmul"]["seconds"] > 0
@@ -105,6 +105,64 @@ def test_a_new_shape_compiles_nothing():
     for shape in [(3, 2, 1), (2, 2, 7), (4, 2, 300)]:
         assert_close(session.run(None, {"x": normal(*shape)}), run(proto, {"x": normal(*shape)}))
         assert last_run(session, "compilations") == 0
+
+
+def test_a_run_on_shapes_seen_before_is_replayed_in_one_submission():
+    session = on_vulkan(layers(300), optimize=False, compile_workers=6)
+    for rows, seed, is_new in [(5, 0, True), (9, 1, True), (5, 2, False), (9, 3, False), (5, 4, False)]:
+        feeds = {"x": normal(rows, 32, seed=seed)}
+        assert_close(session.run(None, feeds), run(layers(300), feeds))
+        if not is_new:
+            assert last_run(session, "dispatches", "replays", "submissions") == (600, 2, 1)
+
+
+def test_a_replay_sees_new_values_and_new_indices():
+    f = Formula()
+    feeds = {"x": normal(5, 32), "at": np.array([0, 4])}
+    proto = f.model(free_shapes(feeds), f.Tanh(f.Gather(f.Neg("x"), "at")))
+    session = on_vulkan(proto)
+    for seed in range(3):
+        feeds = {"x": normal(5, 32, seed=seed), "at": np.array([seed, 1])}
+        assert_close(session.run(None, feeds), run(proto, feeds))
+    assert last_run(session, "replays") == 1
+
+
+def test_a_value_goes_from_one_session_to_another_without_leaving_the_device():
+    first, second = on_vulkan(layers(1)), on_vulkan(layers(2), optimize=False)
+    binding = first.io_binding()
+    binding.bind_cpu_input("x", X["x"])
+    binding.bind_output(first.get_outputs()[0].name, "vulkan")
+    first.run_with_iobinding(binding)
+    (value,) = binding.get_outputs()
+    assert (value.device_name(), value.shape(), last_run(first, "downloads")) == ("vulkan", [5, 32], 0)
+    second.run(None, X)
+    assert_close(second.run(None, {"x": value}), run(layers(2), {"x": value.numpy()}))
+    assert last_run(second, "uploads") == 0
+    first.close()
+    second.close()
+    assert_close([value.numpy()], run(layers(1), X))
+    with pytest.raises(whimbrel.InvalidArgument, match="another Vulkan context"):
+        on_vulkan(layers(1), compile_workers=7).run(None, {"x": value})
+    with pytest.raises(whimbrel.InvalidArgument, match="'x'.*Vulkan"):
+        run(layers(1), {"x": value})
+
+
+def test_a_driver_that_is_built_on_another_api_is_found_and_opened(shim):
+    shim.limit("portability", 1)
+    assert_close(on_vulkan(layers(), library=SHIM).run(None, X), run(layers(), X))
+
+
+def test_shaders_keep_infinities_where_the_device_can(shim):
+    session = on_vulkan(layers(), library=SHIM)
+    session.run(None, X)
+    expected = shim.count("pipelines") if device(session)["features"]["keeps_infinities"] else 0
+    assert shim.count("shaders_that_keep_infinities") == expected
+
+
+def test_halves_are_refused_on_a_device_without_them(shim):
+    shim.limit("extensions", 0)
+    with pytest.raises(whimbrel.ProviderUnavailable, match="shaderFloat16"):
+        on_vulkan(layers(), options=whimbrel.SessionOptions(precision="fp16"), library=SHIM)
 
 
 def test_a_contiguous_part_is_a_view():
@@ -165,7 +223,7 @@ def test_the_rest_of_a_sessions_interface_works_on_the_device():
 
 
 def test_sessions_share_a_context_and_a_closed_ones_weights_go():
-    first = on_vulkan(layers(), compile_workers=5)
+    first = on_vulkan(layers(), optimize=False, compile_workers=5)
     first.run(None, X)
     twin, other = first.share(), on_vulkan(single("Relu", X["x"])[0], compile_workers=5)
     (result,) = twin.run(None, X)
@@ -188,11 +246,11 @@ def test_runs_on_many_threads_give_identical_bytes():
 
 
 def test_weights_beyond_their_budget_are_uploaded_again_and_the_rest_stay():
-    session = on_vulkan(layers(6), weight_cache_bytes=4 * 4096)
+    session = on_vulkan(layers(6), optimize=False, weight_cache_bytes=4 * 4096)
     for uploads in (7, 3, 3):
         assert_close(session.run(None, X), run(layers(6), X))
         assert (last_run(session, "uploads"), device(session)["context"]["weight_bytes"]) == (uploads, 4 * 4096)
-    other = on_vulkan(layers(4), weight_cache_bytes=4 * 4096)
+    other = on_vulkan(layers(4), optimize=False, weight_cache_bytes=4 * 4096)
     for uploads in (5, 1):
         other.run(None, X)
         assert last_run(other, "uploads") == uploads
@@ -313,13 +371,16 @@ def test_a_lost_device_refuses_work_and_a_new_session_gets_a_new_one(shim, funct
     assert_close(session.share().run(None, X), run(layers(), X))
 
 
-def test_the_pool_rebuilds_an_instance_whose_device_is_lost(shim):
+@pytest.mark.parametrize(("function", "result"), [("vkQueueSubmit", DEVICE_LOST), ("vkAllocateMemory", OUT_OF_DEVICE_MEMORY)])
+def test_the_pool_rebuilds_an_instance_whose_device_is_lost_or_full(shim, function, result):
     def execute(session, feeds, options):
         return session.run(None, feeds, options), session.diagnostics()["providers"]
 
     with whimbrel.InstancePool(layers().SerializeToString(), execute, providers=[(VULKAN, {"library": SHIM})]) as pool:
-        pool.run(X)
-        shim.fail("vkQueueSubmit", 0, DEVICE_LOST)
+        shim.fail(function, 0, result)
+        if result == OUT_OF_DEVICE_MEMORY:
+            with pytest.raises(whimbrel.OutOfMemory, match="the device is out of memory"):
+                pool.run(X)
         results, providers = pool.run(X)
         assert (providers, pool.diagnostics()["instances"][0]["recoveries"]) == ([VULKAN], 1)
     assert_close(results, run(layers(), X))

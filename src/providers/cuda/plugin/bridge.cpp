@@ -6,6 +6,7 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "providers/cuda/plugin/find_library.h"
 #include "providers/cuda/plugin/runtime.h"
 #include "providers/delegate.h"
 
@@ -147,6 +148,7 @@ class Bridge final : public Delegate {
       throw Error(ErrorCode::ProviderUnavailable, library_ + " is ONNX Runtime " + runtime_.version +
                                                       " without CUDA; install a CUDA build, such as onnxruntime-gpu");
     }
+    preload_cuda_libraries(reinterpret_cast<const void*>(api_.CreateStatus));
     std::map<std::string, std::string> chosen = request.provider_options;
     chosen["device_id"] = std::to_string(request.options.device_id);
     chosen["use_tf32"] = "0";

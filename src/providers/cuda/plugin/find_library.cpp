@@ -1,6 +1,7 @@
 #include "providers/cuda/plugin/find_library.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <link.h>
 
 #include <filesystem>
@@ -20,7 +21,23 @@ void* open_library(const std::string& path) {
 
 bool is_stand_in(void* handle) { return dlsym(handle, kStandInSymbol) != nullptr; }
 
-// Any copy that the program has loaded, and then the name in each folder that the system searches for the program.
+// Appends the files of a folder that match a pattern.
+void add_matches(const std::filesystem::path& folder, std::string_view pattern, std::vector<std::string>& paths) {
+  std::string escaped;
+  for (const char letter : folder.string()) escaped += letter == '/' ? std::string{letter} : std::string{'\\', letter};
+  glob_t found{};
+  if (glob(escaped.append("/").append(pattern).c_str(), 0, nullptr, &found) == 0)  // NOLINT(concurrency-mt-unsafe)
+    paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+}
+
+std::filesystem::path folder_holding(const void* address) {
+  Dl_info library{};
+  return dladdr(address, &library) != 0 ? std::filesystem::path(library.dli_fname).parent_path() : "";
+}
+
+// Any copy that the program has loaded, then one in each folder that the system searches for the program, and then
+// pip's, beside Whimbrel's own package. A wheel's copy has its whole version in its name.
 std::vector<std::string> other_copies(const std::string& name) {
   std::vector<std::string> paths;
   dl_iterate_phdr(
@@ -36,24 +53,44 @@ std::vector<std::string> other_copies(const std::string& name) {
   std::vector<Dl_serinfo> room(size.dls_size / sizeof(Dl_serinfo) + 1, size);
   dlinfo(program, RTLD_DI_SERINFO, room.data());
   const Dl_serpath* const folders = room.front().dls_serpath;
-  for (unsigned i = 0; i < size.dls_cnt; ++i) paths.push_back(std::filesystem::path(folders[i].dls_name) / name);
+  for (unsigned i = 0; i < size.dls_cnt; ++i) add_matches(folders[i].dls_name, name + "*", paths);
   // The system finds this one only through its cache, which cannot be asked for a second answer.
   paths.push_back("/usr/local/lib/" + name);
+  add_matches(folder_holding(reinterpret_cast<void*>(&is_stand_in)).parent_path() / "onnxruntime/capi", name + "*",
+              paths);
   return paths;
 }
 
 }  // namespace
 
 void* open_real_library(const std::string& library, std::string& error) {
-  void* const first = open_library(library);
-  if (first == nullptr) error = dlerror();
-  if (first == nullptr || !is_stand_in(first)) return first;
-  error = library + " is Whimbrel's own stand-in for it";
-  if (library.find('/') != std::string::npos) return nullptr;
-  for (const std::string& path : other_copies(library)) {
+  std::vector<std::string> paths;
+  if (std::error_code ignored; std::filesystem::is_directory(library, ignored)) {
+    error = library + " holds no libonnxruntime.so";
+    add_matches(library, "libonnxruntime.so*", paths);
+  } else {
+    void* const first = open_library(library);
+    if (first != nullptr && !is_stand_in(first)) return first;
+    error = first == nullptr ? dlerror() : library + " is Whimbrel's own stand-in for it";
+    if (library.starts_with("libonnxruntime.so")) paths = other_copies(library);
+  }
+  for (const std::string& path : paths) {
     if (void* const handle = open_library(path); handle != nullptr && !is_stand_in(handle)) return handle;
   }
   return nullptr;
+}
+
+void preload_cuda_libraries(const void* within_runtime) {
+  const std::filesystem::path packages = folder_holding(within_runtime).parent_path().parent_path();
+  std::vector<std::string> paths;
+  // Each comes after those that it needs.
+  for (const std::string name : {"cudart", "cublasLt", "cublas", "nvrtc", "curand", "cufft", "cudnn"})
+    add_matches(packages, "nvidia/*/lib/lib" + name + ".so.*", paths);
+  // One that the program has already, as PyTorch's, stays the only one. The runtime names any that it still lacks.
+  for (const std::string& path : paths) {
+    if (dlopen(std::filesystem::path(path).filename().c_str(), RTLD_LAZY | RTLD_NOLOAD) == nullptr)
+      dlopen(path.c_str(), RTLD_LAZY);
+  }
 }
 
 }  // namespace whimbrel::cuda

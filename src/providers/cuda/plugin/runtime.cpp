@@ -30,15 +30,24 @@ bool is_out_of_memory(std::string_view message) {
   return std::ranges::any_of(kSigns, [&](std::string_view sign) { return message.find(sign) != message.npos; });
 }
 
+// It gives ORT_FAIL for these, and also for inputs whose shapes do not suit a node.
+bool is_device_failure(OrtErrorCode code, std::string_view message) {
+  constexpr std::string_view kSigns[] = {"CUDA failure",  "CUDA error",       "CUBLAS failure",
+                                         "CUDNN failure", "CUDNN_FE failure", "CURAND failure",
+                                         "CUFFT failure", "cudaError",        "_STATUS_"};
+  return code == ORT_EP_FAIL ||
+         std::ranges::any_of(kSigns, [&](std::string_view sign) { return message.find(sign) != message.npos; });
+}
+
 ErrorCode classify(OrtErrorCode code, std::string_view message, Runtime::Phase phase) {
   using enum Runtime::Phase;
   if (is_out_of_memory(message)) return ErrorCode::OutOfMemory;
   if (phase == Starting) return ErrorCode::ProviderUnavailable;
   if (code == ORT_NOT_IMPLEMENTED) return ErrorCode::UnsupportedOperator;
-  if (phase == Running) return code == ORT_INVALID_ARGUMENT ? ErrorCode::InvalidArgument : ErrorCode::DeviceError;
+  if (code != ORT_INVALID_ARGUMENT && is_device_failure(code, message)) return ErrorCode::DeviceError;
+  if (phase == Running) return ErrorCode::InvalidArgument;
   if (message.find("fallback to CPU EP") != message.npos) return ErrorCode::UnsupportedOperator;
-  const bool is_devices = code == ORT_EP_FAIL || message.find(" failure ") != message.npos;
-  return is_devices ? ErrorCode::DeviceError : ErrorCode::InvalidModel;
+  return ErrorCode::InvalidModel;
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ constexpr const char* kLoader = "libvulkan.so.1";
 
 constexpr int64_t kSmallestBufferBudget = 64 << 10;
 constexpr size_t kMostIdleBatches = 8;
+// Shaders load four floats at once.
+constexpr uint64_t kVectorBytes = 16;
 
 uint64_t budget(int64_t given, uint64_t share, uint64_t most) { return given >= 0 ? given : std::min(share, most); }
 
@@ -40,11 +42,12 @@ ContextSettings::ContextSettings(ProviderOptions options, int device, const Limi
 
 Resources::Resources(std::unique_ptr<Gpu> device, const ContextSettings& settings)
     : gpu(std::move(device)),
-      alignment(std::max<uint64_t>(gpu->properties.limits.minStorageBufferOffsetAlignment, sizeof(uint32_t))),
+      alignment(std::max<uint64_t>(gpu->properties.limits.minStorageBufferOffsetAlignment, kVectorBytes)),
       pipelines(*gpu, settings.pipeline_cache_size, settings.compile_workers, settings.pipeline_cache_path),
       buffers(*gpu, budget(settings.buffer_bytes, gpu->memory_bytes() / 8 * 3, settings.max_live_bytes)),
       weights(*gpu, budget(settings.weight_cache_bytes, gpu->memory_bytes() / 2, settings.max_live_bytes / 4),
-              alignment) {}
+              alignment),
+      kept_heap(buffers, alignment) {}
 
 std::unique_ptr<Batch> Resources::take_batch() {
   if (const std::lock_guard lock(mutex_); !idle_batches_.empty()) {
@@ -52,12 +55,23 @@ std::unique_ptr<Batch> Resources::take_batch() {
     idle_batches_.pop_back();
     return batch;
   }
-  return std::make_unique<Batch>(*gpu, pipelines);
+  return std::make_unique<Batch>(*gpu, recordings);
 }
 
 void Resources::give_back(std::unique_ptr<Batch> batch) {
   const std::lock_guard lock(mutex_);
   if (idle_batches_.size() < kMostIdleBatches) idle_batches_.push_back(std::move(batch));
+}
+
+void Resources::keep(std::shared_ptr<const Range> range) {
+  const std::lock_guard lock(mutex_);
+  kept_.insert(std::move(range));
+}
+
+void Resources::release(const std::weak_ptr<const Range>& range) {
+  const std::lock_guard lock(mutex_);
+  kept_.erase(range.lock());
+  kept_heap.shrink();
 }
 
 Context::Context(const ContextSettings& settings, const BorrowedVulkanDevice* borrowed)
@@ -125,6 +139,12 @@ void Context::sweep() {
   if (resources_) resources_->weights.sweep();
 }
 
+void Context::release(const std::weak_ptr<const Range>& range) {
+  if (is_inherited()) return;
+  const std::lock_guard lock(mutex_);
+  if (resources_) resources_->release(range);
+}
+
 void Context::describe(DeviceReport& report) const {
   if (is_inherited()) return;
   const std::lock_guard lock(mutex_);
@@ -137,6 +157,13 @@ void Context::describe(DeviceReport& report) const {
   const auto bytes = [](uint64_t count) { return static_cast<int64_t>(count); };
   report.insert(report.end(), {{"/name", std::string(gpu.properties.deviceName)},
                                {"/software", gpu.is_software()},
+                               {"/features/subgroup_size", int64_t{gpu.features.subgroup_size}},
+                               {"/features/subgroup_arithmetic", gpu.features.subgroup_arithmetic},
+                               {"/features/keeps_infinities", gpu.features.keeps_infinities},
+                               {"/features/integer_dot_products", gpu.features.integer_dot_products},
+                               {"/features/float16", gpu.features.float16},
+                               {"/features/cooperative_matrices", gpu.features.cooperative_matrices.has_value()},
+                               {"/driver_version", int64_t{gpu.properties.driverVersion}},
                                {"/timestamps", gpu.timestamp_bits > 0},
                                {"/peak_busy_workers", pipelines.peak_busy_workers},
                                {"/context/pipelines", pipelines.cached},

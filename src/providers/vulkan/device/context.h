@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <set>
 
 #include "exec/provider.h"
 #include "providers/options.h"
@@ -34,6 +35,10 @@ class Resources {
   std::unique_ptr<Batch> take_batch();
   // Returns a batch for reuse. The caller must have cleared it.
   void give_back(std::unique_ptr<Batch> batch);
+  // Owns a range of `kept_heap` until it is released.
+  void keep(std::shared_ptr<const Range> range);
+  // The device must be done with it.
+  void release(const std::weak_ptr<const Range>& range);
 
   const std::unique_ptr<const Gpu> gpu;
   // The alignment of every range of device memory.
@@ -41,10 +46,14 @@ class Resources {
   Pipelines pipelines;
   BlockPool buffers;
   WeightCache weights;
+  RecordingCache recordings;
+  // For tensors that last from run to run.
+  Heap kept_heap;
 
  private:
   std::mutex mutex_;
   std::vector<std::unique_ptr<Batch>> idle_batches_;
+  std::set<std::shared_ptr<const Range>> kept_;
 };
 
 // What outlives runs and sessions. Any threads may call it at once.
@@ -60,6 +69,8 @@ class Context {
   std::shared_ptr<Resources> lease();
   void retire();
   void sweep();
+  // As that of Resources, if those are still there.
+  void release(const std::weak_ptr<const Range>& range);
 
   bool is_borrowed() const { return is_borrowed_; }
   void describe(DeviceReport& report) const;

@@ -10,9 +10,9 @@ namespace whimbrel::vulkan {
 
 // What some runs have done.
 struct Counters {
-  enum Count { Dispatches, Uploads, Downloads, Submissions, Allocations, Reuses, Compilations, CacheHits };
-  static constexpr std::array kCountNames{"dispatches",  "uploads", "downloads",    "submissions",
-                                          "allocations", "reuses",  "compilations", "cache_hits"};
+  enum Count { Dispatches, Uploads, Downloads, Submissions, Allocations, Reuses, Compilations, CacheHits, Replays };
+  static constexpr std::array kCountNames{"dispatches", "uploads",      "downloads",  "submissions", "allocations",
+                                          "reuses",     "compilations", "cache_hits", "replays"};
   // Where the run's own thread spends its time.
   enum Bucket { Compiling, Waiting, Recording, Submitting, ReadingBack };
   static constexpr std::array kBucketNames{"compiling", "waiting", "recording", "submitting", "reading_back"};

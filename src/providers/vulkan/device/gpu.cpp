@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/platform/library.h"
+#include "providers/vulkan/device/extensions.h"
 #include "providers/vulkan/device/program.h"
 
 namespace whimbrel::vulkan {
@@ -37,6 +38,16 @@ void load(Function& function, Find find, Handle handle, const char* name) {
   if (function == nullptr) fail(ErrorCode::ProviderUnavailable, "the Vulkan driver lacks {}", name);
 }
 
+bool loader_offers(PFN_vkGetInstanceProcAddr find, std::string_view extension) {
+  PFN_vkEnumerateInstanceExtensionProperties list = nullptr;
+  load(list, find, VkInstance(), "vkEnumerateInstanceExtensionProperties");
+  uint32_t count = 0;
+  list(nullptr, &count, nullptr);
+  std::vector<VkExtensionProperties> all(count);
+  list(nullptr, &count, all.data());
+  return std::ranges::any_of(all, [&](const VkExtensionProperties& one) { return extension == one.extensionName; });
+}
+
 int preference(VkPhysicalDeviceType type) {
   if (type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) return 0;
   return type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? 1 : type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 3 : 2;
@@ -58,7 +69,14 @@ Gpu::Gpu(const std::string& library) : Gpu() {
   load(create, find, VkInstance(), "vkCreateInstance");
   const VkApplicationInfo application{
       .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "Whimbrel", .apiVersion = VK_API_VERSION_1_1};
-  const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
+  VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
+  // Without it the loader hides the drivers that are built on another API, such as MoltenVK.
+  const char* const portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
+  if (loader_offers(find, portability)) {
+    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+    info.enabledExtensionCount = 1;
+    info.ppEnabledExtensionNames = &portability;
+  }
   VkInstance instance = VK_NULL_HANDLE;
   expect_available(create(&info, nullptr, &instance), "vkCreateInstance");
   instance_ = instance;
@@ -80,12 +98,15 @@ Gpu::Gpu(const std::string& library, int device_id) : Gpu(library) {
                                       .queueFamilyIndex = queue_family,
                                       .queueCount = 1,
                                       .pQueuePriorities = &priority};
-  const VkDeviceCreateInfo info{
+  VkDeviceCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue};
+  describe(devices[device_id]);
+  Extensions extensions(vk, devices[device_id], features);
+  extensions.enable_in(info);
   VkDevice made = VK_NULL_HANDLE;
   expect_available(vk.CreateDevice(devices[device_id], &info, nullptr, &made), "vkCreateDevice");
   device = made;
-  adopt(devices[device_id]);
+  load_device_functions();
   vk.GetDeviceQueue(device, queue_family, 0, &queue_);
 }
 
@@ -104,7 +125,8 @@ Gpu::Gpu(const BorrowedVulkanDevice& borrowed) : Gpu() {
   const auto families = queue_families(physical);
   if (queue_family >= families.size() || !computes(families[queue_family]))
     fail(ErrorCode::InvalidArgument, "the borrowed device has no queue family {} that computes", queue_family);
-  adopt(physical);
+  describe(physical);
+  load_device_functions();
 }
 
 Gpu::~Gpu() {
@@ -124,15 +146,31 @@ void Gpu::load_instance_functions(PFN_vkGetInstanceProcAddr find) {
 #define WHIMBREL_LOAD(name) load(vk.name, find, instance_, "vk" #name);
   WHIMBREL_VULKAN_INSTANCE_FUNCTIONS(WHIMBREL_LOAD)
 #undef WHIMBREL_LOAD
+  vk.find = std::bind_front(find, instance_);
 }
 
-void Gpu::adopt(VkPhysicalDevice physical) {
+void Gpu::load_device_functions() {
 #define WHIMBREL_LOAD(name) load(vk.name, vk.GetDeviceProcAddr, device, "vk" #name);
   WHIMBREL_VULKAN_DEVICE_FUNCTIONS(WHIMBREL_LOAD)
 #undef WHIMBREL_LOAD
+}
+
+void Gpu::describe(VkPhysicalDevice physical) {
   properties = properties_of(physical);
   vk.GetPhysicalDeviceMemoryProperties(physical, &memory);
   timestamp_bits = queue_families(physical)[queue_family].timestampValidBits;
+
+  VkPhysicalDeviceSubgroupProperties subgroups{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
+  VkPhysicalDeviceProperties2 more{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &subgroups};
+  vk.GetPhysicalDeviceProperties2(physical, &more);
+  const VkPhysicalDeviceLimits& limits = properties.limits;
+  features = {.kind = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU            ? DeviceKind::Software
+                      : properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? DeviceKind::Discrete
+                                                                                      : DeviceKind::Integrated,
+              .most_invocations = std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+              .shared_bytes = limits.maxComputeSharedMemorySize,
+              .subgroup_size = std::max(subgroups.subgroupSize, 1U),
+              .subgroup_arithmetic = (subgroups.supportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) != 0};
 }
 
 std::vector<VkQueueFamilyProperties> Gpu::queue_families(VkPhysicalDevice physical) const {
@@ -184,9 +222,10 @@ void Gpu::check(VkResult result, const char* call) const {
        name_of(result));
 }
 
-void Gpu::submit(VkCommandBuffer commands, VkFence fence) const {
-  const VkSubmitInfo info{
-      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+void Gpu::submit(std::span<const VkCommandBuffer> commands, VkFence fence) const {
+  const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                          .commandBufferCount = static_cast<uint32_t>(commands.size()),
+                          .pCommandBuffers = commands.data()};
   const std::lock_guard lock(queue_mutex_);
   check(vk.QueueSubmit(queue_, 1, &info, fence), "vkQueueSubmit");
 }

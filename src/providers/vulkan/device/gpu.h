@@ -4,23 +4,27 @@
 #include <vulkan/vulkan_core.h>
 
 #include <atomic>
+#include <functional>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "providers/vulkan/device/features.h"
 #include "whimbrel/vulkan.h"
 
 // clang-format off
 #define WHIMBREL_VULKAN_INSTANCE_FUNCTIONS(F) \
   F(CreateDevice) F(DestroyInstance) F(EnumeratePhysicalDevices) F(GetDeviceProcAddr) \
+  F(EnumerateDeviceExtensionProperties) F(GetPhysicalDeviceFeatures2) F(GetPhysicalDeviceProperties2) \
   F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceProperties) F(GetPhysicalDeviceQueueFamilyProperties)
 #define WHIMBREL_VULKAN_DEVICE_FUNCTIONS(F) \
   F(DestroyDevice) F(GetDeviceQueue) F(QueueSubmit) F(AllocateMemory) F(FreeMemory) F(MapMemory) F(CreateBuffer) \
   F(DestroyBuffer) F(GetBufferMemoryRequirements) F(BindBufferMemory) F(CreateShaderModule) F(DestroyShaderModule) \
   F(CreateDescriptorSetLayout) F(DestroyDescriptorSetLayout) F(CreatePipelineLayout) F(DestroyPipelineLayout) \
   F(CreatePipelineCache) F(DestroyPipelineCache) F(GetPipelineCacheData) F(CreateComputePipelines) F(DestroyPipeline) \
-  F(CreateDescriptorPool) F(DestroyDescriptorPool) F(ResetDescriptorPool) F(AllocateDescriptorSets) \
-  F(UpdateDescriptorSets) F(CreateCommandPool) F(DestroyCommandPool) F(ResetCommandPool) F(AllocateCommandBuffers) \
+  F(CreateDescriptorPool) F(DestroyDescriptorPool) F(AllocateDescriptorSets) \
+  F(UpdateDescriptorSets) F(CreateCommandPool) F(DestroyCommandPool) F(AllocateCommandBuffers) \
   F(BeginCommandBuffer) F(EndCommandBuffer) F(CmdBindPipeline) F(CmdBindDescriptorSets) F(CmdPushConstants) \
   F(CmdDispatch) F(CmdCopyBuffer) F(CmdFillBuffer) F(CmdPipelineBarrier) F(CreateFence) F(DestroyFence) F(ResetFences) \
   F(WaitForFences) F(CreateQueryPool) F(DestroyQueryPool) F(CmdResetQueryPool) F(CmdWriteTimestamp) \
@@ -34,6 +38,8 @@ struct Functions {
   WHIMBREL_VULKAN_INSTANCE_FUNCTIONS(WHIMBREL_DECLARE)
   WHIMBREL_VULKAN_DEVICE_FUNCTIONS(WHIMBREL_DECLARE)
 #undef WHIMBREL_DECLARE
+  // Any other function of the instance, or null.
+  std::function<PFN_vkVoidFunction(const char*)> find;
 };
 
 // A logical device and one of its queues, our own or a host's. Any threads may call it at once.
@@ -49,9 +55,9 @@ class Gpu {
 
   // Throws OutOfMemory or DeviceError for a failure of that call, and notes a lost device.
   void check(VkResult result, const char* call) const;
-  void submit(VkCommandBuffer commands, VkFence fence) const;
+  void submit(std::span<const VkCommandBuffer> commands, VkFence fence) const;
 
-  bool is_software() const { return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU; }
+  bool is_software() const { return features.kind == DeviceKind::Software; }
   // Of the largest heap on the device.
   uint64_t memory_bytes() const;
 
@@ -62,13 +68,17 @@ class Gpu {
   uint32_t timestamp_bits = 0;
   VkPhysicalDeviceProperties properties{};
   VkPhysicalDeviceMemoryProperties memory{};
+  Features features;
   mutable std::atomic<bool> lost{false};
+  // Numbers the blocks of memory. Their handles may come again.
+  mutable std::atomic<uint64_t> blocks_made{0};
 
  private:
   explicit Gpu(const std::string& library);
   Gpu() = default;
   void load_instance_functions(PFN_vkGetInstanceProcAddr find);
-  void adopt(VkPhysicalDevice physical);
+  void describe(VkPhysicalDevice physical);
+  void load_device_functions();
   std::vector<VkQueueFamilyProperties> queue_families(VkPhysicalDevice physical) const;
   VkPhysicalDeviceProperties properties_of(VkPhysicalDevice physical) const;
   // Why the provider cannot use this device, or "" if it can.

@@ -33,8 +33,13 @@ uint32_t memory_type(const Gpu& gpu, uint32_t allowed, bool staging) {
 
 }  // namespace
 
-Block::Block(const Gpu& gpu, uint64_t size, bool staging)
-    : bytes(size), memory(gpu, gpu.vk.FreeMemory), buffer(gpu, gpu.vk.DestroyBuffer) {
+Block::Block(const Gpu& gpu, uint64_t size, BlockUse purpose)
+    : number(++gpu.blocks_made),
+      use(purpose),
+      bytes(size),
+      memory(gpu, gpu.vk.FreeMemory),
+      buffer(gpu, gpu.vk.DestroyBuffer) {
+  const bool staging = use != BlockUse::Tensors;
   VkBufferUsageFlags usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
   if (!staging) usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
   buffer.create(gpu.vk.CreateBuffer,
@@ -57,14 +62,15 @@ Block::Block(const Gpu& gpu, uint64_t size, bool staging)
 BlockPool::BlockPool(const Gpu& gpu, uint64_t budget)
     : gpu_(gpu), budget_(budget), usual_bytes_(std::clamp(budget / 16 / kPage * kPage, kPage, kLargestUsualBlock)) {}
 
-std::shared_ptr<Block> BlockPool::take(uint64_t bytes, bool staging, Counters& counters) {
+std::shared_ptr<Block> BlockPool::take(uint64_t bytes, BlockUse use, Counters& counters) {
   bytes = std::max(align_up(bytes, kPage), usual_bytes_);
   const std::lock_guard lock(mutex_);
   auto best = idle_.end();
   for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-    const bool fits =
-        ((*block)->mapped != nullptr) == staging && (*block)->bytes >= bytes && (*block)->bytes <= 2 * bytes;
-    if (fits && (best == idle_.end() || (*block)->bytes < (*best)->bytes)) best = block;
+    const bool fits = (*block)->use == use && (*block)->bytes >= bytes && (*block)->bytes <= 2 * bytes;
+    if (fits && (best == idle_.end() ||
+                 std::pair((*block)->bytes, (*block)->number) < std::pair((*best)->bytes, (*best)->number)))
+      best = block;
   }
   std::unique_ptr<Block> block;
   if (best != idle_.end()) {
@@ -75,7 +81,7 @@ std::shared_ptr<Block> BlockPool::take(uint64_t bytes, bool staging, Counters& c
     while (held_ + bytes > budget_ && !idle_.empty()) free_oldest();
     if (held_ + bytes > budget_) return nullptr;
     try {
-      block = std::make_unique<Block>(gpu_, bytes, staging);
+      block = std::make_unique<Block>(gpu_, bytes, use);
     } catch (const Error&) {
       while (!idle_.empty()) free_oldest();  // Which gives the next run a better chance.
       throw;
@@ -109,14 +115,15 @@ std::shared_ptr<const Range> Heap::allocate(uint64_t bytes, Counters& counters) 
       return carve(area, offset, bytes);
     }
   }
-  const std::shared_ptr<Block> block = pool_.take(bytes, false, counters);
+  const std::shared_ptr<Block> block = pool_.take(bytes, BlockUse::Tensors, counters);
   return block ? carve(areas_.emplace_back(Area{block, {{0, block->bytes}}}), 0, bytes) : nullptr;
 }
 
 std::shared_ptr<const Range> Heap::carve(Area& area, uint64_t gap_offset, uint64_t bytes) {
   const uint64_t rest = area.gaps.extract(gap_offset).mapped() - bytes;
   if (rest > 0) area.gaps.emplace(gap_offset + bytes, rest);
-  return {new Range{area.block->buffer.get(), gap_offset, bytes}, [this, &area](const Range* range) {
+  return {new Range{area.block->buffer.get(), area.block->number, gap_offset, bytes},
+          [this, &area](const Range* range) {
             release(area, range->offset, range->bytes);
             delete range;
           }};

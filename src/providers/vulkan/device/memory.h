@@ -11,10 +11,16 @@
 
 namespace whimbrel::vulkan {
 
-// One allocation, with one buffer over all of it. A staging block is mapped, and the others are on the device.
-struct Block {
-  Block(const Gpu& gpu, uint64_t size, bool staging);
+// The last two are mapped. Weights have staging blocks of their own, so that a first run uses the same others as the
+// next.
+enum class BlockUse { Tensors, Staging, StagingWeights };
 
+// One allocation, with one buffer over all of it.
+struct Block {
+  Block(const Gpu& gpu, uint64_t size, BlockUse purpose);
+
+  const uint64_t number;
+  const BlockUse use;
   const uint64_t bytes;
   Owned<VkDeviceMemory> memory;
   Owned<VkBuffer> buffer;
@@ -27,7 +33,8 @@ class BlockPool {
   BlockPool(const Gpu& gpu, uint64_t budget);
 
   // Null where the budget has no room. Once the device is done with it, the block may be dropped, and comes back.
-  std::shared_ptr<Block> take(uint64_t bytes, bool staging, Counters& counters);
+  // Equal requests get the same blocks in each run, so that its commands can be replayed.
+  std::shared_ptr<Block> take(uint64_t bytes, BlockUse use, Counters& counters);
   void free_idle();
 
   uint64_t budget() const { return budget_; }
@@ -45,7 +52,12 @@ class BlockPool {
 };
 
 struct Range {
+  Range part(uint64_t start, uint64_t length) const { return {buffer, block, offset + start, length}; }
+  bool operator==(const Range&) const = default;
+
   VkBuffer buffer;
+  // Its Block::number.
+  uint64_t block;
   uint64_t offset;
   uint64_t bytes;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "base/fail.h"
@@ -16,6 +17,26 @@ namespace {
 // The cache file is a SHA-256 digest in hex, followed by the driver's data.
 constexpr size_t kDigestBytes = 64;
 constexpr size_t kLargestFile = size_t{256} << 20;
+
+// Adds the execution mode SignedZeroInfNanPreserve for float32. Without it a driver may assume that all floats are
+// finite. It is added here because a device that lacks the mode refuses a shader that has it.
+void keep_infinities(std::vector<uint32_t>& code) {
+  constexpr uint32_t kOpExtension = 10, kOpEntryPoint = 15, kOpExecutionMode = 16, kOpCapability = 17;
+  constexpr uint32_t kCapability = 4466, kMode = 4461;
+  constexpr size_t kHeaderWords = 5;
+  // An instruction's first word has its length above its opcode.
+  const auto find = [&](const auto& is_wanted) {
+    auto at = code.begin() + kHeaderWords;
+    while (!is_wanted(*at & 0xffff)) at += *at >> 16;
+    return at;
+  };
+  const auto entry = find([](uint32_t opcode) { return opcode == kOpEntryPoint; });
+  code.insert(entry + (*entry >> 16), {4 << 16 | kOpExecutionMode, entry[2], kMode, 32});
+  constexpr char kExtension[24] = "SPV_KHR_float_controls";
+  std::array<uint32_t, 9> declarations{2 << 16 | kOpCapability, kCapability, 7 << 16 | kOpExtension};
+  std::memcpy(&declarations[3], kExtension, sizeof(kExtension));
+  code.insert(find([](uint32_t opcode) { return opcode != kOpCapability; }), declarations.begin(), declarations.end());
+}
 
 }  // namespace
 
@@ -83,9 +104,9 @@ std::string Pipelines::read_file() {
     return {};
   }
   const std::string_view whole = bytes;
-  const bool is_transformable = whole.size() > kDigestBytes && whole.starts_with(digest_of(whole.substr(kDigestBytes)));
-  status_.file = is_transformable ? "loaded" : "ignored";
-  return is_transformable ? bytes.substr(kDigestBytes) : std::string();
+  const bool is_sound = whole.size() > kDigestBytes && whole.starts_with(digest_of(whole.substr(kDigestBytes)));
+  status_.file = is_sound ? "loaded" : "ignored";
+  return is_sound ? bytes.substr(kDigestBytes) : std::string();
 }
 
 void Pipelines::persist() {
@@ -175,19 +196,24 @@ void Pipelines::evict() {
 }
 
 std::unique_ptr<Owned<VkPipeline>> Pipelines::compile(const Program& program) const {
-  const std::span<const uint32_t> code = shader_code(program.shader);
+  const std::span<const uint32_t> built = shader_code(program.shader);
+  std::vector<uint32_t> code(built.begin(), built.end());
+  if (gpu_.features.keeps_infinities) keep_infinities(code);
+  const VkPipelineShaderStageCreateFlags flags =
+      program.shader.starts_with("cooperative_") ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT : 0;
   Owned<VkShaderModule> module(gpu_, gpu_.vk.DestroyShaderModule);
-  module.create(
-      gpu_.vk.CreateShaderModule,
-      VkShaderModuleCreateInfo{
-          .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = code.size_bytes(), .pCode = code.data()},
-      "vkCreateShaderModule");
+  module.create(gpu_.vk.CreateShaderModule,
+                VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                         .codeSize = code.size() * sizeof(uint32_t),
+                                         .pCode = code.data()},
+                "vkCreateShaderModule");
   std::vector<VkSpecializationMapEntry> map;
   for (uint32_t i = 0; i < program.constants.size(); ++i) map.push_back({i, i * 4, 4});
   const VkSpecializationInfo constants{static_cast<uint32_t>(map.size()), map.data(), map.size() * 4,
                                        program.constants.data()};
   const VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
                                          .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                                   .flags = flags,
                                                    .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                                                    .module = module.get(),
                                                    .pName = "main",

@@ -14,7 +14,7 @@ namespace whimbrel::vulkan {
 constexpr uint32_t kMostBindings = 8;
 constexpr uint32_t kPushWords = 32;
 
-// A shader and its specialization constants: one pipeline. Neither may depend on the sizes of a run's tensors.
+// A shader and its specialization constants: one pipeline. A kernel has only a few, whatever the sizes of its tensors.
 struct Program {
   std::string_view shader;  // A literal.
   std::vector<uint32_t> constants = {};
@@ -24,7 +24,7 @@ struct Program {
 
 inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 
-// SPIR-V.
+// SPIR-V. It is empty for a shader that the build's compiler was too old for.
 std::span<const uint32_t> shader_code(std::string_view name);
 
 }  // namespace whimbrel::vulkan

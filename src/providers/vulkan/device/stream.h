@@ -4,12 +4,13 @@
 
 #include "exec/provider.h"
 #include "providers/vulkan/device/counters.h"
+#include "providers/vulkan/device/features.h"
 #include "providers/vulkan/device/program.h"
 #include "providers/vulkan/device/weight.h"
 
 namespace whimbrel::vulkan {
 
-class Resources;
+class Context;
 
 // A dispatch's push constants, after the first, which the stream sets. The shaders' sizes are int32.
 class Push {
@@ -31,9 +32,18 @@ class Push {
 // device tensor is a Tensor whose owner is a range of device memory, so reshaping one is free.
 class Stream : public DeviceRun {
  public:
-  // `done` gets the run's counters at its end, however it ends.
-  static std::unique_ptr<Stream> begin(std::shared_ptr<Resources> resources, RunContext& run,
-                                       std::function<void(const Counters&)> done);
+  struct Surroundings {
+    const Compute& compute;
+    const Limits& limits;
+    // For what is downloaded.
+    std::shared_ptr<Allocator> allocator;
+    bool may_be_cancelled = false;
+    // Gets the counters at the end, however that comes.
+    std::function<void(const Counters&)> done = nullptr;
+  };
+  static std::unique_ptr<Stream> begin(std::shared_ptr<Context> context, Surroundings run);
+
+  virtual const Features& features() const = 0;
 
   // Uninitialised.
   virtual Tensor allocate(ElementType type, Shape shape) = 0;

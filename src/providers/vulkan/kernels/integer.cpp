@@ -111,7 +111,7 @@ void finish(const Launch& launch, const Tensor& sums, const cpu::Activation& act
   }
   // Under an activation that only clamps, the output's scale is folded into the others.
   const Term unit = f(y_scale);
-  const auto in_codes = [&](Term term) { return f(kRoundedDiv, {term, unit}); };
+  const auto in_codes = [&](Term term) { return f(kDiv, {term, unit}); };
   value = f(kMul, {value, in_codes(scale)});
   if (is_present(bias)) value = f(kAdd, {value, in_codes(f(bias))});
   if (activation.kind == cpu::ActivationKind::Relu) value = f.activate(activation, value);
@@ -160,7 +160,7 @@ std::optional<Kernel> integer_matmul(const Node& /*node*/, const Operator& op) {
       return list.reshaped(sizes);
     };
     finish(
-        launch, multiply(launch.stream, product, left, packed_weights(launch, axis), shape), activation,
+        launch, multiply(launch, product, left, packed_weights(launch, axis), shape), activation,
         [&](const Tensor& list) { return shaped(list, 0, x.size() == 1); },
         [&](const Tensor& list) { return shaped(list, 1, w.size() == 1); });
   };
@@ -179,7 +179,7 @@ std::optional<Kernel> integer_conv(const Node& node, const Operator& op) {
     const auto by_filter = [&](const Tensor& list) { return along_axis(list, sums.rank() - 2); };
     finish(launch, sums, activation, by_filter, by_filter);
   };
-  return Kernel{run, {}, {kW}, "filters", [](const Tensor& w) { return pack_constant(w, 1); }};
+  return Kernel{run, {}, {kW}, "filters", [](const Tensor& w) { return pack_filters(pack_constant(w, 1)); }};
 }
 
 }  // namespace

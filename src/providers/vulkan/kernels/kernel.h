@@ -11,12 +11,19 @@
 
 namespace whimbrel::vulkan {
 
+// What the load has settled about a node.
+struct NodeTraits {
+  bool multiplies_halves = false;
+  // If not, a kernel precompiles the pipelines that it would choose for other sizes.
+  bool has_fixed_sizes = false;
+};
+
 // One execution of a kernel.
 class Launch {
  public:
   // `weights` has an entry for each input, which is null unless that is a constant.
-  Launch(Call& call, Stream& run_stream, std::span<const std::shared_ptr<const Weight>> weights)
-      : io(call), stream(run_stream), weights_(weights) {}
+  Launch(Call& call, Stream& run_stream, std::span<const std::shared_ptr<const Weight>> weights, NodeTraits node)
+      : io(call), stream(run_stream), traits(node), weights_(weights) {}
 
   // On the device; of type Undefined if it is omitted.
   Tensor input(int index) const;
@@ -30,12 +37,16 @@ class Launch {
 
   Call& io;
   Stream& stream;
+  const NodeTraits traits;
 
  private:
   std::span<const std::shared_ptr<const Weight>> weights_;
 };
 
 inline bool is_present(const Tensor& tensor) { return tensor.type() != ElementType::Undefined; }
+
+// How many parts of that size it takes.
+inline int64_t cover(int64_t count, int64_t each) { return (count + each - 1) / each; }
 
 // As the shaders name it.
 inline uint32_t storage_of(ElementType type) {
@@ -46,10 +57,13 @@ struct Kernel {
   std::function<void(const Launch&)> run;
   // The inputs that it reads on the host, such as shapes and indices.
   std::vector<int> host_inputs = {};
-  // Constant inputs that it takes in a form of its own, which `packing` names.
+  // Constant inputs that it takes in a form of its own, which `packing` names. One that is also a host input may have
+  // any type.
   std::vector<int> packed_inputs = {};
   std::string packing = {};
   std::function<Tensor(const Tensor&)> pack = nullptr;
+  // Whether it follows precision fp16.
+  bool has_half_form = false;
 };
 
 // Gives nothing for a form that stays on the CPU. A kernel is used only where all that it does not read on the host has
@@ -68,12 +82,15 @@ inline std::optional<Kernel> for_floats(const Node& node, Kernel kernel) {
 // For any operator whose spec is a UnaryFunction that the shaders have. These need no line in the table.
 std::optional<Kernel> unary_function_kernel(const Node& node, const Operator& op);
 
+void add_attention_kernels(KernelTable& table);
+void add_block_kernels(KernelTable& table);
 void add_elementwise_kernels(KernelTable& table);
 void add_integer_kernels(KernelTable& table);
 void add_lstm_kernels(KernelTable& table);
 void add_movement_kernels(KernelTable& table);
 void add_product_kernels(KernelTable& table);
 void add_reduction_kernels(KernelTable& table);
+void add_signal_kernels(KernelTable& table);
 void add_spatial_kernels(KernelTable& table);
 
 }  // namespace whimbrel::vulkan

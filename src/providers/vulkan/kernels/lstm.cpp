@@ -103,17 +103,17 @@ class Lstm {
             4 * sizes.hidden};
   }
 
-  Tensor project(Stream& stream, const Tensor& in, const Projection& by, bool is_narrow) const {
+  Tensor project(const Launch& launch, const Tensor& in, const Projection& by) const {
+    Stream& stream = launch.stream;
     const int64_t rows = in.shape()[0];
     const int64_t depth = is_quantized_ ? (in.shape()[1] + 3) / 4 : in.shape()[1];
     auto [product, shape] = dense_product(
         {rows, depth}, is_quantized_ ? Shape{depth, by.columns} : Shape{by.columns, depth}, false, !is_quantized_);
     product.b.first = by.first;
-    product.is_narrow = is_narrow;
-    if (!is_quantized_) return multiply(stream, product, {in}, by.weights, shape);
+    if (!is_quantized_) return multiply(launch, product, {in}, by.weights, shape);
     const auto [scale, zero] = find_code_format(stream, in, 1, label_);
     const Tensor sums =
-        multiply(stream, product, pack_codes(stream, in, {rows, in.shape()[1], 1}, scale, zero), by.weights, shape);
+        multiply(launch, product, pack_codes(stream, in, {rows, in.shape()[1], 1}, scale, zero), by.weights, shape);
     Formula f(stream);
     return f.evaluate(f(kMul, {f(kToFloat, {f(sums)}), f(kMul, {f(by.scales), f(scale)})}));
   }
@@ -122,7 +122,7 @@ class Lstm {
   void recur(const Launch& launch, const Sizes& sizes, int64_t direction, const std::array<Tensor, 3>& written,
              const Tensor& lengths) const {
     const Tensor x = launch.input(Input::kX).reshaped({sizes.steps * sizes.batch, launch.shape(Input::kX)[2]});
-    const Tensor projected = project(launch.stream, x, projection(launch, sizes, 0, direction), false);
+    const Tensor projected = project(launch, x, projection(launch, sizes, 0, direction));
     const Projection of_hidden = projection(launch, sizes, 1, direction);
     const Tensor biases = launch.input(Input::kBias);
     const Tensor peepholes = launch.input(Input::kPeepholes);
@@ -134,7 +134,7 @@ class Lstm {
     const Shape places = is_batch_first_ ? Shape{1, sizes.steps, direction * sizes.hidden, both, sizes.steps * both}
                                          : Shape{sizes.batch, 1, direction * count, sizes.batch * both, sizes.hidden};
     for (int64_t step = 0; step < sizes.steps; ++step) {
-      const Tensor recurrent = project(launch.stream, written[0], of_hidden, true);
+      const Tensor recurrent = project(launch, written[0], of_hidden);
       Push push{count, sizes.hidden, sizes.steps, step, direction, flags};
       launch.stream.dispatch_each(
           {"lstm"}, {written[0], written[1], written[2], projected, recurrent, biases, peepholes, lengths},

@@ -16,33 +16,7 @@ using cpu::dense_strides;
 // The smallest range that a device may bind.
 constexpr int64_t kLargestTable = int64_t{1} << 27;
 
-struct Place {
-  const Tensor& tensor;
-  int64_t first;
-  Shape steps;
-};
-
 Program copy_program(ElementType type) { return {"copy", {bit_width(type) == 32 ? 0U + kWord : kUnsignedByte}}; }
-
-void copy_box(Stream& stream, const Shape& box, const Place& from, const Place& to) {
-  Shape sizes;
-  Shape from_steps;
-  Shape to_steps;
-  for (size_t axis = box.size(); axis-- > 0;) {
-    if (box[axis] == 1) continue;
-    if (!sizes.empty() && from.steps[axis] == from_steps.back() * sizes.back() &&
-        to.steps[axis] == to_steps.back() * sizes.back()) {
-      sizes.back() *= box[axis];
-      continue;
-    }
-    sizes.push_back(box[axis]);
-    from_steps.push_back(from.steps[axis]);
-    to_steps.push_back(to.steps[axis]);
-  }
-  Push push{element_count(box), std::ssize(sizes), from.first, to.first};
-  push.add(sizes, kMostAxes).add(from_steps, kMostAxes).add(to_steps, kMostAxes);
-  stream.dispatch_each(copy_program(to.tensor.type()), {to.tensor, from.tensor}, push, element_count(box));
-}
 
 std::optional<Kernel> transposition(const Node& /*node*/, const Operator& op) {
   return Kernel{[spec = spec_of<TransposeSpec>(op)](const Launch& launch) {
@@ -108,9 +82,7 @@ void tile(const Launch& launch) {
 }
 
 std::optional<Kernel> gather(const Node& node, const Operator& op) {
-  // The host picks the rows of a large table, which are then all that is uploaded.
-  const ConstantPtr& table = node.input(0)->constant;
-  if (table && table->size() * bit_width(table->type()) / 8 > kLargestTable) return std::nullopt;
+  if (is_large_table(node.input(0))) return std::nullopt;
   const auto run = [listed = spec_of<AxisSpec>(op).axis](const Launch& launch) {
     const Tensor data = launch.input(0);
     const int axis = attribute_axis(listed, data.rank());
@@ -190,6 +162,31 @@ class Pad {
 };
 
 }  // namespace
+
+void copy_box(Stream& stream, const Shape& box, const Place& from, const Place& to) {
+  Shape sizes;
+  Shape from_steps;
+  Shape to_steps;
+  for (size_t axis = box.size(); axis-- > 0;) {
+    if (box[axis] == 1) continue;
+    if (!sizes.empty() && from.steps[axis] == from_steps.back() * sizes.back() &&
+        to.steps[axis] == to_steps.back() * sizes.back()) {
+      sizes.back() *= box[axis];
+      continue;
+    }
+    sizes.push_back(box[axis]);
+    from_steps.push_back(from.steps[axis]);
+    to_steps.push_back(to.steps[axis]);
+  }
+  Push push{element_count(box), std::ssize(sizes), from.first, to.first};
+  push.add(sizes, kMostAxes).add(from_steps, kMostAxes).add(to_steps, kMostAxes);
+  stream.dispatch_each(copy_program(to.tensor.type()), {to.tensor, from.tensor}, push, element_count(box));
+}
+
+bool is_large_table(const Edge* table) {
+  return table != nullptr && table->constant &&
+         table->constant->size() * bit_width(table->constant->type()) / 8 > kLargestTable;
+}
 
 Tensor extract(Stream& stream, const Tensor& source, const Shape& shape, int64_t first, const Shape& steps) {
   const Shape dense = dense_strides(shape);

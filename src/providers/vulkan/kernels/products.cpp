@@ -1,12 +1,12 @@
 #include "providers/vulkan/kernels/products.h"
 
-#include "cpu/move/walk.h"
+#include <cstring>
+
 #include "ops/linear/fused_epilogue.h"
 #include "ops/linear/matrix_product.h"
 #include "ops/linear/specs.h"
-#include "ops/transformer/fused_attention.h"
 #include "providers/vulkan/kernels/formula.h"
-#include "providers/vulkan/kernels/reductions.h"
+#include "providers/vulkan/kernels/tiling.h"
 
 namespace whimbrel::vulkan {
 namespace {
@@ -16,9 +16,9 @@ using enum ElementType;
 
 // Of one sum in one dispatch. Mesa's software device ends an invocation's loops after 65,535 rounds in all.
 constexpr int64_t kMostTerms = 8192;
-constexpr int64_t kFewestTiledFilters = 8;
+constexpr int64_t kFewestTiledRows = 5;
 
-// What the two forms of product.comp share.
+// What the forms of product.glsl share.
 struct Grid {
   int64_t planes;
   int64_t rows;
@@ -27,23 +27,52 @@ struct Grid {
   int64_t a_row;
   int64_t a_depth;
   int64_t b_depth;
-  bool is_narrow;
+  // Of a narrow product.
+  int64_t lanes = 1;
   // 0 for a product of matrices.
   int64_t taps = 0;
   bool is_transposed = false;
+  bool has_packed_filters = false;
   // The planes among which a transposed convolution's taps are shared out.
   int64_t phases = 1;
 };
 
-void dispatch(Stream& stream, const Grid& grid, const Tensor& out, const Factor& a, const Factor& b,
+// The program for these sizes, and its tile.
+std::pair<Program, int64_t> choose_program(const Launch& launch, const Grid& grid, const Factor& a, const Factor& b,
+                                           const cpu::Activation& activation) {
+  const Features& device = launch.stream.features();
+  const ProductForm form = grid.taps > 0       ? ProductForm::Convolution
+                           : b.blocks.bits > 0 ? ProductForm::Blocks
+                                               : ProductForm::Matrices;
+  const Arithmetic arithmetic = a.data.type() == Int32            ? Arithmetic::Codes
+                                : launch.traits.multiplies_halves ? Arithmetic::Halves
+                                                                  : Arithmetic::Floats;
+  const auto program_of = [&](const Tiling& tiling) {
+    Program program{
+        tiling.shader,
+        {grid.is_transposed, static_cast<uint32_t>(activation.kind), bits_of(activation.alpha),
+         bits_of(activation.beta), static_cast<uint32_t>(b.blocks.bits), static_cast<uint32_t>(b.blocks.length)}};
+    program.constants.insert(program.constants.end(), tiling.constants.begin(), tiling.constants.end());
+    return program;
+  };
+  const Tiling narrow = narrow_tiling(device, form, arithmetic);
+  const std::vector<Tiling> squares = square_tilings(device, form, arithmetic);
+  const bool is_narrow = grid.rows < kFewestTiledRows;
+  // A convolution's rows are its filters, whose number is fixed.
+  const bool rows_vary = form != ProductForm::Convolution;
+  if (!launch.traits.has_fixed_sizes) {
+    if (rows_vary) launch.stream.precompile(program_of(narrow));
+    for (size_t i = 0; i < squares.size() && (rows_vary || !is_narrow); ++i)
+      launch.stream.precompile(program_of(squares[i]));
+  }
+  const Tiling& chosen = is_narrow ? narrow : best_tiling(device, squares, grid.planes, grid.rows, grid.columns);
+  return {program_of(chosen), chosen.tile};
+}
+
+void dispatch(const Launch& launch, const Grid& grid, const Tensor& out, const Factor& a, const Factor& b,
               const Epilogue& epilogue, FunctionRef<void(Push&)> add_own_sizes) {
-  constexpr std::string_view kShaders[2][2][2] = {
-      {{"matmul", "narrow_matmul"}, {"conv", "narrow_conv"}},
-      {{"integer_matmul", "narrow_integer_matmul"}, {"integer_conv", "narrow_integer_conv"}}};
+  const auto [program, tile] = choose_program(launch, grid, a, b, epilogue.activation);
   const bool is_integer = out.type() == Int32;
-  const Program program{kShaders[is_integer][grid.taps > 0][grid.is_narrow],
-                        {grid.is_transposed, static_cast<uint32_t>(epilogue.activation.kind),
-                         bits_of(epilogue.activation.alpha), bits_of(epilogue.activation.beta)}};
   const std::array buffers{out,
                            a.data,
                            b.data,
@@ -51,10 +80,10 @@ void dispatch(Stream& stream, const Grid& grid, const Tensor& out, const Factor&
                            is_integer ? b.zeros : epilogue.bias,
                            epilogue.residual};
   const int flags = is_present(epilogue.scale) * kHasScale | is_present(epilogue.bias) * kHasBias |
-                    is_present(epilogue.residual) * kHasResidual | a.is_signed * kSignedA | b.is_signed * kSignedB;
-  const auto cover = [](int64_t count, int64_t each) { return (count + each - 1) / each; };
-  const int64_t groups = grid.is_narrow ? cover(grid.planes * grid.rows * grid.columns, kGroupSize)
-                                        : grid.planes * cover(grid.rows, kTile) * cover(grid.columns, kTile);
+                    is_present(epilogue.residual) * kHasResidual | a.is_signed * kSignedA | b.is_signed * kSignedB |
+                    grid.has_packed_filters * kPackedFilters;
+  const int64_t groups = tile == 0 ? cover(grid.planes * grid.rows * grid.columns * grid.lanes, kGroupSize)
+                                   : grid.planes * cover(grid.rows, tile) * cover(grid.columns, tile);
   const int64_t taps = std::max<int64_t>(grid.taps, 1);
   if (taps > kMostTerms)
     fail(ErrorCode::LimitExceeded, "a window of {} passes the device's limit of {}", taps, kMostTerms);
@@ -65,7 +94,8 @@ void dispatch(Stream& stream, const Grid& grid, const Tensor& out, const Factor&
               grid.a_row,  grid.a_depth, grid.b_depth, flags,      a.zeros.size(), b.zeros.size()};
     add_own_sizes(push);
     const int64_t terms = (end - begin) * cover(taps, grid.phases) * (is_integer ? 4 : 1) + 8;
-    stream.dispatch(program, buffers, push, groups, terms * (grid.is_narrow ? 8 * kGroupSize : 2 * kTile * kTile));
+    launch.stream.dispatch(program, buffers, push, groups,
+                           terms * (tile == 0 ? 8 * (kGroupSize / grid.lanes) : 2 * tile * tile));
     begin = end;
   } while (begin < grid.depth);
 }
@@ -74,7 +104,7 @@ void dispatch(Stream& stream, const Grid& grid, const Tensor& out, const Factor&
 // meet the same right factor become rows of one.
 void simplify_batch(Product& product) {
   const std::array layouts{&product.a, &product.b, &product.out};
-  for (size_t axis = product.batch.size(); product.repeats == 1 && axis-- > 0;) {
+  for (size_t axis = product.batch.size(); axis-- > 0;) {
     const bool is_last = axis + 1 == product.batch.size();
     int64_t& next = is_last ? product.rows : product.batch[axis + 1];
     const bool continues = std::ranges::all_of(layouts, [&](const Layout* layout) {
@@ -93,35 +123,26 @@ void simplify_batch(Product& product) {
   }
 }
 
-// The inputs of FusedEpilogue. A residual that is broadcast is added afterwards.
-void run_with_epilogue(const Launch& launch, const Shape& sums, const cpu::Activation& activation,
-                       FunctionRef<Tensor(const Epilogue&)> compute) {
-  Epilogue epilogue{launch.input(FusedEpilogue::kScale), launch.input(FusedEpilogue::kBias),
-                    launch.input(FusedEpilogue::kResidual), activation};
-  if (!is_present(epilogue.residual) || epilogue.residual.shape() == sums) {
-    return launch.set_output(compute(epilogue));
-  }
-  Formula f(launch.stream);
-  launch.set_output(f.evaluate(
-      f.activate(activation, f.maybe(kAdd, f(compute({epilogue.scale, epilogue.bias})), epilogue.residual))));
-}
-
 // MatMul, Gemm, and what fuse_matmul makes of them.
 std::optional<Kernel> matmul(const Node& node, const Operator& op) {
   return for_floats(
-      node, {[spec = spec_of<MatMulSpec>(op), is_gemm = node.op == "Gemm"](const Launch& launch) {
-        auto planned = dense_product(launch.shape(0), launch.shape(1), spec.transpose_a, spec.transpose_b);
-        planned.first.factor = spec.alpha;
-        launch.io.count_flops(2 * element_count(planned.second) * planned.first.depth);
-        const auto compute = [&](const Epilogue& epilogue) {
-          return multiply(launch.stream, planned.first, {launch.input(0)}, {launch.input(1)}, planned.second, epilogue);
-        };
-        if (!is_gemm) return run_with_epilogue(launch, planned.second, spec.activation, compute);
-        Formula f(launch.stream);
-        const Term sums = f(compute({}));
-        const bool adds = launch.io.has_input(2) && spec.beta != 0;
-        launch.set_output(f.evaluate(adds ? f(kMultiplyAdd, {f(launch.input(2)), f.constant(spec.beta), sums}) : sums));
-      }});
+      node, {.run =
+                 [spec = spec_of<MatMulSpec>(op), is_gemm = node.op == "Gemm"](const Launch& launch) {
+                   auto planned = dense_product(launch.shape(0), launch.shape(1), spec.transpose_a, spec.transpose_b);
+                   planned.first.factor = spec.alpha;
+                   launch.io.count_flops(2 * element_count(planned.second) * planned.first.depth);
+                   const auto compute = [&](const Epilogue& epilogue) {
+                     return multiply(launch, planned.first, {launch.input(0)}, {launch.input(1)}, planned.second,
+                                     epilogue);
+                   };
+                   if (!is_gemm) return run_with_epilogue(launch, planned.second, spec.activation, compute);
+                   Formula f(launch.stream);
+                   const Term sums = f(compute({}));
+                   const bool adds = launch.io.has_input(2) && spec.beta != 0;
+                   launch.set_output(
+                       f.evaluate(adds ? f(kMultiplyAdd, {f(launch.input(2)), f.constant(spec.beta), sums}) : sums));
+                 },
+             .has_half_form = true});
 }
 
 Shape conv_sums(const Launch& launch, const ConvGeometry& geometry) {
@@ -131,77 +152,14 @@ Shape conv_sums(const Launch& launch, const ConvGeometry& geometry) {
 std::optional<Kernel> conv(const Node& node, const Operator& op) {
   const auto& spec = spec_of<ConvolutionSpec>(op);
   if (spec.channels_last || !has_modest_window(node)) return std::nullopt;
-  return for_floats(node, {[spec](const Launch& launch) {
-                      run_with_epilogue(
-                          launch, conv_sums(launch, spec.geometry), spec.activation, [&](const Epilogue& epilogue) {
-                            return convolve(launch, spec.geometry, {launch.input(0)}, {launch.input(1)}, epilogue);
-                          });
-                    }});
-}
-
-// What fuse_attention makes. Its transposes become the steps of the two products.
-class Attention {
- public:
-  explicit Attention(AttentionSpec spec) : spec_(std::move(spec)) {}
-
-  void operator()(const Launch& launch) const {
-    const Shape shape = launch.io.output_shape(0);
-    const auto [q, k, v, out] =
-        std::array{heads(launch.shape(0), 0), heads(launch.shape(1), 1), heads(launch.shape(2), 2), heads(shape, kOut)};
-    const Shape scores{out.sizes[0], out.sizes[1], out.sizes[2], v.sizes[2]};
-    const Shape batch{scores[0], scores[1]};
-    const Layout dense{cpu::dense_strides(scores)};
-    launch.io.count_flops(2 * element_count(scores) * (q.sizes[3] + out.sizes[3]));
-    const Tensor raw = multiply(
-        launch.stream,
-        {batch, scores[2], scores[3], q.sizes[3], q.layout, k.layout, dense, spec_.repeats, spec_.settings.scale},
-        {launch.input(0)}, {launch.input(1)}, scores);
-    Tensor weights = softmax(launch.stream, masked(launch, raw), split_at(scores, 3));
-    if (spec_.settings.zero_nan_rows) {
-      Formula f(launch.stream);
-      const Term weight = f(weights);
-      weights = f.evaluate(f(kSelect, {f(kIsNan, {weight}), f.constant(0), weight}));
-    }
-    launch.set_output(multiply(launch.stream,
-                               {batch, scores[2], out.sizes[3], scores[3], dense, v.layout, out.layout, spec_.repeats},
-                               {weights}, {launch.input(2)}, shape));
-  }
-
- private:
-  static constexpr int kOut = 3;
-
-  // A tensor as [batch, head, row, column].
-  struct Heads {
-    Shape sizes;
-    Layout layout;
+  const auto run = [spec](const Launch& launch) {
+    run_with_epilogue(launch, conv_sums(launch, spec.geometry), spec.activation, [&](const Epilogue& epilogue) {
+      return convolve(launch, spec.geometry, {launch.input(0)}, {launch.input(1)}, epilogue);
+    });
   };
-
-  Heads heads(const Shape& shape, int which) const {
-    const Shape steps = broadcast_strides(shape, shape.size());
-    const Ints& order = which == kOut ? spec_.inverse_output_order : spec_.orders[which];
-    Heads view{Shape(4 - shape.size(), 1), {Shape(4 - shape.size(), 0)}};
-    for (size_t i = 0; i < shape.size(); ++i) {
-      const size_t axis = order.empty() ? i : order[i];
-      view.sizes.push_back(shape[axis]);
-      view.layout.steps.push_back(steps[axis]);
-    }
-    return view;
-  }
-
-  Tensor masked(const Launch& launch, const Tensor& scores) const {
-    Formula f(launch.stream);
-    Term score = f(scores);
-    if (launch.io.has_input(fused_attention::kKeep)) {
-      const Term keep = f(launch.input(fused_attention::kKeep));
-      const Term other = spec_.settings.adds_fill ? f(kAdd, {score, f.constant(spec_.settings.fill)})
-                                                  : f.constant(spec_.settings.fill);
-      score = spec_.settings.invert_keep ? f(kSelect, {keep, other, score}) : f(kSelect, {keep, score, other});
-    }
-    return f.evaluate(f.maybe(kAdd, score, launch.input(fused_attention::kMask)));
-  }
-
-  AttentionSpec spec_;
-};
+  const bool packs = !node.op.ends_with("Transpose");
+  return for_floats(node, {run, {}, packs ? std::vector{1} : std::vector<int>(), "taps", pack_filters, true});
+}
 
 }  // namespace
 
@@ -226,25 +184,40 @@ std::pair<Product, Shape> dense_product(const Shape& a, const Shape& b, bool tra
   return {product, to_shape(MatrixProduct(transpose_a, transpose_b, 1).shape(to_dims(a), to_dims(b)))};
 }
 
-Tensor multiply(Stream& stream, Product product, const Factor& a, const Factor& b, const Shape& shape,
+// A residual that is broadcast is added afterwards.
+void run_with_epilogue(const Launch& launch, const Shape& sums, const cpu::Activation& activation,
+                       FunctionRef<Tensor(const Epilogue&)> compute) {
+  Epilogue epilogue{launch.input(FusedEpilogue::kScale), launch.input(FusedEpilogue::kBias),
+                    launch.input(FusedEpilogue::kResidual), activation};
+  if (!is_present(epilogue.residual) || epilogue.residual.shape() == sums) {
+    return launch.set_output(compute(epilogue));
+  }
+  Formula f(launch.stream);
+  launch.set_output(f.evaluate(
+      f.activate(activation, f.maybe(kAdd, f(compute({epilogue.scale, epilogue.bias})), epilogue.residual))));
+}
+
+Tensor multiply(const Launch& launch, Product product, const Factor& a, const Factor& b, const Shape& shape,
                 const Epilogue& epilogue) {
-  Tensor out = stream.allocate(a.data.type(), shape);
+  Tensor out = launch.stream.allocate(a.data.type(), shape);
   simplify_batch(product);
   const size_t leading = product.batch.size() - 2;
   const int64_t inner = product.batch.back();
-  const Grid grid{product.batch[leading] * inner, product.rows,           product.columns,           product.depth,
-                  product.a.steps.end()[-2],      product.a.steps.back(), product.b.steps.end()[-2], product.is_narrow};
+  const int64_t b_depth = product.b.steps.end()[-2];
+  const int64_t lanes = narrow_lanes(launch.stream.features(), product.depth, b_depth == 1);
+  const Grid grid{product.batch[leading] * inner, product.rows,           product.columns, product.depth,
+                  product.a.steps.end()[-2],      product.a.steps.back(), b_depth,         lanes};
   for (int64_t index = 0; index < element_count({product.batch.begin(), product.batch.end() - 2}); ++index) {
-    dispatch(stream, grid, out, a, b, epilogue, [&](Push& push) {
+    dispatch(launch, grid, out, a, b, epilogue, [&](Push& push) {
       push.add_bits(bits_of(product.factor));
-      push.add({product.b.steps.back(), product.out.steps.end()[-2], product.out.steps.back(), inner, product.repeats},
-               5);
+      push.add({product.b.steps.back(), product.out.steps.end()[-2], product.out.steps.back(), inner}, 4);
       for (const Layout* layout : {&product.a, &product.b, &product.out}) {
         int64_t first = layout->first;
         for (int64_t axis = std::ssize(product.batch) - 3, rest = index; axis >= 0; rest /= product.batch[axis--])
           first += rest % product.batch[axis] * layout->steps[axis];
         push.add({first, layout->steps[leading], layout->steps[leading + 1]}, 3);
       }
+      push.add({lanes, b.blocks.has_own_zeros}, 2);
     });
   }
   return out;
@@ -271,13 +244,29 @@ Tensor convolve(const Launch& launch, const ConvGeometry& geometry, const Factor
   grid.planes = sizes.batch * spec.groups * grid.phases;
   grid.a_row = spec.transposed ? grid.taps : grid.depth * grid.taps;
   grid.a_depth = spec.transposed ? grid.rows * grid.taps : grid.taps;
-  grid.is_narrow = grid.rows < kFewestTiledFilters;
+  grid.has_packed_filters = launch.is_constant(1) && !spec.transposed;
+  if (grid.has_packed_filters) std::tie(grid.a_row, grid.a_depth) = std::pair(1, spec.out_channels);
   Tensor out = launch.stream.allocate(input.data.type(), shape);
-  dispatch(launch.stream, grid, out, weights, input, epilogue, [&](Push& push) {
+  dispatch(launch, grid, out, weights, input, epilogue, [&](Push& push) {
     push.add({spec.groups}, 1).add(sizes.input).add(sizes.output);
     push.add(spec.kernel).add(spec.strides).add(spec.dilations).add(sizes.pads);
   });
   return out;
+}
+
+Tensor pack_filters(const Tensor& weights) {
+  // The shape rule refuses these in a run.
+  if (weights.rank() < 3 || bit_width(weights.type()) != 32) return weights;
+  const Shape sizes = as_planes(weights.shape());
+  Tensor packed(weights.type(), {sizes[2], sizes[1], sizes[0]});
+  auto* next = static_cast<char*>(packed.raw_data());
+  for (int64_t line = 0; line < sizes[2] * sizes[1]; ++line) {
+    const char* first =
+        static_cast<const char*>(weights.raw_data()) + 4 * (line % sizes[1] * sizes[2] + line / sizes[1]);
+    for (int64_t filter = 0; filter < sizes[0]; ++filter, next += 4)
+      std::memcpy(next, first + 4 * filter * sizes[1] * sizes[2], 4);
+  }
+  return packed;
 }
 
 bool has_modest_window(const Node& conv) {
@@ -288,9 +277,6 @@ bool has_modest_window(const Node& conv) {
 void add_product_kernels(KernelTable& table) {
   table["MatMul"] = table["Gemm"] = table["whimbrel.MatMul"] = matmul;
   table["Conv"] = table["ConvTranspose"] = table["whimbrel.Conv"] = table["whimbrel.ConvTranspose"] = conv;
-  table["whimbrel.Attention"] = [](const Node&, const Operator& op) {
-    return Kernel{Attention(spec_of<AttentionSpec>(op))};
-  };
 }
 
 }  // namespace whimbrel::vulkan

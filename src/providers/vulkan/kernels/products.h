@@ -13,6 +13,12 @@ struct Factor {
   // before packing made them unsigned.
   Tensor zeros = {};
   bool is_signed = false;
+  // Of a right factor that pack_blocks() made.
+  struct Blocks {
+    int64_t bits = 0;
+    int64_t length = 0;
+    bool has_own_zeros = false;
+  } blocks = {};
 };
 
 // What follows sums of floats: activation(sum * scale + bias + residual).
@@ -39,22 +45,26 @@ struct Product {
   Layout a;
   Layout b;
   Layout out;
-  // Each matrix of b serves this many along the last of two batch axes.
-  int64_t repeats = 1;
   float factor = 1;
-  // It is known at load to have few rows.
-  bool is_narrow = false;
 };
 
 // Of dense factors by NumPy's rules, and the shape of the result.
 std::pair<Product, Shape> dense_product(const Shape& a, const Shape& b, bool transpose_a, bool transpose_b);
 
-Tensor multiply(Stream& stream, Product product, const Factor& a, const Factor& b, const Shape& shape,
+Tensor multiply(const Launch& launch, Product product, const Factor& a, const Factor& b, const Shape& shape,
                 const Epilogue& epilogue = {});
 
-// With channels first. The shapes are those before any packing.
+// Runs a node with the inputs of FusedEpilogue, whose sums have that shape.
+void run_with_epilogue(const Launch& launch, const Shape& sums, const cpu::Activation& activation,
+                       FunctionRef<Tensor(const Epilogue&)> compute);
+
+// With channels first. The shapes are those before any packing. Constant weights have been through pack_filters(),
+// unless the convolution is transposed.
 Tensor convolve(const Launch& launch, const ConvGeometry& geometry, const Factor& input, const Factor& weights,
                 const Epilogue& epilogue = {});
+
+// [filters, depth, taps...] of floats or words becomes [taps, depth, filters], so that a tile loads whole vectors.
+Tensor pack_filters(const Tensor& weights);
 
 // Whether the kernels can take a convolution's weights, as far as the load knows them.
 bool has_modest_window(const Node& conv);

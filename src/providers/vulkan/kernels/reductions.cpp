@@ -7,6 +7,7 @@
 #include "ops/math/specs.h"
 #include "ops/nn/specs.h"
 #include "ops/tensor/as_type.h"
+#include "ops/transformer/specs.h"
 #include "providers/vulkan/kernels/formula.h"
 #include "providers/vulkan/kernels/movement.h"
 
@@ -18,6 +19,28 @@ using enum ElementType;
 
 // What an invocation takes in one pass. Few keep the device busy on a long axis, and the sums' error small.
 constexpr int64_t kTermsEach = 128;
+
+// Mesa's software device ends an invocation's loops after 65,535 rounds in all.
+constexpr int64_t kMostOfRowEach = 8192;
+constexpr int64_t kShortestSharedRow = 32;
+
+// By rows.comp, or nothing if the rows are too long for it.
+std::optional<Tensor> by_rows(Stream& stream, int kind, const Tensor& in, AxisSplit parts, const Tensor& scale = {},
+                              const Tensor& bias = {}, float epsilon = 0) {
+  const Features& device = stream.features();
+  const uint32_t invocations = device.kind == DeviceKind::Software ? 16 : kGroupSize;
+  if (parts.inner != 1 || parts.length > invocations * kMostOfRowEach) return std::nullopt;
+  const bool is_short = parts.length < kShortestSharedRow;
+  // A subgroup's maximum may do anything with an infinity, unless the device keeps those.
+  const bool uses_subgroups = device.subgroup_arithmetic && (device.keeps_infinities || kind != kSoftmax);
+  Tensor out = stream.allocate(Float32, in.shape());
+  Push push{parts.outer, parts.length, is_short, is_present(scale) * kHasScale | is_present(bias) * kHasBias};
+  stream.dispatch({uses_subgroups ? "subgroup_rows" : "rows", {static_cast<uint32_t>(kind), invocations}},
+                  std::array{out, in, scale, bias}, push.add_bits(bits_of(epsilon)),
+                  is_short ? cover(parts.outer, invocations) : parts.outer,
+                  32 * parts.length * (is_short ? invocations : 1));
+  return out;
+}
 
 Tensor reduce_fully(Stream& stream, const Tensor& values, AxisSplit parts, const Reduction& how) {
   if (how.take != kTakeExponential) return reduce(stream, values, parts, how);
@@ -97,6 +120,19 @@ struct Moments {
   Tensor inverse_deviation;
 };
 
+// Of all from an axis on.
+Tensor normalize(Stream& stream, const Tensor& in, int axis, const Tensor& scale, const Tensor& bias, float epsilon,
+                 bool centres) {
+  const AxisSplit rows = rows_from(in.shape(), axis);
+  const auto spans_row = [&](const Tensor& list) {
+    return !is_present(list) || (list.size() == rows.length && list.rank() <= in.rank() - axis);
+  };
+  if (spans_row(scale) && spans_row(bias)) {
+    if (auto out = by_rows(stream, centres ? kLayerNorm : kRmsNorm, in, rows, scale, bias, epsilon)) return *out;
+  }
+  return Moments(stream, in, axis, epsilon, centres).normalize(stream, in, scale, bias);
+}
+
 bool takes_only_floats(const Node& node) {
   return std::ranges::all_of(node.inputs(), [](const Edge* in) { return in == nullptr || in->facts.type == Float32; });
 }
@@ -105,11 +141,50 @@ std::optional<Kernel> layer_normalization(const Node& node, const Operator& op) 
   if (!takes_only_floats(node)) return std::nullopt;
   return Kernel{[spec = spec_of<LayerNormSpec>(op)](const Launch& launch) {
     const Tensor in = launch.input(0);
-    const Moments moments(launch.stream, in, attribute_axis(spec.axis, in.rank()), spec.epsilon, spec.center);
+    const int axis = attribute_axis(spec.axis, in.rank());
+    if (!launch.io.has_output(1) && !launch.io.has_output(2))
+      return launch.set_output(
+          normalize(launch.stream, in, axis, launch.input(1), launch.input(2), spec.epsilon, spec.center));
+    const Moments moments(launch.stream, in, axis, spec.epsilon, spec.center);
     launch.set_output(moments.normalize(launch.stream, in, launch.input(1), launch.input(2)));
     if (spec.center) launch.set_output(moments.mean, 1);
     launch.set_output(moments.inverse_deviation, 2);
   }};
+}
+
+// The rows of one of EmbedLayerNormalization's tables that the tokens take.
+Tensor embeddings(const Launch& launch, EmbedLayerNormSpec::Input table, bool is_on_host) {
+  const Call& io = launch.io;
+  if (!io.has_input(table)) return {};
+  Tensor rows = io.temporary(Int32, {io.input(EmbedLayerNormSpec::kIds).size()});
+  for (int64_t token = 0; token < rows.size(); ++token)
+    rows.data<int32_t>()[token] = static_cast<int32_t>(EmbedLayerNormSpec::row_of(io, table, token));
+  if (!is_on_host) return resample(launch.stream, launch.input(table), 0, rows);
+  const int64_t width = launch.shape(table)[1];
+  Tensor picked = io.temporary(Float32, {rows.size(), width});
+  auto* next = picked.data<float>();
+  for (const int32_t row : rows.values<int32_t>())
+    next = std::copy_n(io.input<float>(table) + row * width, width, next);
+  return launch.stream.upload(picked);
+}
+
+std::optional<Kernel> embed_layer_normalization(const Node& node, const Operator& op) {
+  using enum EmbedLayerNormSpec::Input;
+  if (input_type(node, kWords) != Float32) return std::nullopt;
+  const bool has_many_words = is_large_table(node.input(kWords));
+  Kernel kernel{
+      [has_many_words, epsilon = spec_of<EmbedLayerNormSpec>(op).epsilon](const Launch& launch) {
+        Formula f(launch.stream);
+        const Term placed =
+            f(kAdd, {f(embeddings(launch, kWords, has_many_words)), f(embeddings(launch, kPositions, false))});
+        const Tensor sums = f.evaluate(f.maybe(kAdd, placed, embeddings(launch, kSegments, false)));
+        launch.set_output(normalize(launch.stream, sums, 1, launch.input(kGamma), launch.input(kBeta), epsilon, true));
+        launch.set_output(sums, 2);
+        EmbedLayerNormSpec::count_unmasked(launch.io);
+      },
+      {kIds, kSegmentIds, kMask, kPositionIds}};
+  if (has_many_words) kernel.host_inputs.push_back(kWords);
+  return kernel;
 }
 
 // InstanceNormalization is the same with a group for each channel.
@@ -194,6 +269,7 @@ Tensor reduce(Stream& stream, const Tensor& values, AxisSplit parts, const Reduc
 }
 
 Tensor softmax(Stream& stream, const Tensor& values, AxisSplit parts, bool logarithm) {
+  if (auto out = logarithm ? std::nullopt : by_rows(stream, kSoftmax, values, parts)) return *out;
   const Tensor top = reduce(stream, values, parts, {.join = kJoinMax});
   Formula f(stream);
   const auto total = [&](int take) { return f(reduce(stream, values, parts, {.take = take, .centres = top})); };
@@ -220,6 +296,7 @@ void add_reduction_kernels(KernelTable& table) {
   table["Softmax"] = table["LogSoftmax"] = softmax_kernel;
   table["LayerNormalization"] = table["RMSNormalization"] = layer_normalization;
   table["InstanceNormalization"] = table["GroupNormalization"] = group_normalization;
+  table["com.microsoft.EmbedLayerNormalization"] = embed_layer_normalization;
   table["BatchNormalization"] = batch_normalization;
   table["CumSum"] = cumulative_sum;
 }

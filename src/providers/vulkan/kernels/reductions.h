@@ -18,7 +18,6 @@ struct Reduction {
 // Floats seen as [outer, length, inner] become [outer, 1, inner].
 Tensor reduce(Stream& stream, const Tensor& values, AxisSplit parts, const Reduction& how);
 
-// The result has those three axes.
 Tensor softmax(Stream& stream, const Tensor& values, AxisSplit parts, bool logarithm = false);
 
 }  // namespace whimbrel::vulkan

@@ -58,10 +58,10 @@ float power(float x, float y) {
     squares.w = squares.z * squares.z;
     squares = mix(vec4(1.0), squares, notEqual(ivec4(n) & ivec4(1, 2, 4, 8), ivec4(0)));
     float product = squares.x * squares.y * squares.z * squares.w;
-    return y < 0.0 ? 1.0 / product : product;
+    return y < 0.0 ? rounded_quotient(1.0, product) : product;
   }
   if (x < 0.0 && !whole && is_finite(x)) return NAN;
-  float size = abs(x) == 1.0 ? 1.0 : y == 0.5 ? sqrt(abs(x)) : exponential(y * logarithm(abs(x)));
+  float size = abs(x) == 1.0 ? 1.0 : y == 0.5 ? square_root(abs(x)) : exponential(y * logarithm(abs(x)));
   return x < 0.0 && fract(y * 0.5) == 0.5 ? -size : size;
 }
 
@@ -77,7 +77,7 @@ float of_one_float(int function, float x, vec3 given) {
   if (function == kFloor) return floor(x);
   if (function == kCeil) return ceil(x);
   if (function == kRound) return roundEven(x);
-  if (function == kReciprocal) return 1.0 / x;
+  if (function == kReciprocal) return rounded_quotient(1.0, x);
   if (function == kSqrt) return square_root(x);
   if (function == kSquare) return x * x;
   if (function == kCube) return x * x * x;
@@ -98,13 +98,12 @@ float of_floats(int function, float x, float y, float z) {
   precise float value = function == kAdd   ? x + y
                         : function == kSub ? x - y
                         : function == kMul ? x * y
-                        : function == kDiv ? x / y
                                            : x * y + z;
   if (function == kMin) return smaller(x, y);
   if (function == kMax) return larger(x, y);
   if (function == kPRelu) return x < 0.0 ? x * y : x;
   if (function == kPow) return power(x, y);
-  if (function == kRoundedDiv) return rounded_quotient(x, y);
+  if (function == kDiv) return rounded_quotient(x, y);
   return value;
 }
 

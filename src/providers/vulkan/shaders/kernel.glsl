@@ -1,7 +1,15 @@
 // What every shader starts with. The first push constant is always `first_group`, as a long dispatch comes in parts.
+#extension GL_EXT_control_flow_attributes : require
 #include "codes.inc"
 
+#ifdef GROUP_SIZE_ID
+layout(local_size_x_id = GROUP_SIZE_ID) in;
+#else
 layout(local_size_x = kGroupSize) in;
+#endif
+
+// A loop of a constant length. Unrolled, it keeps the arrays that it indexes in registers.
+#define EACH(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
 
 #define GROUP (p.first_group + int(gl_WorkGroupID.x))
 #define THREAD int(gl_LocalInvocationID.x)
@@ -31,10 +39,12 @@ uint element_of(uint word, int storage, int index) {
 // A driver may assume that floats are finite, but not that their bits are.
 bool is_nan(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
 bool is_finite(float x) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u; }
+bool is_lowest(float x) { return floatBitsToUint(x) == 0xff800000u; }
 
-float larger(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
-float smaller(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
+// An integer that rises with x.
+int rank_of(float x) { return floatBitsToInt(x) ^ floatBitsToInt(x) >> 31 & 0x7fffffff; }
+float larger(float a, float b) { return is_nan(a) || !is_nan(b) && rank_of(a) > rank_of(b) ? a : b; }
+float smaller(float a, float b) { return is_nan(a) || !is_nan(b) && rank_of(a) < rank_of(b) ? a : b; }
 
-float square_root(float x) { return x < 0.0 ? NAN : sqrt(x); }
 float logarithm(float x) { return x < 0.0 ? NAN : x == 0.0 ? -INFINITY : is_finite(x) ? log(x) : x; }
 float exponential(float x) { return is_nan(x) ? x : x > 88.7228 ? INFINITY : x < -104.0 ? 0.0 : exp(x); }

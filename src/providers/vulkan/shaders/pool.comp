@@ -2,6 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // Windows over three spatial axes. Only the maximum takes bytes.
 #include "kernel.glsl"
+#include "rounding.glsl"
 
 layout(constant_id = 0) const int kStorage = kWord;
 layout(constant_id = 1) const int kKind = kPoolMax;
@@ -46,7 +47,9 @@ void main() {
     }
   }
   ivec3 taps = kKind == kPoolAverage ? max(last - first, 0) : taps_before(start, AXES(sizes) + AXES(pads_after));
-  if (kKind == kPoolAverage || kKind == kPoolAverageWithPadding) total /= float(max(taps.x * taps.y * taps.z, 1));
+  if (kKind == kPoolAverage || kKind == kPoolAverageWithPadding) {
+    total = rounded_quotient(total, float(max(taps.x * taps.y * taps.z, 1)));
+  }
   if (kKind == kPoolNorm) total = exponential(logarithm(total) / p.power);
   uint result = kStorage == kWord ? floatBitsToUint(total) : uint(int(total));
   STORE(results, kStorage, index, result)

@@ -3,6 +3,7 @@
 // One pass of a reduction: [outer, extent, inner] becomes [outer, parts, inner]. `lanes` invocations share a result,
 // and meet in shared memory in a fixed order, so neither the subgroup's size nor timing shows in it.
 #include "kernel.glsl"
+#include "rounding.glsl"
 
 layout(push_constant) uniform Sizes {
   int first_group, count, extent, inner, parts, lanes;
@@ -32,7 +33,7 @@ float join(float total, float x) {
 }
 
 float end(float total) {
-  if (p.end == kEndMean) return p.divisor > 0.0 ? total / p.divisor : NAN;
+  if (p.end == kEndMean) return p.divisor > 0.0 ? rounded_quotient(total, p.divisor) : NAN;
   if (p.end == kEndSqrt) return square_root(total);
   if (p.end == kEndLog) return logarithm(total);
   if (p.end == kEndFinite) return is_finite(total) ? total : 0.0;

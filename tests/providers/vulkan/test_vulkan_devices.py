@@ -1,0 +1,52 @@
+"""The kernels' tests again, on devices of other kinds. Each needs a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from on_vulkan import features, validated  # noqa: F401
+from small_models import BUILD
+
+HERE = Path(__file__).parent
+NEWER_MESA = BUILD.parent / "vulkan-device"
+
+
+def passes(variables, *names):
+    files = [HERE / f"test_vulkan_{name}.py" for name in names]
+    done = subprocess.run([sys.executable, "-m", "pytest", *files], env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+
+
+def features_with(variables):
+    script = "from on_vulkan import features; print(features())"
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.check_output([sys.executable, "-c", script], env=os.environ | variables | paths, text=True)
+
+
+def test_as_a_discrete_gpu_with_another_subgroup_size():
+    variables = {"WHIMBREL_TEST_DISGUISE": "discrete", "LP_NATIVE_VECTOR_WIDTH": "128"}
+    assert features()["subgroup_size"] != 4
+    assert "'subgroup_size': 4" in features_with(variables)
+    passes(variables, "conformance", "kernels", "transformers")
+
+
+def test_under_the_smallest_limits_without_extensions_and_with_sloppy_division():
+    variables = {"WHIMBREL_TEST_DISGUISE": "smallest"}
+    assert "True" not in features_with(variables)
+    passes(variables, "conformance", "kernels", "transformers")
+
+
+@pytest.mark.skipif(not (NEWER_MESA / "conda-meta").exists(), reason="a newer Mesa has not been fetched")
+@pytest.mark.parametrize("disguise", ["", "discrete"])
+def test_with_cooperative_matrices(disguise):
+    variables = {
+        "VK_ICD_FILENAMES": str(next(NEWER_MESA.glob("share/vulkan/icd.d/lvp_icd.*json"))),
+        "VK_LAYER_PATH": str(NEWER_MESA / "share/vulkan/explicit_layer.d"),
+        "LD_LIBRARY_PATH": str(NEWER_MESA / "lib"),
+        "WHIMBREL_TEST_DISGUISE": disguise,
+    }
+    assert "'cooperative_matrices': True" in features_with(variables)
+    passes(variables, "halves")
