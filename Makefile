@@ -4,6 +4,7 @@ SERVER_VENV ?= build/server-venv
 CLIENTS_VENV ?= build/clients-venv
 ONNXRUNTIME ?= $(CURDIR)/build/onnxruntime
 HAS_ONNXRUNTIME = [ -d "$(ONNXRUNTIME)/include" ]
+GPU_KIT ?= build/gpu-kit.tar.xz
 JOBS ?= $(shell nproc)
 WITH_WHIMBREL := PYTHONPATH=$(CURDIR)/build/release/python $(PYTHON)
 SOURCES = git ls-files --cached --others --exclude-standard
@@ -15,7 +16,7 @@ UNBUILT := $(wildcard examples/*/*.cpp) src/providers/vulkan/no_vulkan.cpp tests
 NEED_ONNXRUNTIME := src/providers/cuda/plugin src/onnxruntime_api tests/onnxruntime_api tests/providers/shims/onnxruntime_shim.cpp
 
 .NOTPARALLEL:
-.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients fuzz bench bench-operators bench-wide bench-precision bench-generation bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench setup-builder setup-generation
+.PHONY: help setup build wheel demo test test-full test-sanitized test-install test-windows test-aarch64 test-server test-clients test-cuda-wheel gpu-kit check-gpu fuzz bench bench-operators bench-wide bench-precision bench-generation bench-scaling bench-service bench-gpu bench-server lint reference format configure setup-demo setup-bench setup-builder setup-generation
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
@@ -50,7 +51,7 @@ test: build ## Run the C++ and Python tests
 	@scripts/install-python.sh "$(SERVER_VENV)" server
 	$(SERVER_VENV)/bin/python -m pytest tests/server/clients/triton_client.py
 
-test-full: test test-sanitized test-server test-install test-windows test-aarch64 fuzz setup-generation ## Also sanitize and fuzz, and check installing, Windows, AArch64, the zoo's outputs at every CPU level, and real speech
+test-full: test test-sanitized test-server test-cuda-wheel test-install test-windows test-aarch64 fuzz setup-generation ## Also sanitize and fuzz, and check installing, Windows, AArch64, the zoo's outputs at every CPU level, and real speech
 	WHIMBREL_CHAOS_REQUESTS=1000000 build/release/tests/serving_test --gtest_filter='*Chaos*'
 	scripts/check-avx512.sh
 	$(WITH_WHIMBREL) -m bench --engines whimbrel onnxruntime --seconds 0 --levels portable avx2 avx512
@@ -80,6 +81,20 @@ test-clients: setup setup-builder configure ## Run programs for ONNX Runtime on 
 	$(WITH_WHIMBREL) -c 'from bench.generation.models import PAIRS; PAIRS["smollm2"][0].fetch()'
 	@scripts/install-python.sh "$(CLIENTS_VENV)" clients
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(CLIENTS_VENV)/bin/python -m pytest --disable-warnings $(addprefix tests/clients/,drop_in.py optimum_decoders.py c_library.py) $(ARGS)
+
+test-cuda-wheel: build ## Test the CUDA bridge on the real onnxruntime-gpu wheel, which needs no GPU
+	@scripts/install-python.sh build/cuda-venv cuda
+	$(PYTHON) -m pytest -rs tests/full/cuda_wheel.py
+
+gpu-kit: setup configure ## Pack all that check-gpu needs into build/gpu-kit.tar.xz, for a machine with no network
+	@scripts/install-packages.sh gpu-kit
+	cmake --build build/release -j $(JOBS) --target python vulkan_shim whimbrel_cuda onnxruntime_shim
+	scripts/build-gpu-kit.sh $(GPU_KIT) $(PYTHON)
+
+check-gpu: ## Test and race the GPU providers, and write build/gpu-report.md; it makes the kit only if there is none
+	@[ -f $(GPU_KIT) ] || $(MAKE) gpu-kit
+	@rm -rf build/gpu-kit && tar --extract --file $(GPU_KIT) --directory build
+	@cd build && gpu-kit/check-gpu
 
 fuzz: build ## Run libFuzzer on the parsers and on changed models, SECONDS_EACH (default 1200) each; ARGS name targets
 	@scripts/install-packages.sh fuzz
@@ -114,8 +129,8 @@ bench-service: setup-bench configure ## Measure loading, memory, cancellation an
 	cmake --build build/release -j $(JOBS) --target python
 	@$(WITH_WHIMBREL) -m bench.service $(ARGS)
 
-bench-gpu: setup-bench configure ## Count and time real models on Vulkan, and ResNet-50 beside ncnn
-	cmake --build build/release -j $(JOBS) --target python
+bench-gpu: setup-bench configure ## Count what real models do on Vulkan, and race ncnn and ONNX Runtime's CUDA provider
+	cmake --build build/release -j $(JOBS) --target python vulkan_shim
 	@$(WITH_WHIMBREL) -m bench.gpu $(ARGS)
 
 bench-server: setup-bench configure ## Measure `whimbrel serve` beside infinity and FastAPI; ARGS=--help lists options

@@ -12,9 +12,10 @@ case "${1:-}" in
   windows) packages=(cmake ninja-build python3 g++-mingw-w64-x86-64-posix wine wine64) ;;
   aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
   bochs) packages=(cpio xorriso) ;;
+  gpu-kit) packages=(libegl1 xz-utils) ;;
   lint) packages=(clang-format clang-tidy) ;;
   fuzz) packages=(clang libclang-rt-dev llvm) ;;
-  *) echo "usage: $0 build|server|windows|aarch64|bochs|lint|fuzz" >&2 && exit 2 ;;
+  *) echo "usage: $0 build|server|windows|aarch64|bochs|gpu-kit|lint|fuzz" >&2 && exit 2 ;;
 esac
 
 if ! command -v dpkg-query > /dev/null; then
