@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import json
 import os
 from pathlib import Path
 
@@ -15,11 +16,14 @@ from small_models import BUILD, identity
 VULKAN = "VulkanExecutionProvider"
 CPU = "CPUExecutionProvider"
 SHIM = BUILD / "tests/providers/shims/libvulkan_shim.so"
-HAS_LAYERS = Path("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").exists()
-LAYERS = {
-    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-}
+MANIFEST = Path(os.environ.get("VK_LAYER_PATH", "/usr/share/vulkan/explicit_layer.d"), "VkLayer_khronos_validation.json")
+HAS_LAYERS = MANIFEST.exists()
+LAYERS = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+# Newer layers warn of the older way to ask for synchronisation checks.
+if HAS_LAYERS and json.loads(MANIFEST.read_text())["layer"]["api_version"].startswith(("1.2.", "1.3.")):
+    LAYERS["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
+else:
+    LAYERS["VK_LAYER_VALIDATE_SYNC"] = "1"
 
 
 @functools.cache

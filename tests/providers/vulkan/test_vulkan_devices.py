@@ -5,10 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from on_vulkan import features, validated  # noqa: F401
-from small_models import BUILD
+from on_vulkan import features, on_vulkan, validated  # noqa: F401
+from small_models import BUILD, identity
 
 HERE = Path(__file__).parent
 NEWER_MESA = BUILD.parent / "vulkan-device"
@@ -27,9 +28,11 @@ def features_with(variables):
 
 
 def test_as_a_discrete_gpu_with_another_subgroup_size():
-    variables = {"WHIMBREL_TEST_DISGUISE": "discrete", "LP_NATIVE_VECTOR_WIDTH": "128"}
-    assert features()["subgroup_size"] != 4
-    assert "'subgroup_size': 4" in features_with(variables)
+    if "llvmpipe" not in on_vulkan(identity(np.float32)).diagnostics()["device"]["name"]:
+        pytest.skip("only Mesa's software device can change its subgroups")
+    size = 8 if features()["subgroup_size"] == 4 else 4
+    variables = {"WHIMBREL_TEST_DISGUISE": "discrete", "LP_NATIVE_VECTOR_WIDTH": str(32 * size)}
+    assert f"'subgroup_size': {size}" in features_with(variables)
     passes(variables, "conformance", "kernels", "transformers")
 
 

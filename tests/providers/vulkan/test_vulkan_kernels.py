@@ -117,6 +117,11 @@ def test_a_chain_with_more_inputs_and_steps_than_one_dispatch_holds_is_right():
     assert check_formula(chain, feeds) == ["whimbrel.Elementwise"]
 
 
+def test_a_phase_is_one_chain():
+    feeds = {"real": normal(50), "imaginary": normal(50, seed=1)}
+    assert check_formula(lambda f: f.Atan(f.Div("imaginary", "real")), feeds) == ["whimbrel.Elementwise"]
+
+
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, 1e-20, -1e-4, 0.3, -1, 2.5, 20, -50, 100, -100], F32)
 
 

@@ -159,6 +159,14 @@ def test_shaders_keep_infinities_where_the_device_can(shim):
     assert shim.count("shaders_that_keep_infinities") == expected
 
 
+def test_an_exact_quotient_keeps_its_floor_on_a_device_that_divides_badly(shim):
+    shim.limit("sloppy", 1)
+    f, feeds = Formula(), {"x": np.float32([3, 21, 300])}
+    session = on_vulkan(f.model(feeds, f.Floor(f.Div("x", "x")), f.Softsign("x")), library=SHIM)
+    floors, unprotected = session.run(None, feeds)
+    assert (floors.tolist(), unprotected[0] < 0.75) == ([1, 1, 1], True)
+
+
 def test_halves_are_refused_on_a_device_without_them(shim):
     shim.limit("extensions", 0)
     with pytest.raises(whimbrel.ProviderUnavailable, match="shaderFloat16"):

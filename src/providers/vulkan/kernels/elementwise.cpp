@@ -69,6 +69,8 @@ struct ToShaderFunction {
     return op <= cpu::BinaryOp::PRelu ? Result(ShaderFunction{kAdd + static_cast<int>(op)}) : std::nullopt;
   }
   Result operator()(const cpu::Unary& f) const {
+    if (f.kind == cpu::UnaryKind::Atan) return ShaderFunction{kAtan};
+    if (f.kind == cpu::UnaryKind::Log1p) return ShaderFunction{kLog1p};
     return f.kind <= cpu::UnaryKind::Elu
                ? Result(ShaderFunction{kAbs + static_cast<int>(f.kind), {f.alpha, f.beta, f.gamma}})
                : std::nullopt;
@@ -236,7 +238,7 @@ void Formula::dispatch(std::span<const size_t> steps, const std::vector<size_t>&
 
 void add_elementwise_kernels(KernelTable& table) {
   using Line = std::pair<const char*, int>;
-  for (const auto& [name, code] : {Line{"Tan", kTan}, {"Atan", kAtan}, {"Log1p", kLog1p}, {"IsNaN", kIsNan}})
+  for (const auto& [name, code] : {Line{"Tan", kTan}, {"IsNaN", kIsNan}})
     table[name] = [function = code](const Node& node, const Operator&) {
       return for_floats(node, unary_kernel(function));
     };
