@@ -16,7 +16,9 @@ from small_models import BUILD, identity
 VULKAN = "VulkanExecutionProvider"
 CPU = "CPUExecutionProvider"
 SHIM = BUILD / "tests/providers/shims/libvulkan_shim.so"
-MANIFEST = Path(os.environ.get("VK_LAYER_PATH", "/usr/share/vulkan/explicit_layer.d"), "VkLayer_khronos_validation.json")
+MANIFEST = Path(
+    os.environ.get("VK_LAYER_PATH", "/usr/share/vulkan/explicit_layer.d"), "VkLayer_khronos_validation.json"
+)
 HAS_LAYERS = MANIFEST.exists()
 LAYERS = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
 # Newer layers warn of the older way to ask for synchronisation checks.

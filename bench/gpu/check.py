@@ -26,7 +26,13 @@ def describe_device() -> None:
 def run_tests() -> bool:
     """But for those that need the command, or another driver."""
     command = [sys.executable, "-m", "pytest", "tests/providers", "--tb=line", "-rfE", "-p", "no:cacheprovider"]
-    command += ["-k", "not test_the_command and not test_the_server and not test_vulkan_devices", "-o", "addopts=--import-mode=importlib", "-q"]
+    command += [
+        "-k",
+        "not test_the_command and not test_the_server and not test_vulkan_devices",
+        "-o",
+        "addopts=--import-mode=importlib",
+        "-q",
+    ]
     try:
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=MOST_TEST_SECONDS)
     except subprocess.TimeoutExpired as late:

@@ -59,7 +59,9 @@ class Network:
         self._weights += [_FLOAT32_TAG, weights.tobytes(), bias.tobytes()]
         return weights, bias
 
-    def conv(self, x: Value, filters: int, size: int, stride: int = 1, *, depthwise: bool = False, relu: bool = True) -> Value:
+    def conv(
+        self, x: Value, filters: int, size: int, stride: int = 1, *, depthwise: bool = False, relu: bool = True
+    ) -> Value:
         groups = filters if depthwise else 1
         weights, bias = self._parameters(filters, x.width // groups, size, size)
         y = self.node("Conv", x.name, weights, bias, strides=[stride] * 2, pads=[size // 2] * 4, group=groups)
@@ -72,7 +74,9 @@ class Network:
         return self._layer("Pooling", [x], y, x.width, "0=0 1=3 2=2 3=1 5=1")
 
     def mean_pool(self, x: Value) -> Value:
-        return self._layer("Pooling", [x], self.node("Flatten", self.node("GlobalAveragePool", x.name)), x.width, "0=1 4=1")
+        return self._layer(
+            "Pooling", [x], self.node("Flatten", self.node("GlobalAveragePool", x.name)), x.width, "0=1 4=1"
+        )
 
     def add(self, a: Value, b: Value) -> Value:
         return self._layer("BinaryOp", [a, b], self.node("Add", a.name, b.name), a.width, "0=0")
@@ -91,12 +95,16 @@ class Network:
         return self.node("Add", self.node("MatMul", x, weights.T), bias)
 
     def linear(self, x: Value, width: int) -> Value:
-        return self._layer("InnerProduct", [x], self._project(x.name, x.width, width), width, f"0={width} 1=1 2={width * x.width}")
+        return self._layer(
+            "InnerProduct", [x], self._project(x.name, x.width, width), width, f"0={width} 1=1 2={width * x.width}"
+        )
 
     def layer_norm(self, x: Value) -> Value:
         scale, bias = 1 + self._random.standard_normal((2, x.width), np.float32) / np.float32(10)
         self._weights += [scale.tobytes(), bias.tobytes()]
-        return self._layer("LayerNorm", [x], self.node("LayerNormalization", x.name, scale, bias), x.width, f"0={x.width} 1=1e-5 2=1")
+        return self._layer(
+            "LayerNorm", [x], self.node("LayerNormalization", x.name, scale, bias), x.width, f"0={x.width} 1=1e-5 2=1"
+        )
 
     def attention(self, x: Value, heads: int) -> Value:
         def split(order: list[int]) -> str:

@@ -77,7 +77,9 @@ def _measure(entry: Entry, seconds: float) -> Result:
     session = None
     if entry.engine != NCNN:
         options = whimbrel.SessionOptions(precision="fp16" if entry.engine == HALVES else "fp32")
-        provider = ("cuda", {}) if entry.engine == CUDA else ("vulkan", {"device_id": entry.device, "strict_placement": 1})
+        provider = (
+            ("cuda", {}) if entry.engine == CUDA else ("vulkan", {"device_id": entry.device, "strict_placement": 1})
+        )
         session = whimbrel.InferenceSession(entry.model, options, providers=[provider])
     run = _open_ncnn(entry) if session is None else lambda: session.run(None, {"x": entry.x})[0]
     output = run()

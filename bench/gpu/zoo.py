@@ -17,7 +17,12 @@ WORK: list[tuple[Model, Callable[[], Arrays]]] = [
     (vision.RESNET, lambda: vision.images(1)),
     (speech.PIPER, lambda: speech.piper_inputs(speech.PIPER_SENTENCE[:2])),
     (speech.KOKORO_INT8, lambda: speech.kokoro_inputs(speech.WORD[:2])),
-    (quantized.SMOLLM, lambda: decoders.smollm_inputs(text.tokens(1, 1)["input_ids"], 0) | decoders.empty_cache(decoders.SMOLLM_CACHE, 3)),
+    (
+        quantized.SMOLLM,
+        lambda: (
+            decoders.smollm_inputs(text.tokens(1, 1)["input_ids"], 0) | decoders.empty_cache(decoders.SMOLLM_CACHE, 3)
+        ),
+    ),
 ]
 
 
@@ -43,8 +48,8 @@ def counts(device: int) -> None:
     for model, make_feeds in WORK:
         with _open(model, device) as session:
             title, options = describe(session), whimbrel.RunOptions(events=[])
-            session.run(None, make_feeds())
             session.run(None, make_feeds(), options)
+            session.run(None, make_feeds())
             report = session.diagnostics()["device"]
         numbers = [report["compilations"], *(report["last_run"][name] for name in names)]
         rows.append([model.name, *map(str, numbers), f"{share_on_device(options.events or []):.2%}"])

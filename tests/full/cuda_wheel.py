@@ -1,7 +1,6 @@
 """The CUDA bridge on the real onnxruntime-gpu wheel, as far as that goes without a GPU."""
 
-import ctypes.util
-import subprocess
+import re
 import sys
 
 import ml_dtypes
@@ -10,6 +9,7 @@ import onnx
 import pytest
 
 import whimbrel
+from commands import output_of
 from graphs import assert_close, normal, single
 from providers.cuda.test_cuda_bridge import BRIDGE, CUDA, LAYER, X, bridged
 from small_models import BUILD, DIGITS
@@ -17,16 +17,26 @@ from small_models import BUILD, DIGITS
 (FOLDER,) = BUILD.parent.glob("cuda-venv/lib/*/site-packages/onnxruntime/capi")
 
 
-@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has NVIDIA's driver")
-def test_pips_libraries_are_found_and_only_the_driver_is_missed():
-    script = f"import whimbrel; whimbrel.InferenceSession(r'{DIGITS}', providers=[('{CUDA}', {{'library': r'{FOLDER}'}})])"
-    last = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.strip().splitlines()[-1]
-    assert "ProviderUnavailable" in last
-    assert "libcuda.so.1" in last
+def test_pips_libraries_are_found_and_only_the_gpu_is_missed():
+    script = f"""
+import whimbrel
+try:
+    whimbrel.InferenceSession(r"{DIGITS}", providers=[("{CUDA}", {{"library": r"{FOLDER}"}})])
+except whimbrel.ProviderUnavailable as cause:
+    print(cause)
+print(open("/proc/self/maps").read())
+"""
+    printed = output_of(sys.executable, "-c", script)
+    mapped = set(re.findall(r"/\S+/lib(?:cublas|cublasLt|cudart|curand)\.so\S*", printed))
+    assert len(mapped) == 4
+    assert all(path.startswith(f"{FOLDER.parents[1]}/nvidia/") for path in mapped)
+    assert re.search(r"libcuda\.so\.1: cannot open|libonnxruntime_providers_cuda\.so$", printed, re.MULTILINE)
 
 
 def test_a_model_runs_on_the_wheels_cpu_provider():
-    assert_close(bridged(provider=BRIDGE, library=FOLDER).run(None, X), whimbrel.run_model(LAYER.SerializeToString(), X))
+    assert_close(
+        bridged(provider=BRIDGE, library=FOLDER).run(None, X), whimbrel.run_model(LAYER.SerializeToString(), X)
+    )
 
 
 def test_a_wrong_shape_is_the_callers_fault():

@@ -19,7 +19,6 @@ from providers.vulkan.test_vulkan_conformance import KERNELS, check
 from providers.vulkan.test_vulkan_graphs import disagreements
 
 
-
 def first_rows():
     """One for each network. Speech has tests of its own, and a forest has no work for a GPU."""
     found = {}
@@ -96,12 +95,13 @@ def test_kokoro_in_floats_stays_on_the_device():
 
 def test_each_stage_of_kokoro_matches_the_cpu():
     """One code that rounds the other way changes all that follows it. So the graph is cut before each quantizer and
-    around each LSTM and the STFT, and every piece is given the CPU's values."""
+    around each LSTM and the STFT, and every piece is given the CPU's values. Where a bin's imaginary part is
+    rounding noise, so is the sign of its phase."""
     proto, feeds = onnx.load(speech.KOKORO_INT8.fetch()), quickly(speech.WORD[:2])
     nodes = proto.graph.node
     made = {name: node.op_type for node in nodes for name in node.output}
     cuts = {node.input[0] for node in nodes if node.op_type.startswith(("DynamicQuantize", "STFT"))} & set(made)
-    cuts |= {node.output[0] for node in nodes if node.op_type == "DynamicQuantizeLSTM"}
+    cuts |= {node.output[0] for node in nodes if node.op_type in ("DynamicQuantizeLSTM", "STFT")}
     names = [*sorted(cuts), "waveform"]
     expected = dict(zip(names, whimbrel.InferenceSession(speech.KOKORO_INT8.fetch()).run(names, feeds), strict=True))
     for node in nodes:

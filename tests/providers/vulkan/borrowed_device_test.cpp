@@ -90,6 +90,17 @@ TEST_F(Borrowing, RetiringFreesEverythingSoTheDeviceMayGoBeforeTheContext) {
   EXPECT_NE(session.diagnostics().find(R"("retired":true)"), std::string::npos);
 }
 
+TEST_F(Borrowing, ATensorOnTheDeviceIsFreedByRetiringAndThenRefusesToBeRead) {
+  const auto context = std::make_shared<VulkanContext>(lent_);
+  const Tensor kept = open(context).to_device(Tensor::from<float>({2}, {1, 3}));
+  EXPECT_NE(kept.device(), nullptr);
+  EXPECT_EQ(kept.to_host().values<float>()[1], 3);
+  context->retire();
+  EXPECT_EQ(live_objects(), 0);
+  destroy_device();
+  expect_error(ErrorCode::Closed, "retired", [&] { kept.to_host(); });
+}
+
 TEST_F(Borrowing, TheContextMayGoBeforeTheDeviceWhichThenServesAnother) {
   const Tensor first = run(open(std::make_shared<VulkanContext>(lent_)));
   EXPECT_EQ(live_objects(), 0);

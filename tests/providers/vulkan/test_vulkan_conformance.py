@@ -8,14 +8,14 @@ from conformance.test_onnx_backend import KNOWN_FAILURES, assert_matches
 from on_vulkan import VULKAN, keep_context, on_vulkan, run_watched, validated  # noqa: F401
 
 KERNELS = """
-    Abs Add And Atan Attention AveragePool BatchNormalization BitwiseAnd BitwiseOr BitwiseXor Cast CastLike Ceil Celu Clip Concat
+    Abs Add And Atan AveragePool BatchNormalization BitwiseAnd BitwiseOr BitwiseXor Cast CastLike Ceil Celu Clip Concat
     Conv ConvInteger ConvTranspose Cos CumSum DequantizeLinear Div DynamicQuantizeLinear Elu Equal Erf Exp Expand Expm1
     Floor Gather Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid
     HardSwish InstanceNormalization IsNaN LSTM LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpPool
     MatMul MatMulInteger Max MaxPool Mean Min Mish Mul Neg Not Or PRelu Pad Pow QLinearConv QLinearMatMul QuantizeLinear
     RMSNormalization Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
     ReduceSum ReduceSumSquare Relu Resize Round Selu Sigmoid Sign Sin Slice Softmax Softplus Softsign Split Sqrt Sub Sum
-    Swish Tan Tanh Tile Transpose Upsample Where Xor RotaryEmbedding STFT
+    Swish Tan Tanh Tile Transpose Upsample Where Xor Attention RotaryEmbedding STFT
 """.split()  # noqa: SIM905
 
 

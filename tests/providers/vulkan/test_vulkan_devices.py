@@ -17,7 +17,9 @@ NEWER_MESA = BUILD.parent / "vulkan-device"
 
 def passes(variables, *names):
     files = [HERE / f"test_vulkan_{name}.py" for name in names]
-    done = subprocess.run([sys.executable, "-m", "pytest", *files], env=os.environ | variables, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *files], env=os.environ | variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 
 

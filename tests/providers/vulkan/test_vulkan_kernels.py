@@ -47,7 +47,14 @@ def test_a_product_is_right_at_any_size(a, b):
 @pytest.mark.parametrize("sides", [(0, 1), (1, 0), (1, 1)])
 def test_either_factor_may_be_transposed(rows, sides):
     a, b = normal(rows, 520), normal(520, 44, seed=1)
-    check("Gemm", a.T.copy() if sides[0] else a, b.T.copy() if sides[1] else b, transA=sides[0], transB=sides[1], tolerance=2e-5)
+    check(
+        "Gemm",
+        a.T.copy() if sides[0] else a,
+        b.T.copy() if sides[1] else b,
+        transA=sides[0],
+        transB=sides[1],
+        tolerance=2e-5,
+    )
 
 
 CONVOLUTIONS = [
@@ -153,7 +160,11 @@ def test_whole_rows_are_normalized(shape):
     check("LayerNormalization", x, normal(shape[1]), normal(shape[1], seed=1), tolerance=2e-5)
     check("RMSNormalization", x, normal(shape[1]), opset=23, tolerance=2e-5)
     x[0, 1:] = -np.inf
-    check("Softmax", np.concatenate([x, np.full_like(x[:1], -np.inf), np.where(x[-1:] > 1, np.nan, x[-1:])]), tolerance=2e-5)
+    check(
+        "Softmax",
+        np.concatenate([x, np.full_like(x[:1], -np.inf), np.where(x[-1:] > 1, np.nan, x[-1:])]),
+        tolerance=2e-5,
+    )
 
 
 @pytest.mark.parametrize(("parts", "length", "step"), [(1, 20, 5), (1, 400, 160), (2, 7, 3)])

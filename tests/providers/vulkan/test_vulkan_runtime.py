@@ -143,7 +143,7 @@ def test_a_value_goes_from_one_session_to_another_without_leaving_the_device():
     assert_close([value.numpy()], run(layers(1), X))
     with pytest.raises(whimbrel.InvalidArgument, match="another Vulkan context"):
         on_vulkan(layers(1), compile_workers=7).run(None, {"x": value})
-    with pytest.raises(whimbrel.InvalidArgument, match="'x'.*Vulkan"):
+    with pytest.raises(whimbrel.InvalidArgument, match=r"'x'.*Vulkan"):
         run(layers(1), {"x": value})
 
 
@@ -379,7 +379,9 @@ def test_a_lost_device_refuses_work_and_a_new_session_gets_a_new_one(shim, funct
     assert_close(session.share().run(None, X), run(layers(), X))
 
 
-@pytest.mark.parametrize(("function", "result"), [("vkQueueSubmit", DEVICE_LOST), ("vkAllocateMemory", OUT_OF_DEVICE_MEMORY)])
+@pytest.mark.parametrize(
+    ("function", "result"), [("vkQueueSubmit", DEVICE_LOST), ("vkAllocateMemory", OUT_OF_DEVICE_MEMORY)]
+)
 def test_the_pool_rebuilds_an_instance_whose_device_is_lost_or_full(shim, function, result):
     def execute(session, feeds, options):
         return session.run(None, feeds, options), session.diagnostics()["providers"]

@@ -44,7 +44,11 @@ def test_bad_input_gets_the_cpus_error(words):
     ],
 )
 def test_attention_is_right_around_its_tiles(heads, kv_heads, queries, keys, depth, value_depth, attributes):
-    q, k, v = normal(2, heads, queries, depth), normal(2, kv_heads, keys, depth, seed=1), normal(2, kv_heads, keys, value_depth)
+    q, k, v = (
+        normal(2, heads, queries, depth),
+        normal(2, kv_heads, keys, depth, seed=1),
+        normal(2, kv_heads, keys, value_depth),
+    )
     keep = normal(2, 1, queries, keys) > -1
     keep[0, :, -1] = keep[1, ..., :-9] = False
     assert_matches_cpu(*single("Attention", q, k, v, keep, opset=23, **attributes), 2e-5)
@@ -58,7 +62,8 @@ def test_attention_needs_no_room_for_its_scores():
 
 @pytest.mark.parametrize("rows", [1, 3, 70])
 @pytest.mark.parametrize(
-    ("bits", "zeros", "depth", "block"), [(4, None, 96, 32), (4, np.uint8, 41, 16), (8, np.float32, 300, 128), (2, None, 96, 48)]
+    ("bits", "zeros", "depth", "block"),
+    [(4, None, 96, 32), (4, np.uint8, 41, 16), (8, np.float32, 300, 128), (2, None, 96, 48)],
 )
 def test_a_product_with_narrow_weights_is_right(rows, bits, zeros, depth, block):
     assert_matches_cpu(*nbits(rows, depth, 70, bits, block, zeros, constant=(1, 2, 3, 5)), 2e-5)
@@ -72,13 +77,23 @@ def test_a_deep_product_with_narrow_weights_is_right():
 def test_signed_weights_that_are_dequantized_in_blocks_are_right():
     f, feeds = Formula(), {"x": normal(9, 64)}
     weights = f.DequantizeLinear(codes(np.int8, 64, 10), scales(2, 10), codes(np.int8, 2, 10), axis=0, block_size=32)
-    assert assert_matches_cpu(f.model(free_shapes(feeds), f.MatMul("x", weights)), feeds, 2e-5) == ["whimbrel.BlockMatMul"]
+    assert assert_matches_cpu(f.model(free_shapes(feeds), f.MatMul("x", weights)), feeds, 2e-5) == [
+        "whimbrel.BlockMatMul"
+    ]
 
 
 def decoder_step(cache):
     tables = np.cos(normal(64, 8)), np.sin(normal(64, 8))
     arrays = normal(1, 1, 128), None, None, cache, cache, i32([0]), i32(1), *tables
-    return single("com.microsoft.GroupQueryAttention", *arrays, outputs=3, constant=(7, 8), num_heads=4, kv_num_heads=2, do_rotary=1)[0]
+    return single(
+        "com.microsoft.GroupQueryAttention",
+        *arrays,
+        outputs=3,
+        constant=(7, 8),
+        num_heads=4,
+        kv_num_heads=2,
+        do_rotary=1,
+    )[0]
 
 
 @pytest.mark.parametrize("in_place", [False, True])

@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "providers/vulkan/device/gpu.h"
+#include "providers/vulkan/device/features.h"
+#include "providers/vulkan/device/functions.h"
 
 namespace whimbrel::vulkan {
 
