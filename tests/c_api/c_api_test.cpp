@@ -120,7 +120,8 @@ TEST(CApi, APrecisionIsGivenOrRefusedByName) {
     return status;
   };
   EXPECT_EQ(share("cpu", "fp32"), WHIMBREL_OK);
-  EXPECT_EQ(share("cpu", "fp16"), WHIMBREL_INVALID_ARGUMENT);
+  EXPECT_EQ(share("cpu", "fp8"), WHIMBREL_INVALID_ARGUMENT);
+  EXPECT_EQ(share("cpu", "fp16"), WHIMBREL_PROVIDER_UNAVAILABLE);
   EXPECT_EQ(share("vulkan", "bf16"), WHIMBREL_PROVIDER_UNAVAILABLE);
   EXPECT_NE(std::string(whimbrel_last_error()).find("has no precision bf16"), std::string::npos);
 }

@@ -84,8 +84,8 @@ def check_image_and_attention():
 
 
 def test_an_unknown_precision_or_another_provider_is_refused():
-    with pytest.raises(whimbrel.InvalidArgument, match="'fp16', but must be fp32, bf16 or int8"):
-        session(LAYERS, precision="fp16")
+    with pytest.raises(whimbrel.InvalidArgument, match="'fp8', but must be fp32, bf16, int8 or fp16"):
+        session(LAYERS, precision="fp8")
     with pytest.raises(whimbrel.ProviderUnavailable, match="has no precision bf16"):
         whimbrel.InferenceSession(LAYERS.SerializeToString(), whimbrel.SessionOptions(precision="bf16"), ["vulkan"])
 
