@@ -8,17 +8,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from on_vulkan import features, on_vulkan, validated  # noqa: F401
+from on_vulkan import LAYERS, features, on_vulkan, validated  # noqa: F401
 from small_models import BUILD, identity
 
 HERE = Path(__file__).parent
 NEWER_MESA = BUILD.parent / "vulkan-device"
 
 
+def environment(variables):
+    """The child chooses the settings for its own layers."""
+    return {name: value for name, value in os.environ.items() if name not in LAYERS} | variables
+
+
 def passes(variables, *names):
     files = [HERE / f"test_vulkan_{name}.py" for name in names]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", *files], env=os.environ | variables, capture_output=True, text=True
+        [sys.executable, "-m", "pytest", *files], env=environment(variables), capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 
@@ -26,7 +31,7 @@ def passes(variables, *names):
 def features_with(variables):
     script = "from on_vulkan import features; print(features())"
     paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.check_output([sys.executable, "-c", script], env=os.environ | variables | paths, text=True)
+    return subprocess.check_output([sys.executable, "-c", script], env=environment(variables) | paths, text=True)
 
 
 def test_as_a_discrete_gpu_with_another_subgroup_size():
