@@ -104,6 +104,8 @@ WHIMBREL_API std::vector<Value> run_model(const std::filesystem::path& path, con
 
 /// The execution providers that can be used here, the best first and the CPU last. A software device does not count.
 WHIMBREL_API std::vector<std::string> available_providers();
+/// The same for one of them, without opening the others' libraries. Throws ProviderUnavailable for an unknown name.
+WHIMBREL_API bool is_provider_available(std::string_view name);
 
 /// Process-wide: with false, no session calls malloc_trim, whatever its options say.
 WHIMBREL_API void set_heap_trimming(bool allowed);

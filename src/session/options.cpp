@@ -49,6 +49,8 @@ Precision parse_precision(std::string_view name) {
 
 std::vector<std::string> available_providers() { return usable_providers(); }
 
+bool is_provider_available(std::string_view name) { return find_provider(name).is_usable(); }
+
 std::vector<std::string> pass_names() { return optional_pass_names(); }
 
 SessionOptions resolve(const SessionOptions& given) {

@@ -49,8 +49,9 @@ Settings settings_from(const OrtCUDAProviderOptions& cuda) {
 // takes a while, and some programs ask for every session.
 const std::vector<std::string>& provider_names() {
   static const auto& names = *[] {
-    auto* const usable = new std::vector<std::string>(available_providers());
-    std::erase_if(*usable, [](const std::string& name) { return name != kCpuProvider && name != kCudaProvider; });
+    auto* const usable = new std::vector<std::string>;
+    if (is_provider_available(kCudaProvider)) usable->emplace_back(kCudaProvider);
+    usable->emplace_back(kCpuProvider);
     return usable;
   }();
   return names;

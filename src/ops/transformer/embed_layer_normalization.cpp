@@ -29,7 +29,8 @@ class EmbedLayerNormalization final : public OperatorWithSpec<EmbedLayerNormSpec
     io.set_shape(1, {ids[0]});
     for (const int i : {kPositions, kSegments, kGamma, kBeta}) {
       if (i == kSegments && !io.has_input(i)) continue;
-      unify(shape_of_rank(io, i, i < kGamma ? 2 : 1).back(), width, "the widths of the embeddings and the parameters");
+      unify(shape_of_rank(io, i, i < EmbedLayerNormSpec::kGamma ? 2 : 1).back(), width,
+            "the widths of the embeddings and the parameters");
     }
     for (const int i : {kSegmentIds, kMask, kPositionIds}) {
       if (!io.has_input(i)) continue;

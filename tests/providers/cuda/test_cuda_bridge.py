@@ -122,7 +122,9 @@ def test_a_wheels_library_is_found_by_its_folder_on_the_loaders_path_and_beside_
     for ours in BUILD.glob("src/libwhimbrel*.so*"):
         shutil.copy(ours, packages / "whimbrel")
     if way == "beside":
-        (packages / "onnxruntime").symlink_to(LIBRARY.parents[1])
+        (wheel := packages / "onnxruntime/capi").mkdir(parents=True)
+        (wheel / LIBRARY.name).symlink_to(LIBRARY)
+        (wheel / "libonnxruntime_providers_cuda.so").touch()
     folders = [packages / "whimbrel", *([LIBRARY.parent] if way == "path" else [])]
     env = os.environ | {"PYTHONPATH": str(packages), "LD_LIBRARY_PATH": ":".join(map(str, folders))}
     env["WHIMBREL_ONNXRUNTIME_LIBRARY"] = str(LIBRARY.parent) if way == "folder" else ""

@@ -37,7 +37,7 @@ std::filesystem::path folder_holding(const void* address) {
 }
 
 // Any copy that the program has loaded, then one in each folder that the system searches for the program, and then
-// pip's, beside Whimbrel's own package. A wheel's copy has its whole version in its name.
+// onnxruntime-gpu's, beside Whimbrel's own package. A wheel's copy has its whole version in its name.
 std::vector<std::string> other_copies(const std::string& name) {
   std::vector<std::string> paths;
   dl_iterate_phdr(
@@ -56,8 +56,9 @@ std::vector<std::string> other_copies(const std::string& name) {
   for (unsigned i = 0; i < size.dls_cnt; ++i) add_matches(folders[i].dls_name, name + "*", paths);
   // The system finds this one only through its cache, which cannot be asked for a second answer.
   paths.push_back("/usr/local/lib/" + name);
-  add_matches(folder_holding(reinterpret_cast<void*>(&is_stand_in)).parent_path() / "onnxruntime/capi", name + "*",
-              paths);
+  const auto wheel = folder_holding(reinterpret_cast<void*>(&is_stand_in)).parent_path() / "onnxruntime/capi";
+  if (std::error_code ignored; std::filesystem::exists(wheel / "libonnxruntime_providers_cuda.so", ignored))
+    add_matches(wheel, name + "*", paths);
   return paths;
 }
 

@@ -5,6 +5,7 @@
 #include "ops/linear/fused_epilogue.h"
 #include "ops/linear/matrix_product.h"
 #include "ops/linear/specs.h"
+#include "ops/shape_rules.h"
 #include "providers/vulkan/kernels/formula.h"
 #include "providers/vulkan/kernels/tiling.h"
 
