@@ -200,11 +200,13 @@ void ServedModel::start_batching() {
 }
 
 void ServedModel::add_batcher(const detail::TensorBatching& batching) {
-  const auto timed = [batching](const std::vector<detail::Payload>& jobs, const std::stop_token& stop) {
+  const auto timed = [this, batching](const std::vector<detail::Payload>& jobs, const std::stop_token& stop) {
     std::vector<detail::Payload> items;
     for (const detail::Payload& job : jobs) items.push_back(std::move(static_cast<Job*>(job.get())->item));
     const TimePoint started = now();
     std::vector<detail::Outcome> outcomes = batching(items, stop);
+    // A request that is cancelled finishes while its batch goes on.
+    const std::lock_guard lock(mutex_);
     for (const detail::Payload& job : jobs) {
       static_cast<Job*>(job.get())->run.started = started;
       static_cast<Job*>(job.get())->run.ended = now();
@@ -318,10 +320,12 @@ void ServedModel::reply(Job& job) {
 
 void ServedModel::finish(Job& job, const std::exception_ptr& failure) {
   if (job.queue != nullptr) --job.queue->unfinished;
-  conclude(*std::exchange(job.exchange, nullptr),
-           {job.request.id, job.request.scheduling.timeout, job.run.rows, job.decoding, job.queued, job.run.started,
-            job.run.ended},
-           failure);
+  std::unique_lock lock(mutex_);
+  const Progress progress{
+      job.request.id, job.request.scheduling.timeout, job.run.rows, job.decoding, job.queued, job.run.started,
+      job.run.ended};
+  lock.unlock();
+  conclude(*std::exchange(job.exchange, nullptr), progress, failure);
 }
 
 RequestError ServedModel::refusal_for(const Exchange& exchange, const Progress& progress,
