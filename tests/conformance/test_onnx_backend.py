@@ -8,7 +8,7 @@ import pytest
 from onnx.backend.test.runner import Runner
 
 from conformance.cases import load_cases
-from whimbrel import backend
+from whimbrel import RunOptions, backend
 
 CASES = load_cases()
 LINES = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
@@ -37,7 +37,8 @@ def test_passes(case):
     prepared = backend.prepare(onnx.load_from_string(case.model))
     assert case.data_sets
     for inputs, expected in case.data_sets:
-        assert_matches(list(prepared.run(inputs)), expected, case)
+        # Without a seed, a Bernoulli case that is known to fail would now and then pass.
+        assert_matches(list(prepared.run(inputs, RunOptions(seed=1))), expected, case)
 
 
 def test_every_known_failure_names_a_case():

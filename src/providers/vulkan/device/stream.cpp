@@ -259,7 +259,7 @@ class QueuedStream final : public Stream {
   void receive(const Tensor& tensor, void* target) {
     queue_.receive(binding(tensor), {static_cast<std::byte*>(target), tensor.byte_size()},
                    [&](BlockUse use) { return staging_block(use); });
-    ++counters_.counts[Counters::Downloads];
+    ++downloads_under_way_;
   }
 
   // Starts a download, unless the host has the elements. They are there after the next synchronize().
@@ -281,6 +281,7 @@ class QueuedStream final : public Stream {
   void synchronize() {
     if (!checks_.empty()) receive(status_, &failed_check_);
     queue_.drain();
+    counters_.counts[Counters::Downloads] += std::exchange(downloads_under_way_, 0);
     for (auto& [weight, range] : std::exchange(arriving_, {})) resources_->weights.publish(weight, std::move(range));
     weights_in_use_.clear();
     if (failed_check_ != kNoFailure) fail(ErrorCode::InvalidArgument, "{}", checks_.at(failed_check_));
@@ -301,6 +302,7 @@ class QueuedStream final : public Stream {
   std::set<std::shared_ptr<const Kept>> kept_in_use_;
   std::set<const Value*> kept_results_;
   std::map<Program, Pipeline> precompiled_;
+  int64_t downloads_under_way_ = 0;
   Tensor status_;
   std::vector<std::string> checks_;
   uint32_t failed_check_ = kNoFailure;
