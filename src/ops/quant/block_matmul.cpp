@@ -90,13 +90,7 @@ class BlockFactor {
     if (codes == nullptr || scales == nullptr || !format_.fits(*codes, *scales, zeros)) return;
     if (zeros == nullptr && has_zeros_) return;
     const std::span column_scales = optional_floats(load, in_.column_scales);
-    const Ints identity{format_.depth,
-                        format_.columns,
-                        format_.bits,
-                        format_.block,
-                        static_cast<int64_t>(format_.layout),
-                        reinterpret_cast<intptr_t>(scales),
-                        reinterpret_cast<intptr_t>(zeros)};
+    const Ints identity = format_.identity(*scales, zeros);
     packed_ = codes->derived<cpu::BlockWeights>(packing_key("blocks", identity, column_scales), [&] {
       return pack(load.compute(), codes->unaligned_data(), codes->type(), scales->tensor(),
                   zeros != nullptr ? &zeros->tensor() : nullptr, column_scales);
@@ -236,6 +230,16 @@ bool BlockFormat::fits(const Constant& codes, const Constant& scales, const Cons
   if (layout != BlockLayout::Bytes) return true;
   return codes.size() == columns * blocks() * (block * bits / 8) && scales.size() == columns * blocks() &&
          (zeros == nullptr || zeros->size() == columns * (zeros->type() == UInt8 ? zero_bytes() : blocks()));
+}
+
+Ints BlockFormat::identity(const Constant& scales, const Constant* zeros) const {
+  return {depth,
+          columns,
+          bits,
+          block,
+          static_cast<int64_t>(layout),
+          reinterpret_cast<intptr_t>(&scales),
+          reinterpret_cast<intptr_t>(zeros)};
 }
 
 void BlockFormat::describe(const void* codes, ElementType type, const Tensor& scales, const Tensor* zeros,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "cpu/blocks/block_product.h"
 #include "model/graph/constant.h"
@@ -29,6 +30,8 @@ struct BlockFormat {
   int64_t zero_bytes() const { return (blocks() * bits + 7) / 8; }
   // Whether the constants have their sizes. A node in a subgraph is prepared even if its shape rule has failed.
   bool fits(const Constant& codes, const Constant& scales, const Constant* zeros) const;
+  // All that a packing of the codes depends on, for its key.
+  std::vector<int64_t> identity(const Constant& scales, const Constant* zeros) const;
   // Calls `use` with the weights in terms that no longer depend on the layout.
   void describe(const void* codes, ElementType type, const Tensor& scales, const Tensor* zeros,
                 FunctionRef<void(cpu::BlockSource)> use) const;

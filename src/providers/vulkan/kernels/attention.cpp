@@ -10,10 +10,6 @@ namespace {
 
 using enum ElementType;
 
-bool has_output(const Node& node, size_t index) {
-  return index < node.outputs().size() && node.outputs()[index] != nullptr;
-}
-
 Tensor allocate_output(const Launch& launch, int index) {
   Tensor out = launch.stream.allocate(Float32, launch.io.output_shape(index));
   launch.set_output(out, index);
@@ -75,7 +71,7 @@ std::optional<Kernel> standard(const Node& node, const Operator& op) {
   using Spec = StandardAttentionSpec;
   const Edge* mask = node.input(Spec::kMask);
   const bool has_plain_mask = mask == nullptr || mask->facts.type == Bool || mask->facts.type == Float32;
-  if (has_output(node, 3) || !has_plain_mask || input_type(node, 2) != Float32) return std::nullopt;
+  if (node.output(3) != nullptr || !has_plain_mask || input_type(node, 2) != Float32) return std::nullopt;
   const auto run = [spec = spec_of<Spec>(op)](const Launch& launch) {
     const DeviceHeads q = DeviceHeads::of(launch.input(0), spec.heads);
     DeviceAttention attention(q, append(launch, Spec::kPastKey, 1, DeviceHeads::of(launch.input(1), spec.kv_heads)),
@@ -128,14 +124,14 @@ std::optional<Kernel> packed(const Node& node, const Operator& op) {
     }
     attend_padded(launch, spec, q, rest[0], rest[1], rest[0].length() - q.length());
   };
-  if (node.input(spec.past) != nullptr && !has_output(node, 1)) return std::nullopt;
+  if (node.input(spec.past) != nullptr && node.output(1) == nullptr) return std::nullopt;
   return for_floats(node, {run, {spec.mask}});
 }
 
 std::optional<Kernel> multi_head(const Node& node, const Operator& op) {
   const auto& spec = spec_of<PaddedAttentionSpec>(op);
   const bool has_buffers = node.input(spec.past + 2) != nullptr;
-  if (has_buffers || has_output(node, 3)) return std::nullopt;
+  if (has_buffers || node.output(3) != nullptr) return std::nullopt;
   const auto run = [spec](const Launch& launch) {
     const auto heads = [&](int index) { return DeviceHeads::of(launch.input(index), spec.heads); };
     attend_padded(launch, spec, heads(0), append(launch, spec.past, 1, heads(1)),
@@ -268,7 +264,7 @@ class GroupQuery {
 std::optional<Kernel> group_query(const Node& node, const Operator& op) {
   using enum GroupQuerySpec::Input;
   const auto& spec = spec_of<GroupQuerySpec>(op);
-  if (spec.windowed || !spec.codings[0].is_plain() || !spec.codings[1].is_plain() || has_output(node, 3))
+  if (spec.windowed || !spec.codings[0].is_plain() || !spec.codings[1].is_plain() || node.output(3) != nullptr)
     return std::nullopt;
   return for_floats(node, {GroupQuery(spec), {kLastKeys, kTotal, kPositions, kQueryCounts}});
 }

@@ -1,4 +1,5 @@
 // Products with narrow weights, which stay narrow on the device.
+#include "base/rounding.h"
 #include "cpu/convert/packed.h"
 #include "ops/linear/fused_epilogue.h"
 #include "ops/quant/block_matmul.h"
@@ -9,7 +10,7 @@ namespace {
 
 // As product.glsl reads them, in one tensor, with the codes made unsigned.
 Tensor pack_blocks(const cpu::BlockSource& source) {
-  const int64_t blocks = cover(source.depth, source.block);
+  const int64_t blocks = divide_up(source.depth, source.block);
   const int64_t words = blocks * source.block * source.bits / 32;
   const int64_t scales = source.columns * blocks;
   Tensor packed(ElementType::Int32, {source.columns * words + scales + (source.zeros != nullptr ? scales : 1)});
@@ -58,13 +59,7 @@ std::optional<Kernel> block_matmul(const Node& node, const Operator& op) {
       return multiply(launch, planned.first, {launch.input(0)}, weights, planned.second, epilogue);
     });
   };
-  const Ints identity{format.depth,
-                      format.columns,
-                      format.bits,
-                      format.block,
-                      static_cast<int64_t>(format.layout),
-                      reinterpret_cast<intptr_t>(scales.get()),
-                      reinterpret_cast<intptr_t>(zeros.get())};
+  const Ints identity = format.identity(*scales, zeros.get());
   return for_floats(node, {run, {kCodes, kScales, kZeros}, {kCodes}, packing_key("blocks", identity, {}), pack, true});
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/rounding.h"
 #include "cpu/move/walk.h"
 
 namespace whimbrel::vulkan {
@@ -30,8 +31,8 @@ Tensor attention_table(const Call& io, const DeviceAttention& attention) {
 int64_t span_of(const Features& device, const cpu::Attention& problem, int64_t groups) {
   // Mesa's software device ends an invocation's loops after 65,535 rounds in all.
   const int64_t most_tiles = std::max<int64_t>(32768 / (problem.key_depth + 256), 1);
-  const int64_t wanted = device.kind == DeviceKind::Software ? 1 : cover(128, std::max<int64_t>(groups, 1));
-  return kKeyTile * std::min(std::max<int64_t>(cover(cover(problem.keys, kKeyTile), wanted), 2), most_tiles);
+  const int64_t wanted = device.kind == DeviceKind::Software ? 1 : divide_up(128, std::max<int64_t>(groups, 1));
+  return kKeyTile * std::min(std::max<int64_t>(divide_up(divide_up(problem.keys, kKeyTile), wanted), 2), most_tiles);
 }
 
 }  // namespace
@@ -76,9 +77,10 @@ void attend(const Launch& launch, const DeviceAttention& attention) {
   const int64_t planes = problem.batches * problem.kv_heads;
   const int64_t rows = problem.queries * repeats;
   const int64_t value_tiles = problem.value_depth > kValueTile ? 2 : 1;
-  const int64_t groups = planes * cover(rows, kQueryTile) * cover(problem.value_depth, value_tiles * kValueTile);
+  const int64_t groups =
+      planes * divide_up(rows, kQueryTile) * divide_up(problem.value_depth, value_tiles * kValueTile);
   const int64_t span = span_of(stream.features(), problem, groups);
-  const int64_t spans = std::max<int64_t>(cover(problem.keys, span), 1);
+  const int64_t spans = std::max<int64_t>(divide_up(problem.keys, span), 1);
   const int flags = is_present(attention.mask.tensor) * kHasMask | is_present(attention.keep.tensor) * kHasKeep |
                     problem.invert_keep * kInvertsKeep | problem.adds_fill * kAddsFill | problem.causal * kCausal |
                     is_present(attention.sinks) * kHasSinks | problem.zero_masked_rows * kZeroesMaskedRows |

@@ -45,9 +45,6 @@ class Launch {
 
 inline bool is_present(const Tensor& tensor) { return tensor.type() != ElementType::Undefined; }
 
-// How many parts of that size it takes.
-inline int64_t cover(int64_t count, int64_t each) { return (count + each - 1) / each; }
-
 // As the shaders name it.
 inline uint32_t storage_of(ElementType type) {
   return bit_width(type) == 32 ? kWord : type == ElementType::Int8 ? kSignedByte : kUnsignedByte;

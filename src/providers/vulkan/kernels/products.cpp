@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/rounding.h"
 #include "ops/linear/fused_epilogue.h"
 #include "ops/linear/matrix_product.h"
 #include "ops/linear/specs.h"
@@ -83,8 +84,8 @@ void dispatch(const Launch& launch, const Grid& grid, const Tensor& out, const F
   const int flags = is_present(epilogue.scale) * kHasScale | is_present(epilogue.bias) * kHasBias |
                     is_present(epilogue.residual) * kHasResidual | a.is_signed * kSignedA | b.is_signed * kSignedB |
                     grid.has_packed_filters * kPackedFilters;
-  const int64_t groups = tile == 0 ? cover(grid.planes * grid.rows * grid.columns * grid.lanes, kGroupSize)
-                                   : grid.planes * cover(grid.rows, tile) * cover(grid.columns, tile);
+  const int64_t groups = tile == 0 ? divide_up(grid.planes * grid.rows * grid.columns * grid.lanes, kGroupSize)
+                                   : grid.planes * divide_up(grid.rows, tile) * divide_up(grid.columns, tile);
   const int64_t taps = std::max<int64_t>(grid.taps, 1);
   if (taps > kMostTerms)
     fail(ErrorCode::LimitExceeded, "a window of {} passes the device's limit of {}", taps, kMostTerms);
@@ -94,7 +95,7 @@ void dispatch(const Launch& launch, const Grid& grid, const Tensor& out, const F
     Push push{grid.planes, grid.rows,    grid.columns, grid.depth, begin,          end,
               grid.a_row,  grid.a_depth, grid.b_depth, flags,      a.zeros.size(), b.zeros.size()};
     add_own_sizes(push);
-    const int64_t terms = (end - begin) * cover(taps, grid.phases) * (is_integer ? 4 : 1) + 8;
+    const int64_t terms = (end - begin) * divide_up(taps, grid.phases) * (is_integer ? 4 : 1) + 8;
     launch.stream.dispatch(program, buffers, push, groups,
                            terms * (tile == 0 ? 8 * (kGroupSize / grid.lanes) : 2 * tile * tile));
     begin = end;
@@ -126,24 +127,20 @@ void simplify_batch(Product& product) {
 
 // MatMul, Gemm, and what fuse_matmul makes of them.
 std::optional<Kernel> matmul(const Node& node, const Operator& op) {
-  return for_floats(
-      node, {.run =
-                 [spec = spec_of<MatMulSpec>(op), is_gemm = node.op == "Gemm"](const Launch& launch) {
-                   auto planned = dense_product(launch.shape(0), launch.shape(1), spec.transpose_a, spec.transpose_b);
-                   planned.first.factor = spec.alpha;
-                   launch.io.count_flops(2 * element_count(planned.second) * planned.first.depth);
-                   const auto compute = [&](const Epilogue& epilogue) {
-                     return multiply(launch, planned.first, {launch.input(0)}, {launch.input(1)}, planned.second,
-                                     epilogue);
-                   };
-                   if (!is_gemm) return run_with_epilogue(launch, planned.second, spec.activation, compute);
-                   Formula f(launch.stream);
-                   const Term sums = f(compute({}));
-                   const bool adds = launch.io.has_input(2) && spec.beta != 0;
-                   launch.set_output(
-                       f.evaluate(adds ? f(kMultiplyAdd, {f(launch.input(2)), f.constant(spec.beta), sums}) : sums));
-                 },
-             .has_half_form = true});
+  const auto run = [spec = spec_of<MatMulSpec>(op), is_gemm = node.op == "Gemm"](const Launch& launch) {
+    auto planned = dense_product(launch.shape(0), launch.shape(1), spec.transpose_a, spec.transpose_b);
+    planned.first.factor = spec.alpha;
+    launch.io.count_flops(2 * element_count(planned.second) * planned.first.depth);
+    const auto compute = [&](const Epilogue& epilogue) {
+      return multiply(launch, planned.first, {launch.input(0)}, {launch.input(1)}, planned.second, epilogue);
+    };
+    if (!is_gemm) return run_with_epilogue(launch, planned.second, spec.activation, compute);
+    Formula f(launch.stream);
+    const Term sums = f(compute({}));
+    const bool adds = launch.io.has_input(2) && spec.beta != 0;
+    launch.set_output(f.evaluate(adds ? f(kMultiplyAdd, {f(launch.input(2)), f.constant(spec.beta), sums}) : sums));
+  };
+  return for_floats(node, {.run = run, .has_half_form = true});
 }
 
 Shape conv_sums(const Launch& launch, const ConvGeometry& geometry) {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "base/rounding.h"
 #include "ops/math/reduce.h"
 #include "ops/math/specs.h"
 #include "ops/nn/specs.h"
@@ -37,7 +38,7 @@ std::optional<Tensor> by_rows(Stream& stream, int kind, const Tensor& in, AxisSp
   Push push{parts.outer, parts.length, is_short, is_present(scale) * kHasScale | is_present(bias) * kHasBias};
   stream.dispatch({uses_subgroups ? "subgroup_rows" : "rows", {static_cast<uint32_t>(kind), invocations}},
                   std::array{out, in, scale, bias}, push.add_bits(bits_of(epsilon)),
-                  is_short ? cover(parts.outer, invocations) : parts.outer,
+                  is_short ? divide_up(parts.outer, invocations) : parts.outer,
                   32 * parts.length * (is_short ? invocations : 1));
   return out;
 }

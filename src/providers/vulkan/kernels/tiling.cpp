@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "base/rounding.h"
+
 namespace whimbrel::vulkan {
 namespace {
 
@@ -68,7 +70,7 @@ const Tiling& best_tiling(const Features& device, std::span<const Tiling> tiling
   // What it costs to bring an element into a tile, in multiplications.
   const double loading = device.kind == DeviceKind::Software ? 32 : 8;
   return *std::ranges::min_element(tilings, {}, [&](const Tiling& one) {
-    const int64_t groups = std::max(planes * cover(rows, one.tile) * cover(columns, one.tile), at_once);
+    const int64_t groups = std::max(planes * divide_up(rows, one.tile) * divide_up(columns, one.tile), at_once);
     return static_cast<double>(groups * one.tile) * (static_cast<double>(one.tile) + 2 * loading);
   });
 }
